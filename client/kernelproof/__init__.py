@@ -1,0 +1,37 @@
+"""Verify Conv, Pool, Elementwise and TopK kernels against a float64 reference, and run them on a GPU."""
+
+from ._client import Client, assert_correct, run, verify
+from ._errors import (
+    DeadlineExceeded,
+    DeviceError,
+    Error,
+    InvalidArgument,
+    ResourceExhausted,
+    Unauthenticated,
+    Unavailable,
+)
+from ._fill import Fill
+from ._ops import Conv, Elementwise, Pool, TopK
+from ._report import Report
+from ._version import __version__
+
+__all__ = [
+    "Client",
+    "Conv",
+    "DeadlineExceeded",
+    "DeviceError",
+    "Elementwise",
+    "Error",
+    "Fill",
+    "InvalidArgument",
+    "Pool",
+    "Report",
+    "ResourceExhausted",
+    "TopK",
+    "Unauthenticated",
+    "Unavailable",
+    "__version__",
+    "assert_correct",
+    "run",
+    "verify",
+]

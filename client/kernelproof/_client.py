@@ -1,0 +1,158 @@
+"""The Python entry point: Client, and the module-level shortcuts that use a default one."""
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any, Self
+
+from ._arguments import refuse
+from ._dtypes import Array, as_dtype
+from ._errors import InvalidArgument
+from ._ops import Conv, Elementwise, Op, Pool, TopK
+from ._report import Report
+from ._signature import check_op, input_names
+from ._tensors import as_array, as_tensor
+from ._transport import Actual, Call, Criteria, NodeInfo, Transport, as_device
+
+LOCAL = "local"
+
+
+class Client:
+    """Runs and verifies ops on a server ("host:port") or in this process ("local"). Thread-safe."""
+
+    def __init__(self, target: str | None = None, *, device: str = "auto") -> None:
+        self._device = as_device(device)
+        self._transport = _connect(_default_target() if target is None else target)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def info(self) -> NodeInfo:
+        """The node's version, devices and limits."""
+        return self._transport.info()
+
+    def run(self, op: Op, *inputs: object, out_dtype: object = None) -> Any:
+        """The op's output as a NumPy array, or (values, indices) where it has two."""
+        outputs = self._transport.run(self._call(op, inputs, out_dtype)).outputs
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def verify(
+        self,
+        op: Op,
+        *inputs: object,
+        actual: object,
+        allow: Iterable[str] | str = (),
+        rtol: float | None = None,
+        atol: float | None = None,
+        out_dtype: object = None,
+        reference: str = "cpu",
+    ) -> Report:
+        """Judge `actual`, the caller's output of `op` on `inputs`."""
+        call = self._call(op, inputs, out_dtype)
+        return self._transport.verify(call, _as_actual(actual), _criteria(allow, rtol, atol, reference))
+
+    def check(
+        self,
+        op: Op,
+        *inputs: object,
+        allow: Iterable[str] | str = (),
+        rtol: float | None = None,
+        atol: float | None = None,
+        out_dtype: object = None,
+        reference: str = "cpu",
+    ) -> Report:
+        """Run the node's own kernel, and judge its output there."""
+        return self._transport.verify(self._call(op, inputs, out_dtype), None, _criteria(allow, rtol, atol, reference))
+
+    def conv(
+        self, x: object, w: object, bias: object = None, *extras: object, out_dtype: object = None, **parameters: Any
+    ) -> Array:
+        output: Array = self.run(Conv(**parameters), x, w, bias, *extras, out_dtype=out_dtype)
+        return output
+
+    def pool(self, x: object, kind: str, window: Any, *, out_dtype: object = None, **parameters: Any) -> Any:
+        return self.run(Pool(kind, window, **parameters), x, out_dtype=out_dtype)
+
+    def elementwise(self, expression: str, *inputs: object, out_dtype: object = None) -> Array:
+        output: Array = self.run(Elementwise(expression), *inputs, out_dtype=out_dtype)
+        return output
+
+    def topk(self, x: object, k: int, *, out_dtype: object = None, **parameters: Any) -> tuple[Array, Array]:
+        values, indices = self.run(TopK(k, **parameters), x, out_dtype=out_dtype)
+        return values, indices
+
+    def _call(self, op: Op, inputs: tuple[object, ...], out_dtype: object) -> Call:
+        check_op(op)
+        named = zip(input_names(op, len(inputs)), inputs, strict=True)
+        tensors = tuple(None if value is None else as_tensor(name, value) for name, value in named)
+        call = Call(op, tensors, None if out_dtype is None else as_dtype("out_dtype", out_dtype), self._device)
+        _ = call.signature  # refuse a malformed call before anything is sent
+        return call
+
+
+def run(op: Op, *inputs: object, out_dtype: object = None) -> Any:
+    """Client.run, on $KERNELPROOF_SERVER or else in this process."""
+    return _shared_client(_default_target()).run(op, *inputs, out_dtype=out_dtype)
+
+
+def verify(
+    op: Op,
+    *inputs: object,
+    actual: object,
+    allow: Iterable[str] | str = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    out_dtype: object = None,
+    reference: str = "cpu",
+) -> Report:
+    """Client.verify, on $KERNELPROOF_SERVER or else in this process."""
+    return _shared_client(_default_target()).verify(
+        op, *inputs, actual=actual, allow=allow, rtol=rtol, atol=atol, out_dtype=out_dtype, reference=reference
+    )
+
+
+def assert_correct(op: Op, *inputs: object, actual: object, **options: Any) -> Report:
+    """Like verify, but anything short of a pass raises an AssertionError that holds the report's text."""
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    report = verify(op, *inputs, actual=actual, **options)
+    if not report:
+        raise AssertionError(str(report))
+    return report
+
+
+def _default_target() -> str:
+    return os.environ.get("KERNELPROOF_SERVER") or LOCAL
+
+
+@functools.cache
+def _shared_client(target: str) -> Client:
+    return Client(target)
+
+
+def _connect(target: str) -> Transport:
+    if target != LOCAL:
+        raise refuse("target", "'local'", target)
+    from kernelproof_server.engine import Engine
+
+    return Engine()
+
+
+def _criteria(allow: Any, rtol: float | None, atol: float | None, reference: str) -> Criteria:
+    return Criteria(() if allow is None else allow, rtol, atol, reference)
+
+
+def _as_actual(actual: Any) -> Actual:
+    # A tuple is several outputs. So is a list of tensors, but a list of numbers or of lists is one tensor.
+    several = isinstance(actual, tuple) or (
+        isinstance(actual, list) and any(item is None or getattr(item, "shape", ()) != () for item in actual)
+    )
+    outputs = tuple(actual) if several else (actual,)
+    if all(output is None for output in outputs):
+        raise InvalidArgument("actual: expected the kernel's output, got None; does the kernel return its result?")
+    return tuple(None if output is None else as_array("actual", output) for output in outputs)

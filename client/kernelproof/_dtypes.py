@@ -1,0 +1,59 @@
+"""The supported dtypes, and the one correct way to round float64 to each."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ._arguments import refuse
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+FLOAT64: DType = np.dtype("float64")
+FLOAT32: DType = np.dtype("float32")
+FLOAT16: DType = np.dtype("float16")
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+INT64: DType = np.dtype("int64")
+
+FLOATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
+INTEGERS: tuple[DType, ...] = (np.dtype("int8"), np.dtype("uint8"), np.dtype("int32"), INT64)
+# No op takes these, but a kernel under test may return them, and that must end in a report.
+_ANSWER_ONLY: tuple[DType, ...] = (
+    *map(np.dtype, ("int16", "uint16", "uint32", "uint64", "bool", "complex64", "complex128")),
+    np.dtype(ml_dtypes.float8_e4m3fn),
+    np.dtype(ml_dtypes.float8_e5m2),
+)
+TENSOR_DTYPES = (*FLOATS, *INTEGERS, *_ANSWER_ONLY)
+
+
+def as_dtype(argument: str, value: Any, allowed: tuple[DType, ...] = FLOATS + INTEGERS) -> DType:
+    """The native-order dtype for a name, a NumPy dtype or scalar type, or a torch dtype."""
+    if isinstance(value, type) and issubclass(value, np.generic):
+        name = value.__name__
+    else:
+        name = value.name if isinstance(value, np.dtype) else str(value).removeprefix("torch.")
+    for dtype in allowed:
+        if dtype.name == name:
+            return dtype
+    raise refuse(argument, "a dtype among " + ", ".join(dtype.name for dtype in allowed), name)
+
+
+def round_to(values: Array, dtype: DType) -> Array:
+    """Round to nearest even, once. A plain cast of float64 to bfloat16 rounds twice, by way of float32."""
+    with np.errstate(all="ignore"):
+        if dtype != BFLOAT16 or values.dtype != FLOAT64:
+            return values.astype(dtype, copy=False)
+        # Rounding to odd in float32 keeps enough of the lost bits for the second rounding to be right.
+        single = values.astype(FLOAT32)
+        bits = single.view(np.uint32) - (np.abs(single) > np.abs(values))
+        odd = np.asarray(bits | (single != values), np.uint32)
+        return odd.view(FLOAT32).astype(BFLOAT16)
+
+
+def promote(dtypes: list[DType]) -> DType:
+    """The common float type, as in PyTorch: float16 and bfloat16 meet in float32."""
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    return FLOAT64 if FLOAT64 in dtypes else FLOAT32

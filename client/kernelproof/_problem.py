@@ -1,0 +1,23 @@
+"""A named op with its inputs: what check, cases, sweep and bench all work through."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ._dtypes import Array, DType
+from ._ops import Op
+from ._signature import Signature
+from ._tensors import Tensor
+from ._transport import Call
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    name: str
+    op: Op
+    inputs: tuple[Tensor | None, ...]
+    out_dtype: DType | None = None
+    known_outputs: tuple[Array, ...] | None = None  # an answer from outside this project
+
+    @property
+    def signature(self) -> Signature[Any]:
+        return Call(self.op, self.inputs, self.out_dtype).signature

@@ -1,0 +1,71 @@
+"""Turns what users call a tensor into a NumPy array, without importing the library that made it."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._arguments import Shape, refuse
+from ._dlpack import array_from_dlpack
+from ._dtypes import TENSOR_DTYPES, Array, DType, as_dtype
+from ._errors import Error, InvalidArgument
+from ._fill import Fill
+
+Tensor = Array | Fill
+
+
+class TensorSpec(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape, dtype=object))
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+def spec_of(tensor: Tensor) -> TensorSpec:
+    return TensorSpec(tensor.shape, tensor.dtype)
+
+
+def as_tensor(argument: str, value: object) -> Tensor:
+    return value if isinstance(value, Fill) else as_array(argument, value)
+
+
+def as_array(argument: str, value: object) -> Array:
+    """A host array in native byte order, with any strides. It may share memory with `value`: never write to it."""
+    try:
+        array = _to_numpy(argument, value)
+    except Error:
+        raise
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise InvalidArgument(f"{argument}: cannot read a {type(value).__name__} as a tensor: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise refuse(argument, "a tensor of numbers", value)
+    return array.astype(as_dtype(argument, array.dtype, TENSOR_DTYPES), copy=False)
+
+
+def _to_numpy(argument: str, value: Any) -> Array:
+    if isinstance(value, Fill):
+        return value.array()
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return np.array(value, np.float64)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        dtype = as_dtype(argument, value.dtype, TENSOR_DTYPES)
+        host = value.detach().resolve_conj().resolve_neg().cpu()
+        if dtype.isbuiltin == 1:
+            return np.asarray(host.numpy())
+        return np.asarray(host.view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy()).view(dtype)
+    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        return np.asarray(value.get())
+    if hasattr(value, "__dlpack__"):
+        return array_from_dlpack(value)
+    return np.asarray(value)

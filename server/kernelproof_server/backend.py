@@ -1,0 +1,32 @@
+"""What the engine asks of a device."""
+
+import platform
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from kernelproof._dtypes import Array
+from kernelproof._report import Device
+from kernelproof._signature import Signature
+from kernelproof._transport import Execution
+
+# Called between pieces of work, from any thread. It raises if the call was cancelled or is out of time.
+Checkpoint = Callable[[], None]
+
+# In the order of Signature.inputs: host arrays with any strides, never written to.
+Inputs = Sequence[Array | None]
+
+
+def carry_on() -> None:
+    """The checkpoint of a call that cannot be cancelled."""
+
+
+class Backend(Protocol):
+    @property
+    def device(self) -> Device: ...
+
+    def run(self, signature: Signature[Any], inputs: Inputs, checkpoint: Checkpoint) -> Execution: ...
+
+
+def host_device() -> Device:
+    return Device("cpu", platform.machine(), "", socket.gethostname(), "")

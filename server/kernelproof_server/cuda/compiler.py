@@ -1,0 +1,120 @@
+"""Compiles kernels with NVRTC, through a disk cache that processes can share.
+
+CuPy's own compile path is not used: it flushes float32 subnormals, and needs a GPU.
+"""
+
+import atexit
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from kernelproof._errors import DeviceError
+
+from .program import Source
+
+KERNELS = Path(__file__).parent / "kernels"
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cubin_path(source: Source, arch: str) -> Path:
+    """A file that holds the machine code. Cubins, unlike PTX, load on a driver that is older than NVRTC."""
+    key = repr((source, _options(source, arch), _file_text(source.file), _shared_headers(), _compiler_version()))
+    name = f"{Path(source.file).stem}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"
+    for folder in (cache_folder(), *_fallback_folders):
+        if _is_whole(folder / name):
+            return folder / name
+    cubin = compile_cubin(source, arch)
+    try:
+        return _store(cache_folder() / name, cubin)
+    except OSError:  # a read-only or full cache costs time, not the call
+        return _store(_fallback_folder() / name, cubin)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("KERNELPROOF_CACHE_DIR"):
+        return Path(chosen)
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelproof"
+    except RuntimeError:  # a user with no home
+        return _fallback_folder()
+
+
+def compile_cubin(source: Source, arch: str) -> bytes:
+    _compiler_version()
+    headers = [(name.encode(), text.encode()) for name, text in (*_shared_headers(), *source.headers)]
+    text = _file_text(source.file).encode()
+    names, texts = [name for name, _ in headers], [text for _, text in headers]
+    program = _checked(nvrtc.nvrtcCreateProgram(text, source.file.encode(), len(headers), texts, names))
+    try:
+        options = [option.encode() for option in _options(source, arch)]
+        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise DeviceError(f"{source.file} does not compile for {arch}:\n{log[:-1].decode(errors='replace')[:3000]}")
+        cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+        return bytes(cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _options(source: Source, arch: str) -> list[str]:
+    return [f"-arch={arch}", "-std=c++17", *(f"-D{name}={value}" for name, value in source.defines)]
+
+
+@functools.cache
+def _file_text(name: str) -> str:
+    return (KERNELS / name).read_text(encoding="utf-8")
+
+
+@functools.cache
+def _shared_headers() -> tuple[tuple[str, str], ...]:
+    return tuple((path.name, _file_text(path.name)) for path in sorted(KERNELS.glob("*.cuh")))
+
+
+@functools.cache
+def _compiler_version() -> tuple[int, ...]:
+    try:
+        return tuple(nvrtc.nvrtcVersion()[1:])
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(f"cannot load NVRTC; install kernelproof[cuda13] or [cuda12]: {error}") from None
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise DeviceError(f"NVRTC failed: {result[0].name}")
+    return result[-1]
+
+
+def _store(path: Path, cubin: bytes) -> Path:
+    """A checksum follows the code, where the loader ignores it. The rename keeps readers from seeing half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        draft.write_bytes(cubin + hashlib.sha256(cubin).digest())
+        draft.replace(path)
+    return path
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return False
+    return hashlib.sha256(stored[:-_DIGEST_BYTES]).digest() == stored[-_DIGEST_BYTES:]
+
+
+_fallback_folders: list[Path] = []
+
+
+def _fallback_folder() -> Path:
+    if not _fallback_folders:
+        _fallback_folders.append(Path(tempfile.mkdtemp(prefix="kernelproof-")))
+        atexit.register(shutil.rmtree, _fallback_folders[-1], ignore_errors=True)
+    return _fallback_folders[0]

@@ -1,0 +1,43 @@
+"""Skips tests whose marker names something that this machine lacks.
+
+KERNELPROOF_TEST_REQUIRE=torch,nvrtc,gpu (any of them) turns those skips into a failure.
+"""
+
+import functools
+import importlib.util
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def available(need):
+    if need == "gpu":
+        from kernelproof_server.cuda import find_gpus
+
+        return bool(find_gpus()[0])
+    if need == "nvrtc":
+        try:
+            from cuda.bindings import nvrtc
+
+            return bool(nvrtc.nvrtcVersion())
+        except (ImportError, RuntimeError, OSError):
+            return False
+    return importlib.util.find_spec(need) is not None
+
+
+def pytest_configure(config):
+    os.environ.pop("KERNELPROOF_SERVER", None)  # tests talk only to servers that they start
+    for need in filter(None, os.environ.get("KERNELPROOF_TEST_REQUIRE", "").split(",")):
+        if not available(need):
+            raise pytest.UsageError(f"{need} is required by KERNELPROOF_TEST_REQUIRE, but is not available")
+
+
+def pytest_runtest_setup(item):
+    for need in ("gpu", "nvrtc", "torch"):
+        if item.get_closest_marker(need) and not available(need):
+            pytest.skip(f"needs {need}")
