@@ -111,6 +111,11 @@ class Report:
     def __repr__(self) -> str:
         return f"<Report {self.verdict}: {self.findings[0].message if self.findings else self.problem}>"
 
+    def __str__(self) -> str:
+        from ._report_text import report_text
+
+        return report_text(self)
+
     def to_json(self) -> str:
         """Strict JSON: NaN and the infinities are the strings "NaN", "Infinity" and "-Infinity"."""
         return json.dumps(report_document(self), indent=2, allow_nan=False)

@@ -1,0 +1,129 @@
+"""A report as text: the verdict, the cause, where, then the figures. The HTML page shares its wording."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from ._report import AxisErrors, Device, Element, Report, Stats
+
+_MOST_RANGES = 4
+
+
+def report_text(report: Report) -> str:
+    lines = [f"{report.verdict.upper()}: {report.problem}"]
+    lines += itertools.starmap(_line, _explanation(report))
+    if report.worst and not report.passed:
+        header, *rows = _worst(report.worst)
+        lines += [_line("Worst", header), *(_line("", row) for row in rows)]
+    if report.stats and report.stats.count:
+        lines.append(_line("Error", _figures(report.stats)))
+    if report.kernel:
+        lines.append(_line("Kernel", f"{report.kernel} on {device_text(report.device)}"))
+    return "\n".join(lines)
+
+
+def headline(report: Report) -> str:
+    """The likeliest cause of a failure, in one line."""
+    causes = [finding for finding in report.findings if finding.severity != "note"]
+    return f"{causes[0].kind}: {causes[0].message}" if causes else where(report) or report.verdict
+
+
+def remedy(report: Report) -> str | None:
+    """What to pass to accept an imprecise result."""
+    kinds = list(dict.fromkeys(finding.kind for finding in report.findings if finding.severity == "imprecise"))
+    if report.verdict != "imprecise" or not kinds:
+        return None
+    flags = " ".join(f"--allow {kind}" for kind in kinds)
+    listed = ", ".join(f'"{kind}"' for kind in kinds)
+    return f"If that arithmetic is intended, pass allow=[{listed}] (on the command line, {flags})."
+
+
+def where(report: Report) -> str | None:
+    """How many values mismatch, and each axis along which they are confined."""
+    stats = report.stats
+    if stats is None or not stats.mismatches:
+        return None
+    text = f"{stats.mismatches:,} of {stats.count:,} values ({share(stats.mismatches / stats.count)})"
+    if stats.mismatches == 1 and report.worst:
+        return f"{text}, at {list(report.worst[0].index)}"
+    axes = report.error_map.axes if report.error_map else ()
+    confined = [place for axis in axes if (place := _confinement(axis))]
+    return text + (f", all within {'; '.join(confined)}" if confined else "")
+
+
+def bin_range(axis: AxisErrors, first: int, last: int) -> str:
+    """The positions that the bins from `first` to `last` cover."""
+    bins = len(axis.mismatch_share)
+    low, high = -(-first * axis.size // bins), -(-(last + 1) * axis.size // bins) - 1
+    return str(low) if low >= high else f"{low}-{high}"
+
+
+def device_text(device: Device) -> str:
+    name = device.name if device.kind == "cuda" else f"the CPU ({device.name})"
+    return f"{name} of {device.host}" if device.host else name
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def share(fraction: float) -> str:
+    percent = 100 * fraction
+    return "over 99.9%" if 99.9 < percent < 100 else f"{percent:.3g}%" if percent >= 0.01 else "under 0.01%"
+
+
+def element_cells(element: Element) -> tuple[str, ...]:
+    """Index, actual, expected, error and bound, with enough digits to tell the two values apart."""
+    actual, expected = element.actual, element.expected
+    digits = next((n for n in range(5, 15) if f"{actual:.{n}g}" != f"{expected:.{n}g}"), 15) + 2
+    if actual == expected:
+        digits = 7
+    values = [str(value) if isinstance(value, int) else f"{value:.{digits}g}" for value in (actual, expected)]
+    error = 0 if actual == expected else abs(actual - expected)
+    return (str(list(element.index)), *values, "-" if math.isnan(error) else figure(error), figure(element.bound))
+
+
+def _explanation(report: Report) -> Iterator[tuple[str, str]]:
+    causes = [finding for finding in report.findings if finding.severity != "note"]
+    for rank, finding in enumerate(causes):
+        label = "Allowed" if report.passed else "Also" if rank else "Cause"
+        yield label, f"{finding.kind}: {finding.message}"
+    if place := where(report):
+        yield "Where", place
+    if advice := remedy(report):
+        yield "Accept", advice
+    for finding in report.findings:
+        if finding.severity == "note":
+            yield "Note", f"{finding.kind}: {finding.message}"
+
+
+def _confinement(axis: AxisErrors) -> str | None:
+    hit = [value > 0 for value in axis.mismatch_share]
+    runs = [list(run) for is_hit, run in itertools.groupby(range(len(hit)), hit.__getitem__) if is_hit]
+    if all(hit) or not 0 < len(runs) <= _MOST_RANGES:
+        return None
+    return f"{axis.name} {', '.join(bin_range(axis, run[0], run[-1]) for run in runs)} (of {axis.size})"
+
+
+def _worst(elements: Sequence[Element]) -> list[str]:
+    rows = [("index", "actual", "expected", "error", "bound"), *map(element_cells, elements[:5])]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
+def _figures(stats: Stats) -> str:
+    parts = [
+        f"max {figure(stats.max_abs_error)} ({figure(stats.max_ulp_error)} ulp)",
+        f"rms {figure(stats.rms_error)}",
+        f"relative L2 {figure(stats.relative_l2)}",
+        f"max error/bound {figure(stats.max_bound_ratio)}",
+    ]
+    if stats.nan_mismatches:
+        parts.append(f"{stats.nan_mismatches:,} NaN mismatch(es)")
+    if stats.inf_mismatches:
+        parts.append(f"{stats.inf_mismatches:,} infinity mismatch(es)")
+    return ", ".join(parts) + ("" if stats.mismatches else f", over {stats.count:,} values")
+
+
+def _line(label: str, text: str) -> str:
+    return f"  {label:8}{text}"
