@@ -1,0 +1,52 @@
+"""One-line checks of the CUDA kernels: on a GPU against Verify, and without one against the compiler."""
+
+import kernelproof as kp
+from kernelproof._problem import Problem
+from kernelproof._tensors import as_array, as_tensor
+from kernelproof._transport import Call
+from kernelproof_server.cuda import catalogue, find_gpus
+from kernelproof_server.cuda.program import Target
+
+AMPERE = Target(capability=80, multiprocessors=108, shared_bytes=163 * 1024)
+HOPPER = Target(capability=90, multiprocessors=132, shared_bytes=227 * 1024)
+
+
+def signature(op, *inputs, out_dtype=None):
+    return Call(op, tuple(None if x is None else as_tensor("input", x) for x in inputs), out_dtype).signature
+
+
+def plans(call, target):
+    """The program of every kernel that supports a signature, by name, the preferred one first."""
+    if call.outputs[0].size == 0:
+        return dict([catalogue.plan(call, target)])
+    programs = {name: planner(call, target) for name, planner in catalogue.KERNELS[type(call.op)].items()}
+    return {name: program for name, program in programs.items() if program is not None}
+
+
+def check_kernels(op, *inputs, out_dtype=None):
+    """Run and verify every kernel that supports the problem. Returns their outputs by name."""
+    gpu = find_gpus()[0][0]
+    call = signature(op, *inputs, out_dtype=out_dtype)
+    arrays = [None if x is None else as_array("input", x) for x in inputs]
+    arrays += [None] * (len(call.inputs) - len(arrays))
+    results = {name: gpu.run(call, arrays, kernel=name).outputs for name in plans(call, gpu.target)}
+    reports = {name: kp.verify(op, *arrays, actual=outputs, out_dtype=out_dtype) for name, outputs in results.items()}
+    failures = [f"{name}: {report}" for name, report in reports.items() if not report]
+    assert not failures, "\n\n".join(failures)
+    return results
+
+
+def compile_all(problems, targets=(AMPERE, HOPPER)):
+    """Compile every supporting kernel of each Problem or (op, *inputs) tuple. Returns the kernels' names."""
+    from kernelproof_server.cuda.compiler import cubin_path
+
+    names = set()
+    for problem in problems:
+        call = problem.signature if isinstance(problem, Problem) else signature(*problem)
+        for target in targets:
+            for name, program in plans(call, target).items():
+                names.add(name)
+                for launch in program.launches:
+                    assert launch.entry.encode() in cubin_path(launch.source, target.arch).read_bytes()
+                    assert launch.shared_bytes <= target.shared_bytes
+    return names
