@@ -4,6 +4,7 @@ import ast
 import difflib
 import functools
 import math
+import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ _OPERATORS: dict[type[ast.operator], str] = {
     ast.Pow: "pow",
 }
 _INFIX = {"add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
+_parsing = threading.Lock()  # neither ast.parse, in early 3.11 releases, nor catch_warnings is thread-safe
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def _parse(argument: str, text: str, names: str, input_count: int | None) -> Nod
         fewest = ARITY[text] - (text in _DEFAULT_LAST_ARGUMENT)
         text = f"{text}({', '.join(names[: ARITY[text] if input_count == ARITY[text] else fewest])})"
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _parsing, warnings.catch_warnings(action="ignore"):
             syntax = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise refuse(argument, f"an expression like 'relu({names[0]} + {names[1]})'", text) from None

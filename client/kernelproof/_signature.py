@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from ._arguments import as_shape, refuse
@@ -61,7 +61,15 @@ class Signature(Generic[OpType]):
 def signature_of(op: OpType, inputs: Sequence[TensorSpec | None], out_dtype: Any = None) -> Signature[OpType]:
     """Validate a call from its shapes and dtypes alone."""
     check_op(op)
-    specs = (*inputs, None) if isinstance(op, Conv) and len(inputs) == 2 else tuple(inputs)
+    signature: Signature[OpType] = _validated(
+        op, tuple(inputs), None if out_dtype is None else as_dtype("out_dtype", out_dtype)
+    )
+    return signature
+
+
+@lru_cache(maxsize=1024)
+def _validated(op: Op, inputs: tuple[TensorSpec | None, ...], out_dtype: DType | None) -> Signature[Any]:
+    specs = (*inputs, None) if isinstance(op, Conv) and len(inputs) == 2 else inputs
     named = dict(zip(input_names(op, len(specs)), specs, strict=True))
     for name, spec in named.items():
         if spec is None and name != "bias":
@@ -75,8 +83,7 @@ def signature_of(op: OpType, inputs: Sequence[TensorSpec | None], out_dtype: Any
     outputs = [TensorSpec(shape, values_dtype)]
     if isinstance(op, TopK) or (isinstance(op, Pool) and op.return_indices):
         outputs.append(TensorSpec(shape, INT64))
-    resolved: Any = op.resolve(*shapes)
-    return Signature(resolved, specs, tuple(outputs), data_dtype)
+    return Signature(op.resolve(*shapes), specs, tuple(outputs), data_dtype)
 
 
 def check_op(op: object) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ from kernelproof._transport import Execution
 from ..backend import Checkpoint, Inputs, carry_on
 from . import catalogue
 from .compiler import cubin_path
-from .program import Argument, Buffer, Launch, Program, Source, Target, TensorMap
+from .program import Argument, Buffer, Launch, Program, Record, Source, Target, TensorMap
 from .tensor_map import encode_tensor_map
 
 Memory = Any  # a one-dimensional cupy.ndarray of bytes
@@ -151,6 +152,10 @@ class BoundProgram:
     def _value(self, argument: Argument) -> Any:
         if isinstance(argument, TensorMap):
             return encode_tensor_map(argument, self._address(argument.buffer))
+        if isinstance(argument, Record):
+            fields = [self._address(field) if isinstance(field, Buffer) else field for field in argument.fields]
+            packed = struct.pack("".join("d" if isinstance(field, float) else "q" for field in fields), *fields)
+            return np.frombuffer(packed, f"V{len(packed)}").copy()
         return np.uint64(self._address(argument)) if isinstance(argument, Buffer) else argument
 
     def _address(self, buffer: Buffer) -> int:

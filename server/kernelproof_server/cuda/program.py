@@ -63,9 +63,15 @@ class TensorMap(NamedTuple):
     round_to_tf32: bool = False
 
 
+class Record(NamedTuple):
+    """A C struct of 8-byte fields, passed by value: a Buffer is a pointer, an int an i64 and a float a double."""
+
+    fields: tuple[Buffer | int | float, ...]
+
+
 NULL = Buffer("null")
 # A NumPy scalar is passed as its C type, and the result of struct() as a struct.
-Argument = Buffer | TensorMap | np.generic | np.ndarray[Any, Any]
+Argument = Buffer | Record | TensorMap | np.generic | np.ndarray[Any, Any]
 
 
 class Launch(NamedTuple):

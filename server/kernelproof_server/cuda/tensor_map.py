@@ -38,4 +38,8 @@ def encode_tensor_map(spec: TensorMap, address: int) -> Array:
         status, encoded = driver.cuTensorMapEncodeIm2col(*tensor, *map(list, spec.corners), *spec.box, *access)
     if status != driver.CUresult.CUDA_SUCCESS:
         raise DeviceError(f"the driver refused a tensor map ({status.name}): {spec}")
-    return np.frombuffer(ctypes.string_at(encoded.getPtr(), _BYTES), f"V{_BYTES}").copy()
+    words = np.frombuffer(ctypes.string_at(encoded.getPtr(), _BYTES), np.uint64).copy()
+    small = spec.sizes[-1] * spec.strides[-1] < 128 * 1024
+    if spec.corners is not None and small and driver.cuDriverGetVersion()[1] <= 13010:
+        words[1] &= ~np.uint64(1 << 21)  # these drivers set a bit wrongly for small tensors, as CUTLASS records
+    return words.view(f"V{_BYTES}")

@@ -1,0 +1,64 @@
+"""The host side of conv_output.cuh."""
+
+import math
+
+from kernelproof._dtypes import FLOATS, DType
+from kernelproof._ops import Conv
+from kernelproof._signature import Signature
+
+from ..expression import expression_header
+from ..program import NULL, Buffer, Record, Source, divisor, source
+from .shapes import strides_of
+
+_FIRST_EXTRA = 3
+
+
+def conv_source(file: str, signature: Signature[Conv], store_run: int = 1, **defines: int | DType) -> Source:
+    tree, channels_last = signature.tree, signature.geometry.channels_last
+    return source(
+        file,
+        None if tree is None else {"expression.cuh": expression_header(tree)[0]},
+        IN=signature.data_dtype,
+        OUT=signature.outputs[0].dtype,
+        CHANNELS_LAST=channels_last,
+        EPILOGUE_INPUTS=0 if tree is None else 1 + len(signature.inputs) - _FIRST_EXTRA,
+        STORE_RUN=store_run,
+        **defines,
+    )
+
+
+def output_record(signature: Signature[Conv]) -> Record:
+    geometry, rank = signature.geometry, len(signature.outputs[0].shape)
+    plane = math.prod(axis.outputs for axis in geometry.axes)
+    fields: list[Buffer | int | float] = [Buffer("output"), geometry.out_channels, plane, *_operand(signature, 2)]
+    for index in range(_FIRST_EXTRA, len(signature.inputs)):
+        shape = signature.input(index).shape
+        fields += [*_operand(signature, index), *strides_of((1,) * (rank - len(shape)) + shape, geometry.channels_last)]
+    if signature.tree is not None:
+        fields += map(float, expression_header(signature.tree)[1])
+    return Record(tuple(fields))
+
+
+def pixel_grid(batch: int, outputs: tuple[int, ...], spare: int = 0) -> tuple[int, ...]:
+    depth, height, width = (1, 1, *outputs)[-3:]
+    return (batch * depth * height, spare, *divisor(depth), *divisor(height), *divisor(width + spare))
+
+
+def longest_store_run(signature: Signature[Conv], spare: int = 0, channels: int | None = None) -> int:
+    """How many outputs one store may cover, for tiles within runs of `channels` (by default, one group's)."""
+    geometry = signature.geometry
+    if geometry.channels_last:
+        width = 8 if signature.outputs[0].dtype.itemsize == 2 else 4
+        return 1 if (channels or geometry.out_channels // geometry.groups) % width else width
+    outputs = [axis.outputs for axis in geometry.axes]
+    crosses_rows = spare == 0 and len(signature.inputs) == _FIRST_EXTRA  # extras are indexed within a row
+    return math.gcd(4, spare, math.prod(outputs) if crosses_rows else outputs[-1])
+
+
+def output_tile_bytes(signature: Signature[Conv], pixels: int, channels: int) -> int:
+    return 4 * (pixels * (channels + 4) if signature.geometry.channels_last else (pixels + 8) * channels)
+
+
+def _operand(signature: Signature[Conv], index: int) -> tuple[Buffer, int]:
+    spec = signature.inputs[index]
+    return (NULL, 0) if spec is None else (Buffer("input", index), 1 + FLOATS.index(spec.dtype))

@@ -1,0 +1,41 @@
+"""Facts about a Conv problem that several kernels need."""
+
+import math
+from collections.abc import Sequence
+
+from kernelproof._arguments import Shape
+from kernelproof._dtypes import FLOAT32, FLOAT64
+from kernelproof._ops import Conv
+from kernelproof._ops.window import Axis
+from kernelproof._signature import Signature
+
+from ..program import Buffer, Target
+
+X, W = Buffer("input", 0), Buffer("input", 1)
+CHUNK_BYTES = 16
+INDEX_LIMIT = 2**31 - 2**20  # leaves room for the tile that hangs over the end
+_UNIT_AXIS = Axis(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
+
+
+def padded_axes(axes: Sequence[Axis], ndim: int = 3) -> tuple[Axis, ...]:
+    return (_UNIT_AXIS,) * (ndim - len(axes)) + tuple(axes)
+
+
+def strides_of(shape: Shape, channels_last: bool) -> Shape:
+    """Element strides in the order (outer, channel, d, h, w), and 0 along an axis of size 1 or that is missing."""
+    strides = [math.prod(shape[axis + 1 :]) if size != 1 else 0 for axis, size in enumerate(shape)]
+    channel = strides.pop(-1 if channels_last else 1)
+    return (strides[0], channel, *[0] * (4 - len(strides)), *strides[1:])
+
+
+def fits_fast_kernels(signature: Signature[Conv]) -> bool:
+    """They sum in float32 and index with 32 bits."""
+    geometry = signature.geometry
+    padded = math.prod(axis.size + axis.before + axis.after for axis in geometry.axes)
+    sizes = (geometry.batch * geometry.channels * padded, signature.input(1).size, signature.outputs[0].size)
+    return signature.data_dtype != FLOAT64 and signature.input(0).size > 0 and max(sizes) < INDEX_LIMIT
+
+
+def uses_tensor_cores(signature: Signature[Conv], target: Target) -> bool:
+    allowed = signature.data_dtype != FLOAT32 or signature.op.precision == "tf32"
+    return allowed and target.capability >= 80 and fits_fast_kernels(signature)

@@ -1,0 +1,138 @@
+"""Plans conv_wgmma.cu: picks a view of the operands and a tile by a model of their cost."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelproof._ops import Conv
+from kernelproof._signature import Signature
+
+from ..program import Launch, Program, Target, ceil_div, divisor, round_up, struct
+from .hopper_view import PLANAR_PIXELS, View, views_of
+from .output import conv_source, longest_store_run, output_record, pixel_grid
+from .shapes import INDEX_LIMIT, padded_axes, uses_tensor_cores
+
+_MAX_STAGES = 16
+_BARRIER_BYTES = 32 * _MAX_STAGES
+_STAGING_BYTES = 64 * 40 * 4  # of one warpgroup
+_BLOCK_RESERVE = 1024  # shared memory that the system keeps for each block
+# Warpgroups along the filters and along the pixels, and blocks resident on one multiprocessor.
+_TEAMS = ((2, 1, 1, 1), (1, 2, 1, 1), (1, 1, 1, 2))
+_GROUP_PIXELS = (32, 64, 96, 128, 160, 192, 224, 256)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    view: View
+    target: Target
+    filter_groups: int
+    pixel_groups: int
+    blocks: int
+    turns: int
+    group_pixels: int
+
+    @property
+    def warpgroups(self) -> int:
+        return self.filter_groups * self.pixel_groups
+
+    @property
+    def pixels(self) -> int:
+        return self.group_pixels * self.pixel_groups
+
+    @property
+    def filters(self) -> int:
+        return 64 * self.filter_groups
+
+    @property
+    def slide(self) -> int:
+        return self.view.axes[-1].taps if self.view.slides else 1
+
+    @property
+    def filter_tiles(self) -> int:
+        geometry = self.view.signature.geometry
+        return ceil_div(geometry.out_channels // geometry.groups, self.filters)
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.view.positions, self.pixels) * self.view.signature.geometry.groups * self.filter_tiles
+
+    @property
+    def x_bytes(self) -> int:
+        return (self.pixels + self.view.halo) * self.view.row_bytes
+
+    @property
+    def w_bytes(self) -> int:
+        return self.filters * self.view.row_bytes
+
+    @property
+    def fixed_bytes(self) -> int:
+        return self.turns * self.warpgroups * _STAGING_BYTES + _BARRIER_BYTES
+
+    def stages(self) -> tuple[int, int]:
+        """Of x and of w, so that both rings reach about as many steps ahead."""
+        room = (self.target.shared_bytes + _BLOCK_RESERVE) // self.blocks - _BLOCK_RESERVE - self.fixed_bytes
+        x_pitch = round_up(self.x_bytes, 1024)
+        splits = [(x, min((room - x * x_pitch) // self.w_bytes, _MAX_STAGES)) for x in range(1, _MAX_STAGES + 1)]
+        return max(splits, key=lambda split: min((split[0] - 1) * self.slide, split[1] - 1))
+
+
+def plan_wgmma(signature: Signature[Conv], target: Target) -> Program | None:
+    geometry = signature.geometry
+    if target.capability != 90 or not uses_tensor_cores(signature, target):
+        return None
+    if geometry.groups > 1 and geometry.out_channels // geometry.groups < 32:
+        return None  # most of each tile's 64 filters would belong to other groups
+    best = min(schedules(signature, target), key=estimated_cycles, default=None)
+    return best and plan_schedule(best)
+
+
+def schedules(signature: Signature[Conv], target: Target) -> Iterator[Schedule]:
+    for view in views_of(signature):
+        for team in _TEAMS:
+            for pixels in _GROUP_PIXELS:
+                schedule = Schedule(view, target, *team, pixels)
+                whole_boxes = not view.planar or pixels % PLANAR_PIXELS == 0
+                if whole_boxes and view.positions < INDEX_LIMIT and min(schedule.stages()) >= 2:
+                    yield schedule
+
+
+def estimated_cycles(s: Schedule) -> float:
+    rounds = ceil_div(s.tiles, s.target.multiprocessors)
+    math_cycles = s.warpgroups * max(s.group_pixels, 96) * s.view.row_bytes / 64
+    load_cycles = (s.x_bytes / s.slide + s.w_bytes) / 40
+    store_cycles = 8 * s.group_pixels * (1 if s.blocks * s.turns == 1 else 0.3)
+    return rounds * (s.view.steps * max(math_cycles, load_cycles) + store_cycles)
+
+
+def plan_schedule(s: Schedule) -> Program | None:
+    view, signature, program = s.view, s.view.signature, Program()
+    if (maps := view.tensor_maps(program, s.pixels, s.filters)) is None:
+        return None
+    geometry, (x_stages, w_stages), x_pitch = signature.geometry, s.stages(), round_up(s.x_bytes, 1024)
+    problem = struct(
+        np.int32,
+        *pixel_grid(geometry.batch, tuple(axis.outputs for axis in view.axes), view.spare),
+        *(field for axis in padded_axes(view.axes) for field in (axis.taps, axis.stride, axis.dilation, axis.before)),
+        *(s.tiles, view.channels, geometry.out_channels // geometry.groups, s.slide, view.steps // s.slide),
+        *(x_stages, w_stages, s.x_bytes, x_pitch, *divisor(s.filter_tiles), *divisor(geometry.groups)),
+    )
+    code = conv_source(
+        "conv_wgmma.cu",
+        signature,
+        longest_store_run(signature, 0 if view.planar else view.spare),
+        NDIM=len(view.axes),
+        ROW_BYTES=view.row_bytes,
+        GROUP_PIXELS=s.group_pixels,
+        FILTER_GROUPS=s.filter_groups,
+        PIXEL_GROUPS=s.pixel_groups,
+        BLOCKS=s.blocks,
+        TURNS=s.turns,
+        X_PLANAR=view.planar,
+    )
+    grid, shared = min(s.tiles, s.target.multiprocessors * s.blocks), x_stages * x_pitch + w_stages * s.w_bytes
+    arguments = (*maps, problem, output_record(signature))
+    program.launches.append(
+        Launch(code, "conv_wgmma", grid, 128 * (s.warpgroups * s.turns + 1), arguments, shared + s.fixed_bytes)
+    )
+    return program

@@ -1,0 +1,167 @@
+// The end of every Conv kernel: bias, epilogue, rounding and the store, in either layout.
+// Defines: OUT (type), CHANNELS_LAST, EPILOGUE_INPUTS (y and the extras; 0 for no epilogue), STORE_RUN (outputs
+// that one aligned store may cover).
+#pragma once
+#include "common.cuh"
+#if EPILOGUE_INPUTS
+#include "expression.cuh"
+#endif
+
+// A bias or an extra. Its type is a run-time value, so that it does not multiply the kernels to compile.
+struct Operand {
+  enum Type : i64 { NONE, FLOAT64, FLOAT32, FLOAT16, BFLOAT16 };
+  const void* data;
+  Type type;
+
+  template <class Real> DEVICE Real at(i64 offset) const {
+    if (type == FLOAT16) return widen(static_cast<const f16*>(data)[offset]);
+    if (type == BFLOAT16) return widen(static_cast<const bf16*>(data)[offset]);
+    if (type == FLOAT32) return static_cast<const float*>(data)[offset];
+    return Real(static_cast<const double*>(data)[offset]);
+  }
+};
+
+// An output position. `flat` counts over batch and space; a pixel that is not `valid` is computed but not stored.
+template <class Index> struct PixelOf {
+  Index n, d, h, w, flat;
+  bool valid;
+};
+using Pixel = PixelOf<int>;
+
+struct Output {
+  OUT* y;
+  i64 channels, plane;
+  Operand bias;
+#if EPILOGUE_INPUTS > 1
+  struct {
+    Operand values;
+    i64 n, channel, d, h, w;  // strides, 0 where it is broadcast
+  } extras[EPILOGUE_INPUTS - 1];
+#endif
+#if EPILOGUE_INPUTS
+  double numbers[NUMBER_COUNT];
+#endif
+
+  template <class Real> DEVICE Real bias_of(i64 channel) const {
+    return bias.type == Operand::NONE ? Real(0) : bias.at<Real>(channel);
+  }
+
+  template <class Real, class Index> DEVICE Real epilogue(Real value, const PixelOf<Index>& at, i64 channel) const {
+#if EPILOGUE_INPUTS
+    Real inputs[EPILOGUE_INPUTS] = {value}, constants[NUMBER_COUNT];
+#if EPILOGUE_INPUTS > 1
+#pragma unroll
+    for (int i = 1; i < EPILOGUE_INPUTS; ++i) {
+      const auto& e = extras[i - 1];
+      inputs[i] = e.values.template at<Real>(at.n * e.n + channel * e.channel + at.d * e.d + at.h * e.h + at.w * e.w);
+    }
+#endif
+#pragma unroll
+    for (int i = 0; i < NUMBER_COUNT; ++i) constants[i] = Real(numbers[i]);
+    return evaluate<Real>(inputs, constants);
+#else
+    return value;
+#endif
+  }
+
+  template <class Index> DEVICE OUT* address(const PixelOf<Index>& at, Index channel) const {
+    if (CHANNELS_LAST) return y + (at.flat * Index(channels) + channel);
+    return y + (at.flat + (at.n * Index(channels - 1) + channel) * Index(plane));
+  }
+};
+
+// Numbers the output pixels in row-major order. Each row may end in `spare` positions that are no output.
+struct PixelGrid {
+  int rows, spare;
+  Divisor depth, height, width;  // the width includes the spare positions
+
+  DEVICE Pixel operator()(int position) const {
+    Pixel at;
+    at.n = position;
+    at.w = width.peel(at.n);
+    at.flat = position - at.n * spare;
+    at.valid = (at.w < width.value - spare) & (at.n < rows);
+    at.h = height.peel(at.n);
+    at.d = depth.peel(at.n);
+    return at;
+  }
+};
+
+// Passes a tile of sums through shared memory, so that whatever layout the threads held it in, stores coalesce.
+template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
+  static constexpr int PITCH = CHANNELS_LAST ? CHANNELS + 4 : PIXELS + 8;
+  static constexpr int WIDTH = sizeof(OUT) == 2 ? 8 : 4, HALF = CHANNELS / 2 + 4;
+  float* sums;
+
+  DEVICE float& operator()(int pixel, int channel) const {
+    if (!CHANNELS_LAST) return sums[channel * PITCH + pixel];
+    if (WIDTH == 4) return sums[pixel * PITCH + channel];
+    // A thread reads eight channels as two halves. Keeping like halves together spreads them over all banks.
+    return sums[pixel * PITCH + channel / 4 % 2 * HALF + channel / 8 * 4 + channel % 4];
+  }
+
+  // Stores channels [first, end). locate(p) is the Pixel of the tile's pixel p.
+  template <class Locate> DEVICE void store(const Output& out, int thread, int first, int end, Locate locate) const {
+    if constexpr (CHANNELS_LAST) store_along_channels(out, thread, first, end, locate);
+    else store_along_pixels(out, thread, first, end, locate);
+  }
+
+ private:
+  static constexpr int UNROLL = EPILOGUE_INPUTS ? 1 : 4;
+
+  template <class Locate>
+  DEVICE void store_along_channels(const Output& out, int thread, int first, int end, Locate locate) const {
+    constexpr int LANES = CHANNELS / WIDTH, STEP = THREADS / LANES;
+    const int column = thread % LANES * WIDTH, channel = first + column;
+    if (channel >= end) return;
+    float bias[WIDTH] = {};
+    if (out.bias.type != Operand::NONE) {
+#pragma unroll
+      for (int i = 0; i < WIDTH; ++i) bias[i] = out.bias.at<float>(min(channel + i, end - 1));
+    }
+    const float* from = &(*this)(thread / LANES, column);
+    OUT* const to = out.y + channel;
+#pragma unroll UNROLL
+    for (int base = 0; base < PIXELS; base += STEP) {
+      const int pixel = base + thread / LANES;
+      if (PIXELS % STEP && pixel >= PIXELS) break;
+      float values[WIDTH];
+#pragma unroll
+      for (int i = 0; i < WIDTH; i += 4) memcpy(values + i, load_pack<4>(from + base * PITCH + i / 4 * HALF).at, 16);
+      const Pixel at = locate(pixel);
+      if (EPILOGUE_INPUTS > 1 && !at.valid) continue;
+#pragma unroll
+      for (int i = 0; i < WIDTH; ++i) values[i] = out.epilogue(values[i] + bias[i], at, min(channel + i, end - 1));
+      const auto pack = convert_pack<OUT>(values);
+      if constexpr (STORE_RUN == WIDTH) {
+        if (at.valid) store_pack(to + at.flat * int(out.channels), pack);
+      } else {
+#pragma unroll
+        for (int i = 0; i < WIDTH; ++i)
+          if (at.valid && channel + i < end) to[at.flat * int(out.channels) + i] = pack.at[i];
+      }
+    }
+  }
+
+  // The planner promises that each aligned run of STORE_RUN pixels is contiguous, and valid or not as a whole.
+  template <class Locate>
+  DEVICE void store_along_pixels(const Output& out, int thread, int first, int end, Locate locate) const {
+    constexpr int RUNS = PIXELS / STORE_RUN, LANES = RUNS < THREADS ? RUNS : THREADS, STEP = THREADS / LANES;
+    for (int pixel = thread % LANES * STORE_RUN; pixel < PIXELS; pixel += LANES * STORE_RUN) {
+      const Pixel at = locate(pixel);
+      if (!at.valid) continue;
+      OUT* to = out.address(at, first + thread / LANES);
+#pragma unroll UNROLL
+      for (int base = 0; base < CHANNELS; base += STEP, to += STEP * out.plane) {
+        const int column = base + thread / LANES, channel = first + column;
+        if (column >= CHANNELS || channel >= end) continue;
+        auto values = load_pack<STORE_RUN>(&(*this)(pixel, column));
+        const float bias = out.bias_of<float>(channel);
+#pragma unroll
+        for (int i = 0; i < STORE_RUN; ++i)
+          values.at[i] = out.epilogue(values.at[i] + bias, Pixel{at.n, at.d, at.h, at.w + i}, channel);
+        store_pack(to, convert_pack<OUT>(values.at));
+      }
+    }
+  }
+};

@@ -1,0 +1,78 @@
+// Copies x and w into the form that the fast Conv kernels read: channels last, padded with zeros.
+// One launch serves both. Defines: WORD (an unsigned type of the element's size), RUN (pixels in one aligned load).
+#include "common.cuh"
+
+constexpr int THREADS = 256;
+constexpr int CHUNK = 16 / sizeof(WORD);
+constexpr int TILE_PIXELS = 8 * CHUNK, TILE_CHANNELS = 64;
+
+// From any layout to [outer][row][padded width][group][padded channels], with `before` zeros ahead of each row.
+struct Packing {
+  int blocks, transposes, count;  // count: elements to write; pixels if it transposes
+  int width, before, group_channels;
+  int outer_stride, pixel_stride, channel_stride;
+  Divisor rows, padded_width, groups, padded_channels, plane;
+};
+
+DEVICE void gather(const WORD* from, WORD* to, const Packing& p, int block) {
+  const int first = (block * THREADS + threadIdx.x) * CHUNK;
+  if (first >= p.count) return;
+  int outer = first;
+  int channel = p.padded_channels.peel(outer), group = p.groups.peel(outer);
+  int column = p.padded_width.peel(outer), row = p.rows.peel(outer);
+  Pack<WORD, CHUNK> pack;
+#pragma unroll
+  for (int i = 0; i < CHUNK; ++i) {
+    const int cell = column - p.before;
+    const int offset = outer * p.outer_stride + (row * p.width + cell) * p.pixel_stride +
+                       (group * p.group_channels + channel) * p.channel_stride;
+    pack.at[i] = channel < p.group_channels && u32(cell) < u32(p.width) && first + i < p.count ? from[offset] : 0;
+    if (++channel == p.padded_channels.value) channel = 0, ++group;
+    if (group == p.groups.value) group = 0, ++column;
+    if (column == p.padded_width.value) column = 0, ++row;
+    if (row == p.rows.value) row = 0, ++outer;
+  }
+  store_pack(to + first, pack);
+}
+
+// The same result for wide channels-first tensors with no row padding, coalesced on both sides.
+DEVICE void transpose(const WORD* from, WORD* to, const Packing& p, int block) {
+  __shared__ alignas(16) WORD tile[TILE_CHANNELS][TILE_PIXELS];
+  auto cell = [](int channel, int pixel) { return &tile[channel][pixel ^ channel / CHUNK % 8 * CHUNK]; };
+  const int channels = p.groups.value * p.group_channels, pitch = p.groups.value * p.padded_channels.value;
+  const int channel_tiles = (pitch + TILE_CHANNELS - 1) / TILE_CHANNELS;
+  const int first_channel = block % channel_tiles * TILE_CHANNELS, first_pixel = block / channel_tiles * TILE_PIXELS;
+
+  constexpr int LANES = TILE_PIXELS / RUN, STEP = THREADS / LANES, LOADS = TILE_CHANNELS / STEP;
+  const int run = threadIdx.x % LANES * RUN;
+  int outer = first_pixel + run;
+  const int place = p.plane.peel(outer);
+  Pack<WORD, RUN> runs[LOADS] = {};
+#pragma unroll
+  for (int i = 0; i < LOADS; ++i) {
+    const int channel = first_channel + i * STEP + threadIdx.x / LANES;
+    if (channel < channels && first_pixel + run < p.count)
+      runs[i] = load_pack<RUN>(from + (outer * p.outer_stride + channel * p.channel_stride + place));
+  }
+#pragma unroll
+  for (int i = 0; i < LOADS; ++i) store_pack(cell(i * STEP + threadIdx.x / LANES, run), runs[i]);
+  __syncthreads();
+
+  constexpr int CHUNKS = TILE_CHANNELS / CHUNK;
+#pragma unroll
+  for (int base = 0; base < TILE_PIXELS; base += THREADS / CHUNKS) {
+    const int pixel = base + threadIdx.x / CHUNKS, channel = threadIdx.x % CHUNKS * CHUNK;
+    Pack<WORD, CHUNK> pack;
+#pragma unroll
+    for (int i = 0; i < CHUNK; ++i) pack.at[i] = *cell(channel + i, pixel);
+    if (first_pixel + pixel < p.count && first_channel + channel < pitch)
+      store_pack(to + ((first_pixel + pixel) * pitch + first_channel + channel), pack);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+conv_pack(const WORD* w, WORD* packed_w, const Packing of_w, const WORD* x, WORD* packed_x, const Packing of_x) {
+  if (blockIdx.x < of_w.blocks) gather(w, packed_w, of_w, blockIdx.x);
+  else if (of_x.transposes) transpose(x, packed_x, of_x, blockIdx.x - of_w.blocks);
+  else gather(x, packed_x, of_x, blockIdx.x - of_w.blocks);
+}

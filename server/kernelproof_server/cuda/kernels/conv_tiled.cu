@@ -1,0 +1,168 @@
+// Conv as an implicit GEMM, fed by cp.async: on tensor cores with mma.sync, or in IEEE float32 with FMA.
+// x and w are channels-last, and a group's channels fill whole 16-byte chunks. The sum runs over (tap, chunk).
+// Defines: IN, TENSOR_CORES, WARP_PIXELS, WARP_FILTERS, PIXEL_WARPS, FILTER_WARPS, STAGES, BLOCKS (resident on an SM),
+// and those of conv_output.cuh.
+#include "ampere.cuh"
+#include "conv_output.cuh"
+
+constexpr int THREADS = 32 * PIXEL_WARPS * FILTER_WARPS;
+constexpr int PIXELS = WARP_PIXELS * PIXEL_WARPS, FILTERS = WARP_FILTERS * FILTER_WARPS;
+constexpr int STEP_CHUNKS = 4, CHUNK_UNROLL = FMA_UNROLL;
+constexpr int PITCH = 16 * (STEP_CHUNKS + 1);  // an odd number of chunks puts eight rows in different banks
+constexpr int STAGE_BYTES = (PIXELS + FILTERS) * PITCH;
+
+using Tile = OutputTile<PIXELS, FILTERS, THREADS>;
+
+struct Axis { int size, stride, dilation, before; };
+struct Problem {
+  PixelGrid grid;
+  Axis d, h, w;
+  int pixel_chunks, filter_chunks, group_filters;
+  Divisor group_chunks, taps_w, taps_h, filter_tiles, groups;
+};
+
+// Each thread copies one chunk of every ROW_STEP-th row, of x and of w.
+class Loader {
+  static constexpr int ROW_STEP = THREADS / STEP_CHUNKS, X_ROWS = PIXELS / ROW_STEP;
+  const Problem& p;
+  const uint4 *x, *weights;
+  const int row = threadIdx.x / STEP_CHUNKS, column = threadIdx.x % STEP_CHUNKS, filters;
+  struct { int offset, d, h, w; } origins[X_ROWS];
+
+ public:
+  DEVICE Loader(const Problem& p, const uint4* x, const uint4* weights, int first_pixel, int filters)
+      : p(p), x(x), weights(weights), filters(filters) {
+#pragma unroll
+    for (int i = 0; i < X_ROWS; ++i) {
+      const Pixel at = p.grid(first_pixel + row + i * ROW_STEP);
+      const int d = at.d * p.d.stride - p.d.before, h = at.h * p.h.stride - p.h.before, w = at.w * p.w.stride - p.w.before;
+      origins[i] = {(((at.n * p.d.size + d) * p.h.size + h) * p.w.size + w) * p.pixel_chunks, d, h, w};
+      if (!at.valid) origins[i].d = p.d.size;
+    }
+  }
+
+  DEVICE void load(int step, u32 stage) const {
+    const int chunk = step * STEP_CHUNKS + column;
+    const bool real = chunk < p.filter_chunks;
+    int tap = chunk;
+    const int channel = p.group_chunks.peel(tap);
+    const int w = p.taps_w.peel(tap) * p.w.dilation, h = p.taps_h.peel(tap) * p.h.dilation, d = tap * p.d.dilation;
+    const int shift = ((d * p.h.size + h) * p.w.size + w) * p.pixel_chunks + channel;
+    const u32 to = stage + row * PITCH + column * 16;
+#pragma unroll
+    for (int i = 0; i < X_ROWS; ++i) {
+      const auto& o = origins[i];
+      const bool inside = real & (u32(o.d + d) < p.d.size) & (u32(o.h + h) < p.h.size) & (u32(o.w + w) < p.w.size);
+      copy_async(to + i * ROW_STEP * PITCH, x + (inside ? o.offset + shift : 0), inside);
+    }
+#pragma unroll
+    for (int base = 0; base < FILTERS; base += ROW_STEP) {
+      const bool inside = real & (base + row < filters);
+      if (FILTERS % ROW_STEP == 0 || base + row < FILTERS)
+        copy_async(to + (PIXELS + base) * PITCH, weights + (inside ? (base + row) * p.filter_chunks + chunk : 0), inside);
+    }
+  }
+};
+
+#if TENSOR_CORES
+struct WarpSums {
+  float sums[WARP_PIXELS / 16][WARP_FILTERS / 8][4] = {};
+  const int lane = threadIdx.x % 32;
+
+  DEVICE void add(const char* x, const char* weights) {
+#pragma unroll
+    for (int chunk = 0; chunk < STEP_CHUNKS; chunk += 2) {
+      u32 b[WARP_FILTERS / 8][2];
+#pragma unroll
+      for (int j = 0; j < WARP_FILTERS / 8; ++j)
+        load_matrices<IN>(b[j], shared_address(weights) + (8 * j + lane % 8) * PITCH + (chunk + lane / 8 % 2) * 16);
+#pragma unroll
+      for (int i = 0; i < WARP_PIXELS / 16; ++i) {
+        u32 a[4];
+        load_matrices<IN>(a, shared_address(x) + (16 * i + lane % 16) * PITCH + (chunk + lane / 16) * 16);
+#pragma unroll
+        for (int j = 0; j < WARP_FILTERS / 8; ++j) mma<IN>(sums[i][j], a, b[j]);
+      }
+    }
+  }
+
+  DEVICE void put(const Tile& tile, int pixel, int filter) const {
+#pragma unroll
+    for (int i = 0; i < WARP_PIXELS / 16; ++i)
+#pragma unroll
+      for (int j = 0; j < WARP_FILTERS / 8; ++j)
+#pragma unroll
+        for (int k = 0; k < 4; ++k)
+          tile(pixel + 16 * i + k / 2 * 8 + lane / 4, filter + 8 * j + lane % 4 * 2 + k % 2) = sums[i][j][k];
+  }
+};
+#else
+struct WarpSums {
+  static constexpr int ROWS = WARP_PIXELS / 4, COLUMNS = WARP_FILTERS / 8;
+  float sums[ROWS][COLUMNS] = {};
+  // Neighbouring lanes share a row or a column, which halves the passes that a 16-byte shared load takes.
+  const int row = (threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2), column = (threadIdx.x & 1) | (threadIdx.x >> 1 & 6);
+
+  DEVICE void add(const char* x, const char* weights) {
+#pragma unroll CHUNK_UNROLL
+    for (int chunk = 0; chunk < STEP_CHUNKS; ++chunk) {
+      float4 b[COLUMNS];
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j) b[j] = reinterpret_cast<const float4*>(weights + (8 * j + column) * PITCH)[chunk];
+#pragma unroll
+      for (int i = 0; i < ROWS; ++i) {
+        const float4 a = reinterpret_cast<const float4*>(x + (4 * i + row) * PITCH)[chunk];
+#pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a.x * b[j].x;
+#pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a.y * b[j].y;
+#pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a.z * b[j].z;
+#pragma unroll
+        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a.w * b[j].w;
+      }
+    }
+  }
+
+  DEVICE void put(const Tile& tile, int pixel, int filter) const {
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i)
+#pragma unroll
+      for (int j = 0; j < COLUMNS; ++j) tile(pixel + 4 * i + row, filter + 8 * j + column) = sums[i][j];
+  }
+};
+#endif
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+conv_tiled(const uint4* x, const uint4* weights, const __grid_constant__ Problem p, const __grid_constant__ Output out) {
+  extern __shared__ __align__(16) char shared[];
+  int block = blockIdx.x;
+  const int filter_tile = p.filter_tiles.peel(block), group = p.groups.peel(block), first_pixel = block * PIXELS;
+  const int first_filter = group * p.group_filters + filter_tile * FILTERS, end_filter = (group + 1) * p.group_filters;
+  const int warp = threadIdx.x / 32;
+  const int warp_pixel = warp / FILTER_WARPS * WARP_PIXELS, warp_filter = warp % FILTER_WARPS * WARP_FILTERS;
+  const Loader loader(p, x + group * p.group_chunks.value, weights + first_filter * p.filter_chunks, first_pixel,
+                      end_filter - first_filter);
+  const int steps = (p.filter_chunks + STEP_CHUNKS - 1) / STEP_CHUNKS;
+
+  for (int step = 0; step < STAGES - 1; ++step) {
+    if (step < steps) loader.load(step, shared_address(shared) + step * STAGE_BYTES);
+    commit_copies();
+  }
+  WarpSums sums;
+  for (int step = 0, reading = 0, writing = (STAGES - 1) * STAGE_BYTES; step < steps; ++step) {
+    await_copies<STAGES - 2>();
+    __syncthreads();
+    if (step + STAGES - 1 < steps) loader.load(step + STAGES - 1, shared_address(shared) + writing);
+    commit_copies();
+    sums.add(shared + reading + warp_pixel * PITCH, shared + reading + (PIXELS + warp_filter) * PITCH);
+    writing = reading;
+    reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+  }
+
+  __syncthreads();
+  const Tile tile{reinterpret_cast<float*>(shared)};
+  sums.put(tile, warp_pixel, warp_filter);
+  __syncthreads();
+  tile.store(out, threadIdx.x, first_filter, end_filter, [&](int pixel) { return p.grid(first_pixel + pixel); });
+}

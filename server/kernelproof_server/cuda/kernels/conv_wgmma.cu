@@ -1,0 +1,182 @@
+// Conv as a persistent implicit GEMM on Hopper. One warp feeds two rings of shared memory through TMA, and each
+// warpgroup multiplies 64 filters by GROUP_PIXELS pixels. Pixels are wgmma's N, which can be cut to fill the GPU evenly.
+//
+// At stride 1, neighbouring taps of a row read the same pixels, shifted. So one load of x, with a halo, serves `slide`
+// taps. The price is that a row's halo positions are computed as well, and dropped.
+//
+// Defines: IN, NDIM, ROW_BYTES (of channels in a step), GROUP_PIXELS, FILTER_GROUPS and PIXEL_GROUPS (warpgroups along
+// each), BLOCKS (resident on an SM), X_PLANAR (a pointwise Conv read straight from channels_first), and those of
+// conv_output.cuh.
+#include "conv_output.cuh"
+#include "hopper.cuh"
+
+constexpr int TEAM = FILTER_GROUPS * PIXEL_GROUPS, CONSUMERS = 128 * TEAM * TURNS;
+constexpr int FILTERS = 64 * FILTER_GROUPS, PIXELS = GROUP_PIXELS * PIXEL_GROUPS;
+constexpr int STEP_CHANNELS = ROW_BYTES / sizeof(IN), W_BYTES = FILTERS * ROW_BYTES;
+constexpr int PLANAR_PIXELS = 64, PLANAR_BYTES = PLANAR_PIXELS * ROW_BYTES;
+constexpr int MAX_STAGES = 16, STORE_PIXELS = 32, STORE_FLOATS = 64 * (STORE_PIXELS + 8);
+
+struct Axis { int taps, stride, dilation, before; };
+struct Problem {
+  PixelGrid grid;
+  Axis d, h, w;
+  int tiles, group_channels, group_filters, slide, loads;
+  int x_stages, w_stages, x_bytes, x_pitch;
+  Divisor filter_tiles, groups;
+};
+
+// One side's position in a ring of buffers, each with a barrier for "full" and one for "empty".
+struct Ring {
+  u32 buffers, barriers;
+  int stages, pitch, stage = 0, parity = 0;
+
+  DEVICE u32 buffer() const { return buffers + stage * pitch; }
+  DEVICE Barrier full() const { return {barriers + 16 * stage}; }
+  DEVICE Barrier empty() const { return {barriers + 16 * stage + 8}; }
+  DEVICE void advance() {
+    if (++stage == stages) stage = 0, parity ^= 1;
+  }
+  DEVICE void skip(int count) {
+    stage += count;
+    parity ^= stage / stages & 1;
+    stage %= stages;
+  }
+  DEVICE void claim(int bytes) const {
+    empty().await(parity ^ 1);
+    full().arrive_expecting(bytes);
+  }
+};
+
+struct Work {
+  int group, first_filter, first_pixel;
+
+  DEVICE Work(const Problem& p, int tile) {
+    const int filter_tile = p.filter_tiles.peel(tile);
+    group = p.groups.peel(tile);
+    first_filter = group * p.group_filters + filter_tile * FILTERS;
+    first_pixel = tile * PIXELS;
+  }
+};
+
+DEVICE void produce(const TensorMap& x_map, const TensorMap& w_map, const Problem& p, Ring x, Ring w) {
+  for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+    const Work work(p, tile);
+    const Pixel at = p.grid(work.first_pixel);
+    const int3 origin{at.w * p.w.stride - p.w.before, at.h * p.h.stride - p.h.before, at.d * p.d.stride - p.d.before};
+    for (int d = 0; d < p.d.taps; ++d)
+      for (int h = 0; h < p.h.taps; ++h)
+        for (int first_tap = 0; first_tap < p.w.taps; first_tap += p.slide)
+          for (int channel = 0; channel < p.group_channels; channel += STEP_CHANNELS) {
+            const int x_channel = work.group * p.group_channels + channel;
+            x.claim(p.x_bytes);
+            if (X_PLANAR) {
+              for (int box = 0; box < PIXELS / PLANAR_PIXELS; ++box) {
+                const Pixel start = p.grid(work.first_pixel + box * PLANAR_PIXELS);
+                load_box(x.buffer() + box * PLANAR_BYTES, x_map, x.full(), start.w, x_channel, start.n);
+              }
+            } else {
+              const int3 tap{first_tap * p.w.dilation, h * p.h.dilation, d * p.d.dilation};
+              load_pixels<NDIM>(x.buffer(), x_map, x.full(), x_channel, origin, at.n, tap);
+            }
+            x.advance();
+            for (int tap = first_tap; tap < first_tap + p.slide; ++tap, w.advance()) {
+              w.claim(W_BYTES);
+              load_box(w.buffer(), w_map, w.full(), channel, (d * p.h.taps + h) * p.w.taps + tap, work.first_filter);
+            }
+          }
+  }
+}
+
+using Sums = float[GROUP_PIXELS / 2];
+
+DEVICE void multiply(Sums& sums, const Problem& p, Ring& x, Ring& w, int x_offset, int w_offset, int next_turn) {
+  const bool leader = threadIdx.x % 32 == 0;
+  Barrier x_used{}, w_used{};  // released one step late, when the wgmma that reads them has finished
+  for (int load = 0; load < p.loads; ++load) {
+    x.full().await(x.parity);
+    for (int tap = 0; tap < p.slide; ++tap) {
+      w.full().await(w.parity);
+      const u64 a = matrix_at<ROW_BYTES>(w.buffer() + w_offset);
+      const u64 b = matrix_at<ROW_BYTES>(x.buffer() + x_offset + tap * p.w.dilation * ROW_BYTES, X_PLANAR ? PLANAR_BYTES : 16);
+      const bool started = load | tap;
+      begin_wgmma();
+#pragma unroll
+      for (int k = 0; k < ROW_BYTES / 32; ++k)
+        wgmma<IN, X_PLANAR>(sums, a + 2 * k, b + (X_PLANAR ? ROW_BYTES : 2) * k, started || k);
+      commit_wgmma();
+      await_wgmma<1>();
+      if (leader && started) w_used.arrive();
+      if (leader && started && tap == 0) x_used.arrive();
+      w_used = w.empty();
+      w.advance();
+    }
+    x_used = x.empty();
+    x.advance();
+  }
+  if (TURNS > 1 && next_turn >= 0) pass_turn(next_turn);
+  await_wgmma<0>();
+  pin(sums);
+  if (leader) w_used.arrive(), x_used.arrive();
+}
+
+using Staged = OutputTile<STORE_PIXELS, 64, 128>;
+
+// Registers need constant indices, so each part has code of its own.
+template <int FIRST = 0> DEVICE void stage_part(const Staged& staged, Sums& sums, int part) {
+  if (part == FIRST) {
+    const int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < STORE_PIXELS / 2; ++i) staged(i / 4 * 8 + column + i % 2, row + i / 2 % 2 * 8) = sums[FIRST / 2 + i];
+    asm volatile("// part %0" ::"n"(FIRST) : "memory");  // keeps the parts from merging into one with a variable index
+  } else if constexpr (FIRST + STORE_PIXELS < GROUP_PIXELS) {
+    stage_part<FIRST + STORE_PIXELS>(staged, sums, part);
+  }
+}
+
+DEVICE void consume(const Problem& p, const Output& out, Ring x, Ring w, float* staging) {
+  const int warpgroup = __shfl_sync(FULL_WARP, threadIdx.x / 128, 0), thread = threadIdx.x % 128;
+  const int own_filter = warpgroup % FILTER_GROUPS * 64, own_pixel = warpgroup % TEAM / FILTER_GROUPS * GROUP_PIXELS;
+  const Staged staged{staging + warpgroup * STORE_FLOATS};
+  Sums sums;
+  for (int tile = blockIdx.x + warpgroup / TEAM * gridDim.x; tile < p.tiles; tile += TURNS * gridDim.x) {
+    if (TURNS > 1 && tile != blockIdx.x) {
+      x.skip(p.loads), w.skip(p.loads * p.slide);
+      await_turn(warpgroup);
+    }
+    multiply(sums, p, x, w, own_pixel * ROW_BYTES, own_filter * ROW_BYTES, tile + gridDim.x < p.tiles ? warpgroup ^ 1 : -1);
+#ifdef SKIP_STORE
+    if (sums[0] != 12345.678f) continue;
+#endif
+    const Work work(p, tile);
+#pragma unroll 1
+    for (int part = 0; part < GROUP_PIXELS; part += STORE_PIXELS) {
+      sync_warpgroup(warpgroup);
+      stage_part(staged, sums, part);
+      sync_warpgroup(warpgroup);
+      staged.store(out, thread, work.first_filter + own_filter, (work.group + 1) * p.group_filters,
+                   [&](int pixel) { return p.grid(work.first_pixel + own_pixel + part + pixel); });
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, BLOCKS)
+conv_wgmma(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap w_map,
+           const __grid_constant__ Problem p, const __grid_constant__ Output out) {
+  extern __shared__ __align__(1024) char shared[];
+  const int w_start = p.x_stages * p.x_pitch, staging_start = w_start + p.w_stages * W_BYTES;
+  const u32 base = shared_address(shared), barriers = base + staging_start + CONSUMERS / 128 * STORE_FLOATS * 4;
+  const Ring x{base, barriers, p.x_stages, p.x_pitch}, w{base + w_start, barriers + 16 * MAX_STAGES, p.w_stages, W_BYTES};
+  if (threadIdx.x == CONSUMERS) prefetch(x_map), prefetch(w_map);
+  if (threadIdx.x < 4 * MAX_STAGES) {
+    Barrier{barriers + 8 * threadIdx.x}.init(threadIdx.x % 2 ? 4 * TEAM : 1);
+    publish_barriers();
+  }
+  __syncthreads();
+  if (__shfl_sync(FULL_WARP, threadIdx.x, 0) < CONSUMERS) {
+    take_registers<BLOCKS == 1 ? 232 : 216>();
+    consume(p, out, x, w, reinterpret_cast<float*>(shared + staging_start));
+  } else {
+    keep_registers<40>();
+    if (threadIdx.x == CONSUMERS) produce(x_map, w_map, p, x, w);
+  }
+}

@@ -1,0 +1,102 @@
+// Barriers, TMA copies and warpgroup tensor-core instructions of sm_90a.
+#pragma once
+#include "common.cuh"
+
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+struct Barrier {
+  u32 address;
+
+  DEVICE void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  DEVICE void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  DEVICE void await(int parity) const {
+    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
+                 ::"r"(address), "r"(parity) : "memory");
+  }
+};
+
+DEVICE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void sync_warpgroup(int id) { asm volatile("bar.sync %0, 128;" ::"r"(id + 1) : "memory"); }
+DEVICE void pass_turn(int id) { asm volatile("bar.arrive %0, 256;" ::"r"(id + 3) : "memory"); }
+DEVICE void await_turn(int id) { asm volatile("bar.sync %0, 256;" ::"r"(id + 3) : "memory"); }
+template <int COUNT> DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> DEVICE void keep_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+#define TMA(RANK, MODE) "cp.async.bulk.tensor." RANK ".shared::cluster.global" MODE ".mbarrier::complete_tx::bytes "
+
+DEVICE void load_box(u32 to, const TensorMap& map, Barrier full, int i, int j, int k) {
+  asm volatile(TMA("3d", "") "[%0], [%1, {%3, %4, %5}], [%2];"
+               ::"r"(to), "l"(&map), "r"(full.address), "r"(i), "r"(j), "r"(k) : "memory");
+}
+
+// Loads a run of pixels that starts at window origin `at` of image n, each moved by `tap`. x, y, z are w, h, d.
+template <int AXES> DEVICE void load_pixels(u32 to, const TensorMap& map, Barrier full, int channel, int3 at, int n, int3 tap) {
+#define OPERANDS                                                                                             \
+  ::"r"(to), "l"(&map), "r"(full.address), "r"(channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(n), "h"(u16(tap.x)), \
+      "h"(u16(tap.y)), "h"(u16(tap.z)) : "memory"
+  if (AXES == 1) asm volatile(TMA("3d", ".im2col") "[%0], [%1, {%3, %4, %7}], [%2], {%8};" OPERANDS);
+  if (AXES == 2) asm volatile(TMA("4d", ".im2col") "[%0], [%1, {%3, %4, %5, %7}], [%2], {%8, %9};" OPERANDS);
+  if (AXES == 3) asm volatile(TMA("5d", ".im2col") "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" OPERANDS);
+#undef OPERANDS
+}
+
+// Describes rows of ROW bytes, swizzled as TMA leaves them. The swizzle is a function of the address alone, so a
+// matrix may start at any row. `next_block` is how far apart the 64-column blocks of a transposed matrix lie.
+template <int ROW> DEVICE u64 matrix_at(u32 address, u32 next_block = 16) {
+  constexpr u64 SWIZZLE = ROW == 128 ? 1 : ROW == 64 ? 2 : 3;
+  return (address >> 4 & 0x3fff) | next_block >> 4 << 16 | u64(8 * ROW >> 4) << 32 | SWIZZLE << 62;
+}
+
+DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> DEVICE void await_wgmma() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+
+// Keeps the compiler from reading sums ahead of the wait that completes them.
+template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+// Inline PTX must name every register of the accumulator.
+#define FOUR(I) "+f"(sums[I]), "+f"(sums[I + 1]), "+f"(sums[I + 2]), "+f"(sums[I + 3])
+#define SIXTEEN(I) FOUR(I), FOUR(I + 4), FOUR(I + 8), FOUR(I + 12)
+#define NAMES_32 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
+#define NAMES_64 NAMES_32 ", %19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
+#define NAMES_96 NAMES_64 ", %35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50"
+#define NAMES_128 NAMES_96 ", %51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
+#define NAMES_160 NAMES_128 ", %67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82"
+#define NAMES_192 NAMES_160 ", %83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
+#define NAMES_224 NAMES_192 ", %99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114"
+#define NAMES_256 NAMES_224 ", %115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define SUMS_32 SIXTEEN(0)
+#define SUMS_64 SUMS_32, SIXTEEN(16)
+#define SUMS_96 SUMS_64, SIXTEEN(32)
+#define SUMS_128 SUMS_96, SIXTEEN(48)
+#define SUMS_160 SUMS_128, SIXTEEN(64)
+#define SUMS_192 SUMS_160, SIXTEEN(80)
+#define SUMS_224 SUMS_192, SIXTEEN(96)
+#define SUMS_256 SUMS_224, SIXTEEN(112)
+#define WGMMA(N, DEPTH_AND_TYPES, TAIL)                                                                   \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %2, 0; wgmma.mma_async.sync.aligned.m64n" #N DEPTH_AND_TYPES \
+               " {" NAMES_##N "}, %0, %1, keep, 1, 1" TAIL "; }"                                          \
+               : "+l"(a), "+l"(b), "+r"(keep), SUMS_##N)
+#define WGMMA_OF_WIDTH(N)                                                              \
+  if constexpr (2 * COUNT == N) {                                                      \
+    if constexpr (is_same<T, float>) WGMMA(N, "k8.f32.tf32.tf32", "");                 \
+    else if constexpr (is_same<T, f16> && B_TRANSPOSED) WGMMA(N, "k16.f32.f16.f16", ", 0, 1"); \
+    else if constexpr (is_same<T, f16>) WGMMA(N, "k16.f32.f16.f16", ", 0, 0");         \
+    else if constexpr (B_TRANSPOSED) WGMMA(N, "k16.f32.bf16.bf16", ", 0, 1");          \
+    else WGMMA(N, "k16.f32.bf16.bf16", ", 0, 0");                                      \
+  }
+
+// sums[64][N] = keep * sums + a[64][32 bytes] . b[N][32 bytes]. Warp w holds rows from 16 w, laid out as in mma.sync.
+template <class T, bool B_TRANSPOSED, int COUNT> DEVICE void wgmma(float (&sums)[COUNT], u64 a, u64 b, int keep) {
+  WGMMA_OF_WIDTH(32) WGMMA_OF_WIDTH(64) WGMMA_OF_WIDTH(96) WGMMA_OF_WIDTH(128)
+  WGMMA_OF_WIDTH(160) WGMMA_OF_WIDTH(192) WGMMA_OF_WIDTH(224) WGMMA_OF_WIDTH(256)
+}

@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+
+import kernelproof as kp
+from tests.support.kernels import AMPERE, HOPPER, check_kernels, compile_all, plans, signature
+
+# x and w in channels_first order, parameters, and the kernel that Hopper prefers for 16-bit data.
+SHAPES = {
+    "dense": ((2, 64, 9, 11), (72, 64, 3, 3), {"padding": 1}, "wgmma"),
+    "many tiles": ((5, 72, 61, 47), (136, 72, 3, 3), {"padding": ((1, 0), (0, 2))}, "wgmma"),
+    "strided": ((3, 32, 13, 10), (24, 32, 3, 2), {"stride": (2, 3), "padding": "same"}, "wgmma"),
+    "dilated": ((1, 16, 17, 19), (8, 16, 2, 3), {"dilation": (5, 2), "padding": (3, 1)}, "wgmma"),
+    "pointwise": ((3, 72, 10, 12), (40, 72, 1, 1), {}, "wgmma"),
+    "odd channels": ((2, 21, 7, 6), (13, 21, 3, 3), {"padding": 4}, "wgmma"),
+    "stem": ((2, 3, 23, 29), (64, 3, 7, 7), {"stride": 2, "padding": 3}, "wgmma"),
+    "few channels": ((2, 5, 9, 8), (7, 5, 3, 3), {"padding": 1}, "wgmma"),
+    "1-D": ((3, 40, 301), (33, 40, 5), {"padding": [(4, 0)]}, "wgmma"),
+    "3-D": ((2, 16, 5, 6, 7), (16, 16, 3, 2, 3), {"stride": (2, 1, 1), "padding": (1, 0, 2)}, "wgmma"),
+    "wide groups": ((2, 72, 6, 7), (120, 24, 3, 3), {"groups": 3, "padding": 1}, "wgmma"),
+    "huge stride": ((2, 16, 40, 30), (16, 16, 3, 3), {"stride": 9}, "mma"),
+    "uneven groups": ((2, 15, 8, 9), (10, 3, 3, 2), {"groups": 5}, "mma"),
+    "groups of 2": ((2, 24, 31), (24, 2, 3), {"groups": 12, "padding": 1}, "grouped"),
+    "groups of 4": ((2, 72, 9, 10), (72, 4, 3, 3), {"groups": 18, "padding": 1}, "grouped"),
+    "groups of 8": ((2, 80, 21, 37), (80, 8, 3, 3), {"groups": 10, "padding": ((0, 2), (1, 0))}, "grouped"),
+    "groups of 16": ((1, 48, 15, 14), (48, 16, 2, 3), {"groups": 3, "stride": 2, "dilation": (1, 2)}, "grouped"),
+    "groups of 32": ((1, 96, 8, 8), (96, 32, 3, 3), {"groups": 3, "padding": 1}, "grouped"),
+    "depthwise": ((2, 36, 15, 13), (36, 1, 3, 3), {"groups": 36, "stride": 2, "padding": 1}, "depthwise"),
+    "depthwise 7": ((2, 35, 11, 16), (35, 1, 7, 7), {"groups": 35, "padding": 3}, "depthwise"),
+    "multiplier": ((2, 6, 70), (18, 1, 4), {"groups": 6, "dilation": 3, "padding": [(9, 0)]}, "depthwise"),
+}
+ARITHMETIC = [("float16", "ieee"), ("bfloat16", "ieee"), ("float32", "tf32"), ("float32", "ieee")]
+LAYOUTS = ["channels_last", "channels_first"]
+ONE_OF_EACH = ["dense", "stem", "wide groups", "uneven groups", "groups of 4", "groups of 8", "depthwise"]
+
+
+def laid_out(shape, layout):
+    return (shape[0], *shape[2:], shape[1]) if layout == "channels_last" else shape
+
+
+def normal(shape, dtype, seed):
+    return kp.Fill("normal", shape, dtype, seed=seed)
+
+
+def problem(name, dtype="float16", layout="channels_last", **options):
+    x, w, parameters, _ = SHAPES[name]
+    op = kp.Conv(**parameters, layout=layout, **options)
+    return op, normal(laid_out(x, layout), dtype, 1), normal(laid_out(w, layout), dtype, 2), normal(w[0], dtype, 3)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_shape_reaches_the_kernel_it_is_meant_for(name, layout):
+    assert next(iter(plans(signature(*problem(name, layout=layout)), HOPPER))) == f"conv_{SHAPES[name][3]}"
+
+
+def test_ieee_float32_never_reaches_tensor_cores():
+    reached = {kernel for name in SHAPES for kernel in plans(signature(*problem(name, "float32")), HOPPER)}
+    assert reached == {"conv_depthwise", "conv_fma", "conv_plain"}
+
+
+def test_tensors_beyond_32_bit_offsets_go_to_the_plain_kernel():
+    call = signature(kp.Conv(), normal((64, 64, 1024, 1024), "float16", 1), normal((8, 64, 1, 1), "float16", 2))
+    assert list(plans(call, HOPPER)) == ["conv_plain"]
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("target", [AMPERE, HOPPER], ids=lambda target: target.arch)
+def test_every_kernel_compiles(target):
+    problems = [
+        problem("pointwise", "bfloat16", "channels_first"),
+        (*problem("groups of 4", "float32", precision="tf32", epilogue="relu(y + 2 * a)"), normal(72, "float16", 4)),
+        problem("depthwise"),
+    ]
+    expected = {"conv_depthwise", "conv_grouped", "conv_mma", "conv_fma", "conv_plain"}
+    assert compile_all(problems, [target]) == expected | ({"conv_wgmma"} if target == HOPPER else set())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC)
+@pytest.mark.parametrize("name", SHAPES)
+def test_awkward_shapes(name, dtype, precision, layout):
+    check_kernels(*problem(name, dtype, layout, precision=precision))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", ["3-D", "uneven groups"])
+def test_float64(name, layout):
+    check_kernels(*problem(name, "float64", layout))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", ["dense", "pointwise", "3-D", "groups of 8", "depthwise"])
+def test_epilogue_with_broadcast_extras(name, layout):
+    op, x, w, bias = problem(name, layout=layout, epilogue="silu(y + a) * b - 0.5")
+    shape = op.output_shape(x.shape, w.shape, None, (), ())
+    check_kernels(
+        op, x, w, normal(bias.shape, "float32", 3), normal(shape, "float16", 4), normal(shape[-1], "float32", 5)
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype"), [("float16", "float32"), ("float32", "bfloat16"), ("bfloat16", "float64")]
+)
+@pytest.mark.parametrize("name", ["dense", "groups of 8", "depthwise"])
+def test_out_dtype(name, dtype, out_dtype):
+    check_kernels(*problem(name, dtype)[:3], out_dtype=out_dtype)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "precision"), [("float16", "ieee"), ("float32", "tf32")])
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_a_nan_or_an_infinity_reaches_only_the_outputs_that_read_it(name, dtype, precision):
+    op, x, w, _ = problem(name, dtype, precision=precision)
+    data = x.array()
+    data.flat[np.random.default_rng(0).choice(data.size, 6)] = [np.nan, np.inf, -np.inf] * 2
+    check_kernels(op, data, w)
+
+
+@pytest.mark.gpu
+def test_float32_subnormals_survive():
+    x, w = np.full((1, 4, 5), 2.0**-140, np.float32), np.ones((2, 4, 2), np.float32)
+    for (y,) in check_kernels(kp.Conv(), x, w).values():
+        assert (y == np.float32(2.0**-137)).all()
+
+
+@pytest.mark.gpu
+def test_no_input_channels_leaves_the_bias():
+    bias = np.array([1, 2], np.float32)
+    for (y,) in check_kernels(kp.Conv(), np.ones((1, 0, 3), np.float32), np.ones((2, 0, 2), np.float32), bias).values():
+        assert y.tolist() == [[[1, 1], [2, 2]]]
