@@ -17,12 +17,16 @@ DEVICE float smaller(float a, float b) {
 }
 #endif
 
+// Within an ulp, for x from 2^-126 to 2^126.
+DEVICE float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // For a finite numerator and a denominator from 1 to 2^126, which need none of a division's special cases.
 DEVICE double tame_quotient(double numerator, double denominator) { return numerator / denominator; }
 DEVICE float tame_quotient(float numerator, float denominator) {
-  float reciprocal;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(denominator));
-  const float estimate = numerator * reciprocal;
+  const float reciprocal = rough_reciprocal(denominator), estimate = numerator * reciprocal;
   return fmaf(fmaf(-denominator, estimate, numerator), reciprocal, estimate);
 }
 
