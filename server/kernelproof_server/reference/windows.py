@@ -1,0 +1,115 @@
+"""The input cells under a sliding window: for a tile of outputs, or for chosen ones."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from kernelproof._dtypes import Array
+from kernelproof._ops.window import Axis, Geometry
+
+from .tiling import Box, Index, Item, Load
+
+# What a cell outside x holds. Only "constant" is ever right: the others exist to reproduce mistakes.
+Border = Literal["constant", "edge", "reflect", "symmetric", "wrap", "next_row"]
+
+
+def channels_first(geometry: Geometry, per_axis: tuple[Item, ...]) -> tuple[Item, ...]:
+    """Reorders one item for each axis to (batch, channel, *spatial)."""
+    return (per_axis[0], per_axis[-1], *per_axis[1:-1]) if geometry.channels_last else per_axis
+
+
+def in_layout(geometry: Geometry, per_axis: tuple[Item, ...]) -> tuple[Item, ...]:
+    """The inverse of channels_first."""
+    return (per_axis[0], *per_axis[2:], per_axis[1]) if geometry.channels_last else per_axis
+
+
+def channels_first_view(geometry: Geometry, tensor: Array) -> Array:
+    return tensor.transpose(channels_first(geometry, tuple(range(tensor.ndim))))
+
+
+def cells(axis: Axis, outputs: Array) -> Array:
+    """The cell that each tap of each output reads, with the taps in a new last axis."""
+    return outputs[..., None] * axis.stride - axis.before + np.arange(axis.taps) * axis.dilation
+
+
+def taps_between(axis: Axis, outputs: Array, start: int, stop: int) -> Array:
+    """How many taps of each output read a cell in [start, stop)."""
+    origin = outputs * axis.stride - axis.before
+    first, last = (np.clip(-((origin - edge) // axis.dilation), 0, axis.taps) for edge in (start, stop))
+    return np.asarray(last - first)
+
+
+def slab(x: Array, first: int, axes: Sequence[Axis], box: Box, fill: Any, load: Load) -> tuple[Array, list[Axis]]:
+    """The padded part of x that a tile reads, and unpadded axes that slide over it.
+
+    The spatial axes of x start at `first`, and `box` slices only those.
+    """
+    margins, slides, holes = [(0, 0)] * x.ndim, [], []
+    for dimension, (axis, part) in enumerate(zip(axes, box, strict=True), first):
+        count, lead = part.stop - part.start, (slice(None),) * dimension
+        start, length = part.start * axis.stride - axis.before, (count - 1) * axis.stride + axis.span
+        if length > 2 * count * axis.taps:  # mostly gaps, perhaps vast ones: fetch only the cells that are read
+            read = cells(axis, np.arange(part.start, part.stop)).ravel()
+            x = x[(*lead, read.clip(0, axis.size - 1))] if axis.size else x
+            margins[dimension] = (0, read.size - x.shape[dimension])
+            holes.append((*lead, (read < 0) | (read >= axis.size)))
+            slides.append(Axis(read.size, axis.taps, axis.taps, 1, 0, 0))
+        else:
+            x = x[(*lead, slice(max(start, 0), max(start + length, 0)))]
+            before = min(max(-start, 0), length)
+            margins[dimension] = (before, length - before - x.shape[dimension])
+            slides.append(Axis(length, axis.taps, axis.stride, axis.dilation, 0, 0))
+    inner = load(x)
+    if not holes and not any(map(any, margins)):
+        return inner, slides
+    padded = np.full([size + sum(sides) for size, sides in zip(x.shape, margins, strict=True)], fill, inner.dtype)
+    padded[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, margins, strict=True))] = inner
+    for hole in holes:
+        padded[hole] = fill
+    return padded, slides
+
+
+def slide(padded: Array, dimension: int, axis: Axis) -> Array:
+    """A view in which `dimension` counts outputs, and a new last axis counts taps."""
+    shape, strides = list(padded.shape), list(padded.strides)
+    step = strides[dimension]
+    shape[dimension], strides[dimension] = axis.outputs, step * axis.stride * (axis.outputs > 1)
+    return as_strided(padded, (*shape, axis.taps), (*strides, step * axis.dilation * (axis.taps > 1)), writeable=False)
+
+
+def gather(
+    x: Array, axes: Sequence[Axis], batch: Array, channels: Array, outputs: Index, border: Border = "constant"
+) -> tuple[Array, Array]:
+    """The cells under chosen windows of a channels-first x, as (element, channel, *taps), and which are real.
+
+    `channels` is (element, channel). With a constant border, the cells that are not real hold anything.
+    """
+    rank = len(axes)
+    read, real = [], np.ones((len(batch), 1, *[1] * rank), bool)
+    for dimension, (axis, output) in enumerate(zip(axes, outputs, strict=True)):
+        shape = [len(batch), 1, *[1] * rank]
+        shape[2 + dimension] = axis.taps
+        read.append(cells(axis, output).reshape(shape))
+        if border == "constant" or (border == "next_row" and dimension < rank - 1):
+            real = real & (read[-1] >= 0) & (read[-1] < axis.size)
+    real = np.broadcast_to(real, (len(batch), 1, *(axis.taps for axis in axes)))
+    if not x.size:
+        return np.zeros((*channels.shape, *real.shape[2:]), x.dtype), real
+    if border == "next_row":
+        read[-2] = read[-2] + read[-1] // axes[-1].size
+        read[-1] = read[-1] % axes[-1].size
+        real = real & (read[-2] >= 0) & (read[-2] < axes[-2].size)
+    read = [_fold(cell, axis.size, border) for cell, axis in zip(read, axes, strict=True)]
+    return x[(batch.reshape(-1, 1, *[1] * rank), channels.reshape(*channels.shape, *[1] * rank), *read)], real
+
+
+def _fold(cell: Array, size: int, border: Border) -> Array:
+    if border == "wrap":
+        return cell % size
+    if border == "reflect":
+        return np.asarray(size - 1 - np.abs(cell % max(2 * size - 2, 1) - (size - 1)))
+    if border == "symmetric":
+        return np.asarray(np.minimum(cell % (2 * size), (-1 - cell) % (2 * size)))
+    return np.asarray(np.minimum(np.maximum(cell, 0), size - 1))

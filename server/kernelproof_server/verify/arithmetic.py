@@ -1,0 +1,56 @@
+"""The arithmetic that a kernel is assumed to use. The cheaper kinds are off unless found or allowed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernelproof._dtypes import Array
+from kernelproof._ops import Conv
+from kernelproof._signature import Signature
+
+from ..reference.tiling import widen
+from .band import Band
+from .formats import FLOAT16, FLOAT32, Format, format_of
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    compute: Format
+    storage: Format  # a result may be rounded to it between named steps
+    output: Format
+    tf32: bool = False
+    truncation: bool = False
+    fast_math: bool = False
+    flushed_subnormals: bool = False
+    half_accumulate: float = 0.0  # error allowed, as a share of a sum's own magnitude
+    transform: float = 0.0  # error allowed, as a share of the magnitude of the sums around it
+    operands: Callable[[Array], Array] | None = None  # a rounding that the inputs go through first
+
+    def load(self, values: Array) -> Array:
+        return widen(values) if self.operands is None else self.operands(widen(values))
+
+    def between_steps(self, band: Band, storage: Format) -> Band:
+        """A result that a further step will read, perhaps after a trip through memory."""
+        if self.compute.bits < 53:
+            band = band.or_after(self.compute.round)
+        if storage != self.compute:
+            band = band.or_after(storage.round)
+        return self._cheaply_stored(band, storage).or_flushed(self.compute)
+
+    def as_output(self, band: Band) -> Band:
+        """A final result. Its rounding to nearest is counted when it is compared."""
+        return self._cheaply_stored(band, self.output)
+
+    def _cheaply_stored(self, band: Band, format: Format) -> Band:
+        if self.truncation:
+            band = band.or_after(format.truncate)
+        return band.or_flushed(FLOAT16) if self.flushed_subnormals else band
+
+
+def default_arithmetic(signature: Signature[Any], output: Format, allow_tf32: bool) -> Arithmetic:
+    compute, promised = format_of(signature.compute_dtype), format_of(signature.outputs[0].dtype)
+    op = signature.op
+    tf32 = (
+        isinstance(op, Conv) and format_of(signature.data_dtype) == FLOAT32 and (op.precision == "tf32" or allow_tf32)
+    )
+    return Arithmetic(compute, compute if promised.holds(compute) else promised, output, tf32)

@@ -1,0 +1,105 @@
+"""The range in which a correct kernel's result lies, and the one rule that holds an output to it.
+
+Works on NumPy and CuPy arrays alike.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+from .formats import FLOAT32, FLOAT64, Format
+
+JUST_OVER = 1 + 2.0**-30  # the least bound ratio of a mismatch
+
+
+class Band(NamedTuple):
+    """Before the output's own rounding. `low` and `high` are NaN where only NaN will do."""
+
+    value: Array  # the reference
+    low: Array
+    high: Array
+    nan: Array | None = None  # where NaN is acceptable although the reference is a number
+
+    @classmethod
+    def exactly(cls, value: Array) -> "Band":
+        return cls(value, value, value)
+
+    @classmethod
+    def around(cls, value: Array, slack: Array) -> "Band":
+        return cls.exactly(value).widened(slack)
+
+    @property
+    def exact(self) -> bool:
+        return self.low is self.high
+
+    def widened(self, slack: Array) -> "Band":
+        if not np.isfinite(slack.max()):  # an infinite value must stay one
+            slack = np.fmin(slack, FLOAT64.largest)
+        return self._replace(low=self.low - slack, high=self.high + slack)
+
+    def or_after(self, step: Callable[[Array], Array]) -> "Band":
+        """Also holds the results of an optional step that never reorders values, such as a rounding."""
+        low = step(self.low)
+        high = low if self.exact else step(self.high)
+        return self._replace(low=np.minimum(self.low, low), high=np.maximum(self.high, high))
+
+    def or_flushed(self, format: Format) -> "Band":
+        """Also holds 0 where it holds a subnormal."""
+        for edge in (self.low,) if self.exact else (self.low, self.high):
+            if ((np.abs(edge) < format.smallest_normal) & (edge != 0)).any():
+                return self.or_after(format.flush)
+        return self
+
+    def or_nan(self, where: Array | None) -> "Band":
+        return self if where is None else self._replace(nan=where if self.nan is None else self.nan | where)
+
+    def map(self, change: Callable[[Array], Array]) -> "Band":
+        value = change(self.value)
+        low = value if self.low is self.value else change(self.low)
+        return Band(
+            value, low, low if self.exact else change(self.high), None if self.nan is None else change(self.nan)
+        )
+
+    def take(self, which: Any) -> "Band":
+        return self.map(lambda part: part[which])
+
+
+def bounds(band: Band, actual: Array, output: Format) -> tuple[Array, Array]:
+    """How far below and above the reference each element may lie."""
+    reach = np.abs(band.low) if band.exact else np.maximum(band.high, -band.low)
+    # Just under a power of two the spacing halves, and a value on one side gets no credit from the other.
+    rounding = output.ulp(np.minimum(reach, np.abs(actual), out=reach), 0.5)
+    if band.exact:
+        return rounding, rounding
+    return band.value - band.low + rounding, band.high - band.value + rounding
+
+
+def bound_ratio(band: Band, actual: Array, output: Format, error: Array | None = None) -> Array:
+    """Error over bound, never NaN: above 1 is a mismatch. `error` is actual - band.value, if already known."""
+    error = actual - band.value if error is None else error
+    below, above = bounds(band, actual, output)
+    ratio: Array = np.abs(error) / above if band.exact else np.maximum(error / above, -error / below)
+    np.abs(ratio, out=ratio)
+    if ratio.size and not ratio.max() <= 1:
+        unclear = ~(ratio <= 1) & ~((ratio > 1.001) & (ratio < np.inf) & (actual != 0))
+        if unclear.any():
+            found = ratio[unclear]
+            good = _admits(band.take(unclear), actual[unclear], output)
+            excused = np.where(found <= 1.001, 1.0, 0.0)
+            ratio[unclear] = np.where(good, excused, np.where(np.isnan(found), np.inf, np.maximum(found, JUST_OVER)))
+    return ratio
+
+
+def _admits(band: Band, actual: Array, output: Format) -> Array:
+    """The rule in full, for what division cannot settle: NaN, infinities, flushed zeros and the very edge."""
+    if output.bits < FLOAT32.bits:
+        band = band.or_after(FLOAT32.round)  # casts to 16 bits commonly pass through float32
+    low, high = output.round(band.low), output.round(band.high)
+    tiny = (FLOAT64 if output == FLOAT64 else FLOAT32).smallest_normal
+    flushed = (actual == 0) & (band.low < tiny) & (band.high > -tiny)
+    nan = np.isnan(band.value) if band.nan is None else np.isnan(band.value) | band.nan
+    admitted: Array = ((low <= actual) & (actual <= high)) | flushed | (nan & np.isnan(actual))
+    return admitted

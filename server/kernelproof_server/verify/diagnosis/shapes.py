@@ -1,0 +1,93 @@
+"""Finds the formula or the parameter that gives a wrong output shape."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kernelproof._arguments import Shape
+from kernelproof._ops import Conv, Pool, TopK
+from kernelproof._ops.window import Axis, Geometry, join_layout
+from kernelproof._report import Finding
+from kernelproof._signature import Signature
+
+from ..findings import wrong
+
+
+def _room(axis: Axis) -> int:
+    return axis.size + axis.before + axis.after - axis.span
+
+
+_LENGTHS: dict[str, Callable[[Axis], int]] = {
+    "ceil_mode ignored": lambda axis: axis._replace(ceil_mode=False).outputs,
+    "ceil_mode with a last window that starts beyond the input": lambda axis: (
+        -(-_room(axis) // axis.stride) + 1 if axis.ceil_mode else axis.outputs
+    ),
+    "the length rounded up, as with ceil_mode": lambda axis: -(-_room(axis) // axis.stride) + 1,
+    "ceil_mode=True": lambda axis: axis._replace(ceil_mode=True).outputs,
+    "dilation ignored": lambda axis: axis._replace(dilation=1).outputs,
+    "a window span of taps * dilation, not (taps - 1) * dilation + 1": lambda axis: (
+        axis._replace(taps=axis.taps * axis.dilation, dilation=1).outputs
+    ),
+    "stride ignored": lambda axis: axis._replace(stride=1).outputs,
+    "padding ignored": lambda axis: axis._replace(before=0, after=0).outputs,
+    "padding counted on one side only": lambda axis: axis._replace(after=0).outputs,
+    "the leading padding used on both sides": lambda axis: axis._replace(after=axis.before).outputs,
+    "the trailing padding used on both sides": lambda axis: axis._replace(before=axis.after).outputs,
+    "the final + 1 left out of (padded - span) // stride + 1": lambda axis: axis.outputs - 1,
+    "(padded - span + 1) // stride, not (padded - span) // stride + 1": lambda axis: (_room(axis) + 1) // axis.stride,
+    "padding 'same'": lambda axis: -(-axis.size // axis.stride),
+    "the input's length // stride": lambda axis: axis.size // axis.stride,
+    "a stride equal to the window": lambda axis: axis._replace(stride=axis.taps).outputs,
+    "a full convolution's length": lambda axis: axis._replace(before=axis.span - 1, after=axis.span - 1).outputs,
+}
+
+
+def explain_shape(signature: Signature[Any], label: str, given: Shape) -> Finding:
+    due = signature.outputs[0].shape
+    cause = next((cause for cause, shape in _mistaken_shapes(signature) if shape == given), None)
+    if cause is None and [size for size in given if size != 1] == [size for size in due if size != 1]:
+        cause = "axes of length 1 added or dropped"
+    elif cause is None and sorted(given) == sorted(due):
+        cause = "the axes in another order"
+    reason = f"; {cause} gives that shape" if cause else ""
+    return wrong("shape", f"{label} shape {given}, but {due} is due{reason}.", expected=due, actual=given, cause=cause)
+
+
+def _mistaken_shapes(signature: Signature[Any]) -> Iterator[tuple[str, Shape]]:
+    op, due = signature.op, signature.outputs[0].shape
+    if isinstance(op, Conv | Pool):
+        yield from _window_shapes(signature.geometry)
+    elif isinstance(op, TopK):
+        x = signature.input(0).shape
+        for axis in range(len(x)):
+            yield f"axis={axis}", (*x[:axis], op.k, *x[axis + 1 :])
+        for k in (op.k - 1, op.k + 1, x[op.axis]):
+            yield f"k={k}", (*x[: op.axis], k, *x[op.axis + 1 :])
+    else:
+        for spec in signature.inputs:
+            if spec:
+                yield "one input's shape, without broadcasting,", spec.shape
+    yield "flattening", (signature.outputs[0].size,)
+    yield "dropping the first axis", due[1:]
+
+
+def _window_shapes(geometry: Geometry) -> Iterator[tuple[str, Shape]]:
+    def shape(spatial: Shape, channels: int = geometry.out_channels, last: bool = geometry.channels_last) -> Shape:
+        return join_layout(geometry.batch, channels, spatial, last)
+
+    axes, right = geometry.axes, tuple(axis.outputs for axis in geometry.axes)
+    for cause, length in _LENGTHS.items():
+        yield cause, shape(tuple(map(length, axes)))
+    other = "channels_first" if geometry.channels_last else "channels_last"
+    yield f"layout {other}", shape(right, last=not geometry.channels_last)
+    for field in ("stride", "dilation"):
+        swapped = (
+            axis._replace(**{field: getattr(mirror, field)}) for axis, mirror in zip(axes, axes[::-1], strict=True)
+        )
+        yield f"{field} in reverse order", shape(tuple(axis.outputs for axis in swapped))
+    swapped = (axis._replace(before=b.before, after=b.after) for axis, b in zip(axes, axes[::-1], strict=True))
+    yield "padding in reverse order", shape(tuple(axis.outputs for axis in swapped))
+    yield "one group's channels alone", shape(right, geometry.out_channels // max(geometry.groups, 1))
+    for cause, length in _LENGTHS.items():
+        for dimension, axis in enumerate(axes):
+            lengths = (*right[:dimension], length(axis), *right[dimension + 1 :])
+            yield f"{cause}, in spatial dimension {dimension},", shape(lengths)

@@ -1,0 +1,78 @@
+"""Floating-point formats, modelled on float64 values. Works on NumPy and CuPy arrays alike."""
+
+import functools
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from kernelproof import _dtypes
+from kernelproof._dtypes import Array, DType
+
+_EXPONENT_BITS = 0x7FF << 52
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    bits: int  # of precision, the leading one included
+    smallest_normal: float
+    largest: float
+
+    @property
+    def unit(self) -> float:
+        """The largest relative error of one rounding. Doubled for float64, whose reference rounds as well."""
+        return 2.0 ** -min(self.bits, 52)
+
+    def holds(self, other: "Format") -> bool:
+        return self.bits >= other.bits and self.largest >= other.largest
+
+    def ulp(self, values: Array, share: float = 1.0) -> Array:
+        """That share of the spacing at each value. It goes on growing past the largest value, and is never 0."""
+        step = 2.0 ** (1 - self.bits) * share
+        power = (values.view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        np.clip(power, max(self.smallest_normal, 5e-324 / step), 2.0**1023, out=power)
+        power *= step
+        return power
+
+    def round(self, values: Array) -> Array:
+        """To nearest, ties to even."""
+        if self.bits >= 53:
+            return values
+        if self.bits == 24:
+            return values.astype(np.float32).astype(np.float64)
+        step = self.ulp(values)
+        rounded = np.rint(values / step) * step
+        beyond = np.abs(rounded) > self.largest
+        return np.where(beyond, rounded * np.inf, rounded) if beyond.any() else rounded
+
+    def round_ties_away(self, values: Array) -> Array:
+        step = self.ulp(values)
+        rounded: Array = np.trunc(values / step + np.copysign(0.5, values)) * step
+        return rounded
+
+    def truncate(self, values: Array) -> Array:
+        """Toward zero."""
+        step = self.ulp(values)
+        truncated: Array = np.trunc(values / step) * step
+        return truncated
+
+    def flush(self, values: Array) -> Array:
+        return np.where(np.abs(values) < self.smallest_normal, values * 0, values)
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+@functools.cache
+def format_of(dtype: DType) -> Format:
+    """Integers are compared exactly; for them, the format only gives an ulp of 1."""
+    if not is_float(dtype):
+        return Format(dtype.name, 65, 2.0**64, 2.0**64)
+    limits = ml_dtypes.finfo(dtype)
+    return Format(dtype.name, limits.nmant + 1, float(limits.smallest_normal), float(limits.max))
+
+
+FLOAT64, FLOAT32, FLOAT16, BFLOAT16 = map(format_of, _dtypes.FLOATS)
+TF32 = Format("tf32", FLOAT16.bits, FLOAT32.smallest_normal, FLOAT32.largest)

@@ -1,0 +1,46 @@
+"""The magnitude of the sums around an output. Winograd's and an FFT's errors follow it, not the output's own."""
+
+import numpy as np
+from scipy import ndimage
+
+from kernelproof._dtypes import Array
+
+from ..reference.conv import ConvReference
+from ..reference.tiling import Where, positions, split, widen
+from ..reference.windows import channels_first, channels_first_view
+
+_CELL = 8  # as wide as the largest Winograd tile in use
+
+
+class Neighbourhood:
+    """The norm that a sum would have if every cell of x were as large as is typical nearby, or in its plane."""
+
+    def __init__(self, reference: ConvReference) -> None:
+        self._geometry = geometry = reference.geometry
+        x, w = (channels_first_view(geometry, tensor) for tensor in (reference.x, reference.w))
+        coarse = tuple(-(-size // _CELL) for size in x.shape[2:])
+        energy = np.empty((*x.shape[:2], *coarse))
+        for planes in split(x.shape[:2], (1 << 20) // x[0, 0].size):
+            energy[planes] = _local_energy(x[planes], [1 + axis.span // _CELL for axis in geometry.axes])
+        weights = np.stack([np.square(widen(one)).reshape(len(one), -1).sum(axis=1) for one in w])
+        groups = geometry.groups
+        product = weights.reshape(groups, -1, w.shape[1]) @ energy.reshape(len(x), groups, w.shape[1], -1)
+        self._norms = np.sqrt(product).reshape(len(x), len(w), *coarse)
+
+    def at(self, where: Where) -> Array:
+        per_axis = tuple(positions(where, axis) for axis in range(len(where)))
+        batch, filters, *outputs = channels_first(self._geometry, per_axis)
+        cells = (
+            np.clip(output * axis.stride - axis.before + axis.span // 2, 0, axis.size - 1) // _CELL
+            for output, axis in zip(outputs, self._geometry.axes, strict=True)
+        )
+        return np.asarray(self._norms[(batch, filters, *cells)])
+
+
+def _local_energy(planes: Array, reach: list[int]) -> Array:
+    energy = np.square(widen(planes))
+    spatial = tuple(range(2, planes.ndim))
+    whole = energy.mean(axis=spatial, keepdims=True)
+    for axis in spatial:
+        energy = np.add.reduceat(energy, np.arange(0, energy.shape[axis], _CELL), axis) / min(_CELL, energy.shape[axis])
+    return np.asarray(np.maximum(ndimage.maximum_filter(energy, (1, 1, *(2 * cells + 1 for cells in reach))), whole))

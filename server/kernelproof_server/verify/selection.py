@@ -1,0 +1,114 @@
+"""Checks the indices of TopK and of Pool by their properties, so that any choice among ties is accepted."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._ops import TopK
+
+from ..backend import Checkpoint
+from ..reference.pool import PoolReference
+from ..reference.tiling import Box, in_parallel, positions
+from ..reference.topk import sortable, top_values
+from ..reference.windows import channels_first, channels_first_view
+
+
+def same(left: Array, right: Array) -> Array:
+    """Equal in value, or both NaN."""
+    return np.asarray((left == right) | ((left != left) & (right != right)))
+
+
+def ranked(values: Array, largest: bool) -> Array:
+    """Best first, along the last axis."""
+    ascending = np.sort(sortable(values))
+    return ascending[..., ::-1] if largest else ascending
+
+
+@dataclass(frozen=True, eq=False)
+class TopKChoice:
+    """A TopK problem and a kernel's answer, all with the op's axis moved last."""
+
+    op: TopK
+    x: Array
+    best: Array
+    values: Array | None
+    indices: Array | None
+
+    @classmethod
+    def of(
+        cls, op: TopK, x: Array, values: Array | None, indices: Array | None, checkpoint: Checkpoint
+    ) -> "TopKChoice":
+        x = np.moveaxis(x, op.axis, -1)
+        values, indices = (None if given is None else np.moveaxis(given, op.axis, -1) for given in (values, indices))
+        return cls(op, x, top_values(x, op.k, op.largest, checkpoint), values, indices)
+
+    def restore(self, moved: Array) -> Array:
+        return np.moveaxis(moved, -1, self.op.axis)
+
+    @cached_property
+    def out_of_range(self) -> Array:
+        assert self.indices is not None
+        return np.asarray((self.indices < 0) | (self.indices >= self.x.shape[-1]))
+
+    @cached_property
+    def repeated(self) -> Array:
+        """For each row."""
+        assert self.indices is not None
+        return np.asarray((np.diff(np.sort(self.indices)) == 0).any(axis=-1))
+
+    @cached_property
+    def pointed(self) -> Array:
+        """x[indices], with index 0 for any that is out of range."""
+        assert self.indices is not None
+        return np.take_along_axis(self.x, np.where(self.out_of_range, 0, self.indices).astype(np.intp), -1)
+
+    @cached_property
+    def indices_right(self) -> bool:
+        if self.indices is None:
+            return True
+        if self.out_of_range.any() or self.repeated.any():
+            return False
+        chosen = sortable(self.pointed) if self.op.sorted else ranked(self.pointed, self.op.largest)
+        return bool(same(chosen, sortable(self.best)).all())
+
+    def expected(self) -> Array:
+        """The right values, in the kernel's own order if the order is free."""
+        if self.op.sorted:
+            return self.best
+        if self.indices is not None and self.indices_right:
+            return self.pointed
+        order = np.argsort(sortable(self.pointed if self.values is None else self.values), kind="stable")
+        arranged = np.empty_like(self.best)
+        np.put_along_axis(arranged, order, self.best[..., ::-1] if self.op.largest else self.best, -1)
+        return arranged
+
+
+class PoolIndices(NamedTuple):
+    pointed: Array  # the pooled value of the cell that each index names; that of cell 0 if it names none
+    right: Array  # it names a cell of its window, and one that holds the window's result
+
+
+def check_pool_indices(reference: PoolReference, indices: Array, checkpoint: Checkpoint) -> PoolIndices:
+    geometry = reference.geometry
+    x = channels_first_view(geometry, reference.x)
+    checked = PoolIndices(np.empty(indices.shape, x.dtype), np.empty(indices.shape, bool))
+
+    def check(box: Box) -> None:
+        batch, channel, *outputs = channels_first(geometry, tuple(positions(box, axis) for axis in range(len(box))))
+        right = (indices[box] >= 0) & (indices[box] < math.prod(x.shape[2:]))
+        rest, cells = np.where(right, indices[box], 0).astype(np.intp), []
+        for axis, output in zip(geometry.axes[::-1], outputs[::-1], strict=True):
+            cells.append(rest % axis.size)
+            rest = rest // axis.size
+            offset = cells[-1] - (output * axis.stride - axis.before)
+            right &= (offset >= 0) & (offset < axis.span) & (axis.dilation == 1 or offset % axis.dilation == 0)
+        pointed = x[(batch, channel, *cells[::-1])]
+        checked.pointed[box] = np.abs(pointed) if reference.kind == "absmax" else pointed
+        checked.right[box] = right & same(reference.read(pointed), reference.selected(box))
+
+    in_parallel(check, reference.boxes(), checkpoint)
+    return checked

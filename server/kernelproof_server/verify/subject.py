@@ -1,0 +1,97 @@
+"""A subject is one problem under one arithmetic: it gives the band of any tile, or of any chosen elements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+from kernelproof._arguments import Shape
+from kernelproof._dtypes import Array
+from kernelproof._expression import Node
+
+from ..reference.pool import PoolReference
+from ..reference.tiling import Box, Index, Where, split
+from .arithmetic import Arithmetic
+from .band import Band
+from .expression import Operand, expression_band
+from .formats import BFLOAT16, Format, format_of, is_float
+
+
+@dataclass(frozen=True, eq=False)
+class Subject(ABC):
+    shape: Shape  # of the output; a scalar is given one axis
+    arithmetic: Arithmetic
+
+    @property
+    def term_count(self) -> int:
+        """How many input cells it takes to recompute one element."""
+        return 1
+
+    def under(self, arithmetic: Arithmetic) -> Self:
+        return replace(self, arithmetic=arithmetic)
+
+    def boxes(self) -> list[Box]:
+        return split(self.shape)
+
+    def band(self, where: Where) -> Band:
+        band = self._band(where)
+        return self.arithmetic.as_output(band) if is_float(band.value.dtype) else band
+
+    def second_look(self, index: Index, actual: Array) -> Array | None:
+        """Bound ratios from a costlier, closer study of suspects, if the subject has one."""
+        return None
+
+    @abstractmethod
+    def _band(self, where: Where) -> Band: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ElementwiseSubject(Subject):
+    tree: Node
+    inputs: tuple[Array, ...]  # broadcast to the output's shape
+    data: Format
+
+    def _band(self, where: Where) -> Band:
+        return expression_band(
+            self.tree, read_operands(self.inputs, where, self.data, self.arithmetic), self.arithmetic
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PoolSelection(Subject):
+    reference: PoolReference
+
+    @property
+    def term_count(self) -> int:
+        return self.reference.term_count
+
+    def boxes(self) -> list[Box]:
+        return self.reference.boxes()
+
+    def _band(self, where: Where) -> Band:
+        if isinstance(where[0], slice):
+            return Band.exactly(self.reference.selected(cast(Box, where)))
+        return Band.exactly(self.reference.select(self.reference.terms(cast(Index, where))))
+
+
+@dataclass(frozen=True, eq=False)
+class KnownValues(Subject):
+    expected: Array
+
+    def _band(self, where: Where) -> Band:
+        values = self.expected[where]
+        return Band.exactly(self.arithmetic.load(values) if is_float(values.dtype) else values)
+
+
+def read_operands(inputs: Sequence[Array], where: Where, data: Format, arithmetic: Arithmetic) -> list[Operand]:
+    operands = []
+    for tensor in inputs:
+        own = format_of(tensor.dtype)
+        band = Band.exactly(arithmetic.load(tensor[where]))
+        if not data.holds(own):  # a wider scalar, or a wider extra of an epilogue, may be cast to the data's type
+            band = arithmetic.between_steps(band, data)
+        elif own.smallest_normal <= BFLOAT16.smallest_normal:
+            band = band.or_flushed(arithmetic.compute)
+        narrower = data != own and data.holds(own)  # PyTorch keeps a step on narrower inputs in their type
+        operands.append(Operand(band, own if narrower else arithmetic.storage))
+    return operands

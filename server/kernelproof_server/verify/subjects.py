@@ -1,0 +1,40 @@
+"""Builds the subject for a Conv, a Pool or an Elementwise problem."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelproof._ops import Conv, Pool
+from kernelproof._ops.pool import SELECTING_KINDS
+from kernelproof._signature import Signature
+
+from ..backend import Inputs
+from ..reference.conv import ConvReference
+from ..reference.pool import PoolReference
+from .arithmetic import Arithmetic
+from .formats import format_of
+from .subject import ElementwiseSubject, PoolSelection, Subject
+from .sums import SumSubject, all_integers
+
+
+def subject_for(signature: Signature[Any], inputs: Inputs, arithmetic: Arithmetic) -> Subject:
+    op, shape, data = signature.op, signature.outputs[0].shape or (1,), format_of(signature.data_dtype)
+    given = [tensor for tensor in inputs if tensor is not None]
+    if isinstance(op, Conv):
+        conv = ConvReference(signature.geometry, given[0], given[1], inputs[2], arithmetic.load)
+        extras = tuple(np.broadcast_to(extra, shape) for extra in inputs[3:] if extra is not None)
+        integers = all(all_integers(tensor) for tensor in inputs[:3] if tensor is not None)
+        return SumSubject(shape, arithmetic, conv, data, signature.tree, extras, integers)
+    if isinstance(op, Pool):
+        pool = pool_reference(signature, inputs)
+        if op.kind in SELECTING_KINDS:
+            return PoolSelection(shape, arithmetic, pool)
+        return SumSubject(shape, arithmetic, pool, data, integers=op.kind == "sum" and all_integers(given[0]))
+    assert signature.tree is not None
+    operands = tuple(np.broadcast_to(tensor, shape) for tensor in given)
+    return ElementwiseSubject(shape, arithmetic, signature.tree, operands, data)
+
+
+def pool_reference(signature: Signature[Pool], inputs: Inputs) -> PoolReference:
+    assert inputs[0] is not None
+    return PoolReference(signature.geometry, inputs[0], signature.op.kind, signature.op.count_include_pad)
