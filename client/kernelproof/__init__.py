@@ -13,6 +13,8 @@ from ._errors import (
 from ._fill import Fill
 from ._ops import Conv, Elementwise, Pool, TopK
 from ._report import Report
+from ._sweep import SweepResult, sweep
+from ._tls import Tls
 from ._version import __version__
 
 __all__ = [
@@ -27,11 +29,14 @@ __all__ = [
     "Pool",
     "Report",
     "ResourceExhausted",
+    "SweepResult",
+    "Tls",
     "TopK",
     "Unauthenticated",
     "Unavailable",
     "__version__",
     "assert_correct",
     "run",
+    "sweep",
     "verify",
 ]
