@@ -1,26 +1,19 @@
 """Runs and verifies calls. It is the embedded transport, and all that the gRPC service needs behind it."""
 
 import contextlib
-import math
 import time
 from collections.abc import Iterator
 
-import numpy as np
-
-from kernelproof._dtypes import Array
 from kernelproof._errors import ResourceExhausted, Unavailable
-from kernelproof._fill import Fill, write_fill
 from kernelproof._report import Report
-from kernelproof._tensors import Tensor
 from kernelproof._transport import Actual, Call, Criteria, Execution, NodeInfo, as_device
 from kernelproof._version import __version__
 
-from .backend import Backend, Checkpoint, Inputs, carry_on, host_device
+from .backend import Backend, Checkpoint, carry_on, host_device
 from .cpu import CpuBackend
 from .cuda import find_gpus
+from .inputs import host_inputs
 from .verify import judge
-
-_FILL_STEP = 1 << 20
 
 
 class Engine:
@@ -36,7 +29,7 @@ class Engine:
     def run(self, call: Call, checkpoint: Checkpoint = carry_on) -> Execution:
         signature, backend = call.signature, self.backend(call.device)
         with _host_memory():
-            return backend.run(signature, _materialise(call, checkpoint), checkpoint)
+            return backend.run(signature, host_inputs(call, checkpoint), checkpoint)
 
     def verify(
         self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = carry_on
@@ -44,7 +37,7 @@ class Engine:
         signature, started = call.signature, time.perf_counter()
         device, kernel, timings = host_device(), None, {}
         with _host_memory():
-            inputs = _materialise(call, checkpoint)
+            inputs = host_inputs(call, checkpoint)
             if actual is None:
                 execution = self.backend(call.device).run(signature, inputs, checkpoint)
                 actual, device, kernel = execution.outputs, execution.device, execution.kernel
@@ -101,18 +94,3 @@ def _host_memory() -> Iterator[None]:
         yield
     except MemoryError as error:
         raise ResourceExhausted(f"out of host memory: {error}") from None
-
-
-def _materialise(call: Call, checkpoint: Checkpoint) -> Inputs:
-    arrays = [None if tensor is None else _as_array(tensor, checkpoint) for tensor in call.inputs]
-    return arrays + [None] * (len(call.signature.inputs) - len(arrays))
-
-
-def _as_array(tensor: Tensor, checkpoint: Checkpoint) -> Array:
-    if not isinstance(tensor, Fill):
-        return tensor
-    flat = np.empty(math.prod(tensor.shape), tensor.dtype)
-    for first in range(0, flat.size, _FILL_STEP):
-        checkpoint()
-        write_fill(tensor, flat[first : first + _FILL_STEP], first)
-    return flat.reshape(tensor.shape)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kernelproof import Conv, Elementwise, Fill, Pool, TopK
-from kernelproof._arguments import Shape
+from kernelproof._arguments import Shape, choice
 from kernelproof._problem import Problem
 
 # x and w in channels_first order, then stride, padding, dilation and groups.
@@ -21,11 +21,11 @@ CONVS = {
     "video": ((4, 64, 16, 56, 56), (64, 64, 3, 3, 3), 1, 1, 1, 1),
 }
 CONV_GROUPS = {
-    "conv float16": ("float16", "ieee", "channels_last"),
-    "conv bfloat16": ("bfloat16", "ieee", "channels_last"),
-    "conv tf32": ("float32", "tf32", "channels_last"),
-    "conv float32": ("float32", "ieee", "channels_last"),
-    "conv float16 channels_first": ("float16", "ieee", "channels_first"),
+    "conv-float16": ("float16", "ieee", "channels_last"),
+    "conv-bfloat16": ("bfloat16", "ieee", "channels_last"),
+    "conv-tf32": ("float32", "tf32", "channels_last"),
+    "conv-float32": ("float32", "ieee", "channels_last"),
+    "conv-channels_first": ("float16", "ieee", "channels_first"),
 }
 # kind, x in channels_first order, window, stride and padding.
 POOLS = {
@@ -48,6 +48,14 @@ TOPKS = (
 )
 
 
+def select_problems(names: list[str]) -> list[tuple[str, Problem]]:
+    """Those of the named groups or ops; all, if none is named."""
+    everything = list(grouped_problems())
+    known = {name: None for group, _ in everything for name in (group.partition("-")[0], group)}
+    chosen = {choice("GROUPS", name, known) for name in names} or known.keys()
+    return [(group, problem) for group, problem in everything if chosen & {group, group.partition("-")[0]}]
+
+
 def grouped_problems() -> Iterator[tuple[str, Problem]]:
     for group, (dtype, precision, layout) in CONV_GROUPS.items():
         for name, (x, w, stride, padding, dilation, groups) in CONVS.items():
@@ -56,7 +64,7 @@ def grouped_problems() -> Iterator[tuple[str, Problem]]:
     for layout in ("channels_last", "channels_first"):
         for name, (kind, x, window, step, padding) in POOLS.items():
             pool = Pool(kind, window, step, padding, layout=layout)
-            yield f"pool {layout}", Problem(name, pool, (_data(_laid(x, layout), "float16", 0),))
+            yield f"pool-{layout}", Problem(name, pool, (_data(_laid(x, layout), "float16", 0),))
     for text, count in EXPRESSIONS.items():
         inputs = tuple(_data((2**27,), "float16", seed) for seed in range(count))
         yield "elementwise", Problem(text, Elementwise(text), inputs)

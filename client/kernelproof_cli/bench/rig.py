@@ -1,0 +1,93 @@
+"""Verifies one problem on a GPU, then times it there beside PyTorch and against the GPU's measured limits."""
+
+import math
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from kernelproof import Conv
+from kernelproof._dtypes import FLOAT32
+from kernelproof._problem import Problem
+from kernelproof._signature import Signature, signature_of
+from kernelproof._tensors import TensorSpec
+from kernelproof._transport import Call, Criteria
+from kernelproof_server.backend import Backend
+from kernelproof_server.cuda import catalogue
+from kernelproof_server.cuda.gpu import BoundProgram, Gpu, upload
+from kernelproof_server.engine import Engine
+from kernelproof_server.inputs import host_inputs
+
+from .results import Row
+from .timing import copy_bandwidth, device_seconds
+
+_MATMUL_SIZE = 4096
+
+
+class Rig:
+    def __init__(self, gpu: Backend) -> None:
+        assert isinstance(gpu, Gpu)
+        self._gpu = gpu
+        self.peer: Any = _find_peer()
+        with gpu.stream():
+            self.limits = {"bandwidth": copy_bandwidth()}
+
+    def measure(self, group: str, problem: Problem) -> Row:
+        signature = problem.signature
+        inputs = tuple(host_inputs(Call(problem.op, problem.inputs)))
+        with self._gpu.stream():
+            memory = [None if array is None else upload(array) for array in inputs]
+            kernel, program = catalogue.plan(signature, self._gpu.target)
+            bound = BoundProgram(self._gpu, program, signature, memory)
+            bound.launch()
+            report = Engine().verify(Call(problem.op, inputs, problem.out_dtype), bound.download(), Criteria())
+            row = Row(group, problem.name, str(signature), kernel, report.verdict)
+            if not report:
+                return row
+            seconds = device_seconds(bound.launch)
+            limited_by, least = max(self._least_seconds(signature).items(), key=lambda item: item[1])
+            row = replace(row, seconds=seconds, limited_by=limited_by, share_of_limit=least / seconds)
+            if self.peer is None:
+                return row
+            with self.peer.on_current_stream(_arithmetic(signature) == "tf32"):
+                peer_seconds = device_seconds(self.peer.work_for(signature, memory))
+        return replace(row, peer_seconds=peer_seconds, speedup=peer_seconds / seconds)
+
+    def _least_seconds(self, signature: Signature[Any]) -> dict[str, float]:
+        nbytes = sum(spec.nbytes for spec in (*signature.inputs, *signature.outputs) if spec)
+        least = {"bandwidth": nbytes / self.limits["bandwidth"]}
+        if isinstance(signature.op, Conv):
+            if _arithmetic(signature) not in self.limits:
+                self.limits[_arithmetic(signature)] = 2 * _MATMUL_SIZE**3 / self._matmul_seconds(signature)
+            flops = 2 * signature.outputs[0].size * math.prod(signature.input(1).shape[1:])
+            least["flops"] = flops / self.limits[_arithmetic(signature)]
+        return least
+
+    def _matmul_seconds(self, like: Signature[Conv]) -> float:
+        """The faster of a large product by our own kernel and by the peer's, in the same arithmetic."""
+        size, dtype = _MATMUL_SIZE, like.data_dtype
+        specs = [TensorSpec((1, size, size), dtype), TensorSpec((size, 1, size), dtype)]
+        product = signature_of(Conv(layout="channels_last", precision=like.op.precision), specs)
+        operand = upload(np.random.default_rng(0).standard_normal((size, size), np.float32).astype(dtype))
+        program = catalogue.plan(product, self._gpu.target)[1]
+        seconds = device_seconds(BoundProgram(self._gpu, program, product, [operand, operand]).launch)
+        if self.peer is None:
+            return seconds
+        with self.peer.on_current_stream(_arithmetic(like) == "tf32"):
+            return min(seconds, device_seconds(self.peer.matmul(dtype.name, size)))
+
+
+def _arithmetic(signature: Signature[Any]) -> str:
+    tf32 = isinstance(signature.op, Conv) and signature.op.precision == "tf32" and signature.data_dtype == FLOAT32
+    return "tf32" if tf32 else signature.data_dtype.name
+
+
+def _find_peer() -> ModuleType | None:
+    try:
+        import torch
+    except ImportError:
+        return None
+    from . import peer
+
+    return peer if torch.cuda.is_available() else None

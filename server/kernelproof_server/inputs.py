@@ -1,0 +1,38 @@
+"""Turns a call's inputs into host arrays."""
+
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._fill import Fill, write_fill
+from kernelproof._transport import Call
+
+from .backend import Checkpoint, Inputs, carry_on
+
+_FILL_STEP = 1 << 20
+_MOST_THREADS = 8  # more only contend for the interpreter
+
+
+def host_inputs(call: Call, checkpoint: Checkpoint = carry_on) -> Inputs:
+    arrays = [_make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor for tensor in call.inputs]
+    return arrays + [None] * (len(call.signature.inputs) - len(arrays))
+
+
+def _make(fill: Fill, checkpoint: Checkpoint) -> Array:
+    flat = np.empty(math.prod(fill.shape), fill.dtype)
+    threads = min(math.ceil(flat.size / _FILL_STEP), os.cpu_count() or 1, _MOST_THREADS)
+
+    def write_share(thread: int) -> None:
+        for first in range(thread * _FILL_STEP, flat.size, threads * _FILL_STEP):
+            checkpoint()
+            write_fill(fill, flat[first : first + _FILL_STEP], first)
+
+    if threads == 1:
+        write_share(0)
+    elif threads:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(write_share, range(threads)))
+    return flat.reshape(fill.shape)
