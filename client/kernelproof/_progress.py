@@ -1,0 +1,19 @@
+"""A progress bar on standard error, shown only where that is a terminal or a notebook."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: float) -> Iterator[Callable[..., None]]:
+    """Gives advance(amount=1), which any thread may call."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        yield lambda amount=1: None
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(label, total=total)
+        yield lambda amount=1: progress.advance(task, amount)

@@ -1,0 +1,142 @@
+"""Finds a kernel's bugs: generates problems, judges each answer, and shrinks what fails."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._arguments import integer, refuse
+from .._client import Client
+from .._ops import Conv, Op
+from .._progress import progress_bar
+from .._report_text import headline
+from .._transport import Criteria
+from .cases import Case, generate
+from .result import Failure, SweepResult
+from .snippet import python_snippet
+from .space import Space, make_space, takes
+from .trial import Bench, ChangedInput, Hung, Trial, TwoAnswers, converter
+
+__all__ = ["Failure", "SweepResult", "sweep"]
+
+_MOST_FAILURES = 3
+_MOST_HANGS = 3
+# In calls to the kernel, not in seconds, so that a sweep gives the same result on any machine.
+_SHRINK_BUDGET = 400
+_HANG_COST = 50
+
+
+def sweep(
+    kernel: Callable[..., object],
+    op: Op | type[Op],
+    *,
+    cases: int = 200,
+    seed: int = 0,
+    tensors: str = "numpy",
+    device: object = None,
+    allow: Iterable[str] | str = (),
+    client: Client | None = None,
+    deterministic: bool = True,
+    **narrowing: Any,
+) -> SweepResult:
+    """Call `kernel(op, *inputs)` on generated problems, and verify each answer.
+
+    Narrow the problems to what the kernel supports with any op parameter (a value pins it; a set offers choices),
+    `dtypes`, `ndim`, `bias`, `shapes`, `specials` and `where(op, *shapes)`. The kernel may also raise
+    NotImplementedError to skip a case. `deterministic=False` accepts a kernel whose last bits vary, as with atomics.
+    """
+    if not callable(kernel):
+        raise refuse("kernel", "a function of (op, *inputs)", kernel)
+    if client is not None and not isinstance(client, Client):
+        raise refuse("client", "a kp.Client", client)
+    cases, seed = integer("cases", cases, 1), integer("seed", seed, 0, 2**64 - 1)
+    space = make_space(op, **narrowing)
+    if space.op_type is Conv and narrowing.get("bias") is None and takes(kernel, 3) and not takes(kernel, 4):
+        space = dataclasses.replace(space, biases=(False,))
+    allowed = Criteria(() if allow is None else allow).allow  # type: ignore[arg-type]
+    with Client() if client is None else contextlib.nullcontext(client) as judge:
+        bench = Bench(kernel, converter(tensors, device), judge, allowed, deterministic)
+        trials, remark = _run(bench, space, cases, seed)
+        pairs = _shrunk_failures(bench, space, trials)
+
+    def failure(found: Trial, shrunk: Trial) -> Failure:
+        signature = shrunk.case.signature
+        inputs = bench.arguments(signature.op, shrunk.case.inputs())
+        repeat = isinstance(shrunk.error, ChangedInput | TwoAnswers)
+        snippet = python_snippet(kernel, signature.op, inputs, tensors, device, allowed, repeat)
+        return Failure(
+            signature.op, inputs, shrunk.report, shrunk.error, snippet, str(signature), _origin(found, shrunk)
+        )
+
+    skipped, failed = sum(trial.skipped for trial in trials), sum(bool(trial.symptom) for trial in trials)
+    ran = len(trials) - skipped
+    summary = f"{ran:,} {space.op_type.__name__} cases ran, {failed:,} failed, {skipped:,} skipped (seed {seed})"
+    summary += remark if ran or not skipped else "; nothing ran, since the kernel skipped every case"
+    return SweepResult(ran, skipped, failed, list(itertools.starmap(failure, pairs)), summary, trials)
+
+
+def _run(bench: Bench, space: Space, cases: int, seed: int) -> tuple[list[Trial], str]:
+    """The trials, and why there are fewer than were asked for."""
+    trials, hangs = [], 0
+    with progress_bar(f"Sweeping {space.op_type.__name__}", cases) as advance:
+        for case in itertools.islice(generate(space, seed), cases):
+            trial = bench.attempt(case)
+            trials.append(trial if trial.symptom else dataclasses.replace(trial, report=None))
+            advance()
+            hangs += isinstance(trial.error, Hung)
+            if hangs == _MOST_HANGS:
+                return trials, f"; stopped after {hangs} timeouts"
+    return trials, "" if len(trials) == cases else f"; `where` let only {len(trials)} of {cases} through"
+
+
+def _shrunk_failures(bench: Bench, space: Space, trials: list[Trial]) -> list[tuple[Trial, Trial]]:
+    """The smallest case of each of the commonest causes, as it was found and as it was shrunk."""
+    groups: dict[tuple[str | None, str], list[Trial]] = {}
+    for trial in trials:
+        if trial.symptom:
+            groups.setdefault(_cause(trial), []).append(trial)
+    # One group of each symptom comes first, so that a crash is not crowded out by wrong answers.
+    ranked = sorted(groups.values(), key=lambda group: (group[0].symptom == "imprecise", -len(group)))
+    firsts = list({group[0].symptom: group for group in reversed(ranked)}.values())
+    chosen = sorted(ranked, key=lambda group: group not in firsts)[: max(_MOST_FAILURES, len(firsts))]
+    if not chosen:
+        return []
+    pairs: dict[tuple[str | None, str], tuple[Trial, Trial]] = {}
+    with progress_bar("Shrinking", len(chosen)) as advance:
+        for group in chosen:
+            found = min(group, key=lambda trial: trial.case.size)
+            shrunk = _shrink(bench, space, found)
+            if _cause(shrunk) not in pairs or shrunk.case.size < pairs[_cause(shrunk)][1].case.size:
+                pairs[_cause(shrunk)] = found, shrunk
+            advance()
+    return sorted(pairs.values(), key=lambda pair: (pair[1].symptom == "imprecise", pair[1].case.size))
+
+
+def _shrink(bench: Bench, space: Space, found: Trial) -> Trial:
+    from .shrink import shrink  # Hypothesis is slow to import, and a sweep that passes does without it
+
+    if not isinstance(found.error, ChangedInput | TwoAnswers):
+        bench = dataclasses.replace(bench, deterministic=False)
+    seen, budget = {found.case: found}, _SHRINK_BUDGET
+
+    def still_fails(case: Case) -> bool:
+        nonlocal budget
+        if case not in seen and budget > 0:
+            seen[case] = bench.attempt(case)
+            budget -= _HANG_COST if isinstance(seen[case].error, Hung) else 1
+        return case in seen and seen[case].symptom == found.symptom
+
+    return seen[shrink(space, found.case, still_fails)]
+
+
+def _cause(trial: Trial) -> tuple[str | None, str]:
+    findings = trial.report.findings if trial.report is not None and trial.error is None else ()
+    return trial.symptom, findings[0].kind if findings else ""
+
+
+def _origin(found: Trial, shrunk: Trial) -> str:
+    """A larger case often says more about the cause than the shrunk one does."""
+    if found.report is None or _cause(found) == _cause(shrunk):
+        return ""
+    return f"{found.case.signature}, with {headline(found.report)}"

@@ -1,0 +1,33 @@
+"""The kernelproof command. Modules that define commands import NumPy and the engine only once a command runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Always ends in SystemExit: 0 pass, 1 verification failed, 2 bad usage or input, 3 server or device trouble."""
+    from .app import app
+
+    try:
+        app(args=arguments, prog_name="kernelproof")
+    except Exception as error:
+        if os.environ.get("KERNELPROOF_TRACEBACK"):
+            raise
+        message, exit_code = _explain(error)
+        print(f"error: {message}", file=sys.stderr)
+        sys.exit(exit_code)
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    from kernelproof._errors import OUTCOMES, Error, InvalidArgument, ResourceExhausted, outcome_of
+
+    if isinstance(error, Error):
+        return str(error), outcome_of(error).exit_code
+    if isinstance(error, OSError):
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return message, OUTCOMES[InvalidArgument].exit_code
+    if isinstance(error, MemoryError):
+        return f"out of memory: {error}", OUTCOMES[ResourceExhausted].exit_code
+    advice = "this is a bug in kernelproof; KERNELPROOF_TRACEBACK=1 shows where"
+    return f"{type(error).__name__}: {error} ({advice})", OUTCOMES[Error].exit_code

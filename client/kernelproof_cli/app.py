@@ -1,0 +1,45 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from .bench import bench
+from .commands.cases import cases
+from .commands.check import check
+from .commands.info import info
+from .commands.run import run
+from .commands.sweep import sweep
+from .commands.verify import verify
+from .options import with_option_groups
+from .serve import serve
+
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # rich takes longer to import than all the rest of --help
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog="Exit status: 0 pass, 1 verification failed, 2 bad usage or input, 3 server or device unavailable.",
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from kernelproof import __version__
+
+        print(f"kernelproof {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Is this Conv, Pool, Elementwise or TopK output right, and if not, where and why?"""
+
+
+for command in (check, verify, sweep, cases, run, info, bench, serve):
+    app.command()(with_option_groups(command))

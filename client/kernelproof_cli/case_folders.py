@@ -1,0 +1,155 @@
+"""Cases as folders of raw files, for kernels in any language: written by `cases`, judged by `verify FOLDER`."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kernelproof import Client, InvalidArgument
+from kernelproof._arguments import refuse
+from kernelproof._dtypes import FLOAT64, FLOATS, Array, round_to
+from kernelproof._problem import Problem
+from kernelproof._progress import progress_bar
+from kernelproof._signature import Signature, input_names
+from kernelproof._sweep.trial import ChangedInput, Misbehaviour, NoAnswer
+from kernelproof._tensors import TensorSpec, as_array
+
+from .case_params import params_text
+from .formats import decode, own_json
+from .formats.lines import Skipped
+from .formats.op_document import check_keys, op_name, op_to_document
+from .output import write_text
+from .results import Result, Run
+from .tensor_files import read_raw, write_raw
+
+MANIFEST = "manifest.json"
+_OUTPUT_FILES = {"values": ("actual.bin", "expected.bin"), "indices": ("actual_indices.bin", "expected_indices.bin")}
+
+
+def claim_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InvalidArgument(f"--output: expected a new or empty folder, but {folder} holds something already")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def write_cases(root: Path, problems: Sequence[Problem], skipped: Sequence[Skipped] = ()) -> list[str]:
+    """Returns the folders' names."""
+    claim_folder(root)
+    names = [f"{number:04}-{op_name(problem.op)}" for number, problem in enumerate(problems, 1)]
+    # The list comes first, so that a set that was cut short cannot pass.
+    _write_manifest(root, {"cases": names, "skipped": [entry._asdict() for entry in skipped]})
+    with progress_bar("Writing", len(problems)) as advance:
+        for name, problem in zip(names, problems, strict=True):
+            write_case(root / name, problem)
+            advance()
+    return names
+
+
+def write_case(folder: Path, problem: Problem) -> None:
+    folder.mkdir()
+    signature = problem.signature
+    arrays = [None if tensor is None else as_array("input", tensor) for tensor in problem.inputs]
+    inputs: list[dict[str, Any] | None] = []
+    for name, array in zip(input_names(problem.op, len(arrays)), arrays, strict=True):
+        if array is None:
+            inputs.append(None)
+            continue
+        write_raw(file := folder / f"{name}.bin", array)
+        inputs.append(_entry(name, TensorSpec(array.shape, array.dtype), file.name) | {"sha256": _digest(file)})
+    outputs = []
+    for name, spec, array in zip(_OUTPUT_FILES, signature.outputs, _expected(signature, arrays), strict=False):
+        actual, expected = _OUTPUT_FILES[name]
+        write_raw(folder / expected, array)
+        outputs.append(_entry(name, spec, actual) | {"expected": expected})
+    write_text(folder / "params.txt", params_text(signature))
+    header = {"name": problem.name, "op": op_to_document(signature.op), "out_dtype": signature.outputs[0].dtype.name}
+    _write_manifest(folder, header | {"inputs": inputs, "outputs": outputs})
+
+
+def read_answer(folder: Path, signature: Signature[Any]) -> tuple[Array, ...]:
+    outputs = []
+    for (name, _), spec in zip(_OUTPUT_FILES.values(), signature.outputs, strict=False):
+        if not (folder / name).is_file():
+            raise NoAnswer(f"{name} is missing; expected {spec.nbytes:,} bytes for {spec}")
+        try:
+            outputs.append(read_raw(folder / name, spec))
+        except InvalidArgument as error:
+            size = "short" if (folder / name).stat().st_size < spec.nbytes else "long"
+            raise NoAnswer(f"{name} is too {size}: {error}") from None
+    return tuple(outputs)
+
+
+def check_inputs_unchanged(folder: Path, manifest: dict[str, Any]) -> None:
+    entries = manifest.get("inputs")
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and "sha256" in entry and isinstance(entry.get("file"), str):
+            file = folder / entry["file"]
+            if not file.is_file() or _digest(file) != entry["sha256"]:
+                raise ChangedInput(f"the input {file.name} was changed or removed after the case was written")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / MANIFEST).is_file():
+        raise InvalidArgument(
+            f"FOLDER: expected a folder that `kernelproof cases` wrote, but {folder} has no {MANIFEST}"
+        )
+    try:
+        return own_json.parse(decode((folder / MANIFEST).read_bytes()))
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{folder / MANIFEST}: {error}") from None
+
+
+def verify_folder(client: Client, root: Path, criteria: dict[str, Any]) -> Run:
+    """`root` is one case, or a set of them."""
+    manifest, run = read_manifest(root), Run(str(root))
+    names, skipped = manifest.get("cases", ["."]), manifest.get("skipped", [])
+    if not isinstance(names, list) or not isinstance(skipped, list) or not all(isinstance(n, str) for n in names):
+        raise refuse(str(root / MANIFEST), "a list of folders in cases, and a list in skipped", manifest)
+    with progress_bar("Verifying", len(names)) as advance:
+        for name in names:
+            run.add(_verify_case(client, root / name, criteria))
+            advance()
+    for entry in skipped:
+        check_keys(f"{root / MANIFEST}: skipped", entry, ["name", "reason"], [])
+        run.add(Result(str(entry["name"]), "skipped", reason=str(entry["reason"])))
+    return run
+
+
+def _verify_case(client: Client, folder: Path, criteria: dict[str, Any]) -> Result:
+    name, started = folder.resolve().name, time.perf_counter()
+    if not folder.is_dir():
+        return Result(name, "fail", reason="the case's folder is missing")
+    try:
+        manifest = read_manifest(folder)
+        check_inputs_unchanged(folder, manifest)
+        problem = own_json.problem_from_document(manifest, name, folder)
+        actual = read_answer(folder, problem.signature)
+    except Misbehaviour as error:
+        return Result(name, "fail", reason=str(error))
+    except InvalidArgument as error:
+        return Result(name, "error", reason=str(error), error_exit_code=2)
+    report = client.verify(problem.op, *problem.inputs, actual=actual, out_dtype=problem.out_dtype, **criteria)
+    return Result(name, report.verdict, report, seconds=time.perf_counter() - started)
+
+
+def _expected(signature: Signature[Any], arrays: Sequence[Array | None]) -> list[Array]:
+    """Computed in float64 on the CPU, and rounded once."""
+    wide = [array if array is None or array.dtype not in FLOATS else round_to(array, FLOAT64) for array in arrays]
+    with Client("local", device="cpu") as client:
+        outputs = client._execute(signature.op, *wide).outputs
+    return [round_to(output, spec.dtype) for output, spec in zip(outputs, signature.outputs, strict=True)]
+
+
+def _entry(name: str, spec: TensorSpec, file: str) -> dict[str, Any]:
+    return {"name": name, "file": file, "dtype": spec.dtype.name, "shape": spec.shape}
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as contents:
+        return hashlib.file_digest(contents, "sha256").hexdigest()
+
+
+def _write_manifest(folder: Path, document: dict[str, Any]) -> None:
+    write_text(folder / MANIFEST, json.dumps({"schema_version": own_json.FORMAT_VERSION, **document}, indent=2) + "\n")

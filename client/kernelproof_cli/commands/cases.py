@@ -1,0 +1,58 @@
+import itertools
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..narrowing import Narrowing
+from ..op_options import OpOptions
+from ..options import Json, Problems, Seed
+
+_DEFAULT_COUNT = 50
+
+
+def cases(
+    problems: Problems = None,
+    *,
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="A new or empty folder.")] = Path("cases"),
+    count: Annotated[
+        int | None,
+        Option("--cases", min=1, metavar="N", help=f"How many to generate an op. Default: {_DEFAULT_COUNT}."),
+    ] = None,
+    seed: Seed = 0,
+    narrowing: Narrowing,
+    parameters: OpOptions,
+    as_json: Json = False,
+) -> None:
+    """Write cases as raw files, for a kernel in any language.
+
+    With no PROBLEMS they are generated, as for a sweep. Have the kernel write actual.bin in each case's folder, then
+    run `kernelproof verify FOLDER`.
+    """
+    from kernelproof import InvalidArgument
+    from kernelproof._problem import Problem
+    from kernelproof._sweep.cases import generate
+    from kernelproof._sweep.space import make_space
+
+    from ..case_folders import write_cases
+    from ..formats import Loaded, load_problems
+    from ..output import print_json, remark, say
+
+    if problems and (count or parameters.given() or any(value not in (None, []) for value in vars(narrowing).values())):
+        raise InvalidArgument("PROBLEMS: expected either problems or the options that generate them, not both")
+    loaded = load_problems(problems, seed) if problems else Loaded()
+    for op_type, keywords in ({} if problems else narrowing.keywords_by_op(parameters)).items():
+        for case in itertools.islice(generate(make_space(op_type, **keywords), seed), count or _DEFAULT_COUNT):
+            loaded.problems.append(Problem(str(case.signature), case.signature.op, case.inputs()))
+    for text in loaded.remarks:
+        remark(text)
+    names = write_cases(output, loaded.problems, loaded.skipped) if loaded.problems else []
+    if as_json:
+        print_json({"folder": str(output), "cases": names, "skipped": [entry._asdict() for entry in loaded.skipped]})
+    else:
+        for name, reason in loaded.skipped:
+            say(f"SKIPPED: {name}: {reason}")
+    if not names:
+        raise InvalidArgument("PROBLEMS: every one was skipped, so no case was written")
+    if not as_json:
+        say(f"Wrote {len(names):,} case(s) to {output}. Put actual.bin in each, then: kernelproof verify {output}")

@@ -1,0 +1,65 @@
+import re
+from typing import Annotated
+
+from typer import Exit, Option
+
+from ..options import Access, Allow, Device, Html, Json, Junit, Problems, Seed, default_server, split_commas
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def check(
+    problems: Problems = None,
+    *,
+    server: Annotated[
+        list[str] | None,
+        Option(metavar="HOST:PORT", help="A node to check. Repeat it for several; a DNS name means all its addresses."),
+    ] = None,
+    device: Device = "auto",
+    duration: Annotated[
+        str | None, Option(metavar="TIME", help="Burn in for this long (90, 30m, 8h), comparing repeats bit for bit.")
+    ] = None,
+    seed: Seed = 0,
+    allow: Allow = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="A row for each case, not for each kernel.")] = False,
+    as_json: Json = False,
+    html: Html = None,
+    junit: Junit = None,
+    access: Access,
+) -> None:
+    """Run a suite on each GPU of a node, and verify every case.
+
+    With no PROBLEMS it runs the built-in suite.
+    """
+    from kernelproof._transport import Criteria, as_device
+
+    from ..checking import Plan
+    from ..fleet import check_fleet
+    from ..formats import Loaded, load_problems
+    from ..output import check_destinations, remark
+    from ..publish import publish
+    from ..results import Result
+    from ..suite import built_in_suite
+
+    allowed = Criteria(tuple(split_commas(allow))).allow
+    seconds = None if duration is None else _seconds(duration)
+    check_destinations(problems or [], html=html, junit=junit)
+    loaded = load_problems(problems) if problems else Loaded(built_in_suite())
+    for text in loaded.remarks:
+        remark(text)
+    plan = Plan(loaded.problems, seed, allowed, seconds if loaded.problems else None)
+    runs = check_fleet(split_commas(server or [default_server()]), as_device(device), access, plan)
+    for name, reason in loaded.skipped:
+        runs[0].counts["skipped"] += 1
+        runs[0].results.append(Result(name, "skipped", reason=reason))
+    every_case = verbose or (bool(problems) and len(runs) == 1)
+    raise Exit(publish(runs, as_json=as_json, html=html, junit=junit, every_case=every_case))
+
+
+def _seconds(text: str) -> float:
+    from kernelproof._arguments import refuse
+
+    match = re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,9})([smhd]?)", text)
+    if not match or not float(match[1]):
+        raise refuse("--duration", "a time above zero, like 90, 30m or 8h", text)
+    return float(match[1]) * _SECONDS[match[2]]

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..op_options import OpOptions
+from ..options import Access, Device, Json, OutDtype, Server
+
+
+def run(
+    op_name: Annotated[str, Argument(metavar="OP", help="conv, pool, elementwise or topk.")],
+    files: Annotated[
+        list[str], Argument(help="The inputs, in order: .npy, .npz, .safetensors, or x.bin:float16:1x56x56x64.")
+    ],
+    *,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help=".npy, .npz, .safetensors, or else raw. Default: print it."),
+    ] = None,
+    parameters: OpOptions,
+    out_dtype: OutDtype = None,
+    server: Server = None,
+    device: Device = "auto",
+    as_json: Json = False,
+    access: Access,
+) -> None:
+    """Run an op on tensors in files."""
+    from kernelproof._report_text import device_text
+    from kernelproof._tensors import spec_of
+
+    from ..output import check_destinations, print_json, say
+    from ..tensor_files import check_container, read_inputs, write_tensors
+
+    op = parameters.make(op_name)
+    check_destinations(files, output=output)
+    with access.client(server, device) as client:
+        call = client._call(op, read_inputs(op, files), out_dtype)
+        if output:
+            check_container("--output", output, len(call.signature.outputs))
+        execution = client._transport.run(call)
+    tensors = dict(zip(("values", "indices"), execution.outputs, strict=False))
+    replaced = bool(output and output.exists())
+    if output:
+        write_tensors(output, tensors)
+    if as_json:
+        outputs = [
+            {"name": name, "dtype": array.dtype.name, "shape": array.shape, "data": None if output else array.tolist()}
+            for name, array in tensors.items()
+        ]
+        ran = {"device": vars(execution.device), "kernel": execution.kernel, "seconds": execution.seconds}
+        print_json({"problem": str(call.signature), "outputs": outputs, "file": output and str(output), **ran})
+        return
+    say(f"Ran {call.signature} with {execution.kernel} on {device_text(execution.device)}")
+    if output:
+        written = " and ".join(f"{name} {spec_of(array)}" for name, array in tensors.items())
+        say(f"Wrote {written} {'over' if replaced else 'to'} {output}")
+    else:
+        say("\n".join(f"{name} {spec_of(array)}\n{array}" for name, array in tensors.items()))

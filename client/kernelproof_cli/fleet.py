@@ -1,0 +1,105 @@
+"""Finds every device behind a list of servers, and checks them side by side. No device stands in for another."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+from kernelproof import Error, InvalidArgument, Unavailable
+from kernelproof._progress import progress_bar
+from kernelproof._report import Device
+from kernelproof._report_text import device_text
+from kernelproof._targets import parse_target
+
+from .checking import Plan, check_device, error_result
+from .options import LOCAL, Access
+from .output import remark
+from .results import Run
+
+_MOST_AT_ONCE = 256
+_TICK = 0.2
+
+
+class _Seat(NamedTuple):
+    """One device of one address. A run that has no device holds the reason."""
+
+    run: Run
+    address: str = ""
+    device: str = ""
+    host_name: str | None = None  # what the certificate is checked against
+
+
+def check_fleet(servers: Sequence[str], device: str, access: Access, plan: Plan) -> list[Run]:
+    with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+        addresses = dict(pair for found in pool.map(_addresses, dict.fromkeys(servers)) for pair in found)
+        seats = [
+            seat for found in pool.map(lambda item: _seats(*item, device, access), addresses.items()) for seat in found
+        ]
+        live = [seat for seat in seats if seat.run.device]
+        with progress_bar("Checking", plan.duration or len(live) * len(plan.problems)) as advance:
+
+            def check_seat(seat: _Seat) -> None:
+                with access.client(seat.address, seat.device, seat.host_name) as client:
+                    check_device(client, seat.run, plan, lambda: advance(0 if plan.duration else 1))
+
+            futures = [pool.submit(check_seat, seat) for seat in live]
+            try:
+                last = time.monotonic()
+                while wait(futures, _TICK).not_done:
+                    last, elapsed = time.monotonic(), time.monotonic() - last
+                    advance(elapsed if plan.duration else 0)
+            except KeyboardInterrupt:
+                remark("Interrupted: finishing the cases in hand.")
+                plan.stop.set()
+            for future in futures:
+                future.result()
+    return [seat.run for seat in seats]
+
+
+def _addresses(server: str) -> list[tuple[str, str | None]]:
+    """Each address of the server, with the host name that it came from."""
+    if server == LOCAL:
+        return [(LOCAL, None)]
+    [endpoint] = parse_target(server)
+    try:
+        found = endpoint.resolve()
+    except Unavailable:
+        return [(server, None)]  # its row will say that the name is not found
+    # A host that has both kinds of address is one node, and often listens on only the first.
+    chosen = [address for address in found if ":" not in address.host] or found
+    if len(chosen) < len(found) and not endpoint.is_loopback:
+        remark(f"{server}: checking its IPv4 addresses, and not {', '.join(map(str, found[len(chosen) :]))}")
+    return [(str(address), None if address == endpoint else endpoint.host) for address in chosen]
+
+
+def _seats(address: str, host_name: str | None, device: str, access: Access) -> list[_Seat]:
+    try:
+        with access.client(address, device, host_name) as client:
+            chosen = _chosen(client.info().devices, device, address)
+    except InvalidArgument:
+        raise
+    except Error as error:
+        run = Run(address, address)
+        run.add(error_result("no case ran", error))
+        return [_Seat(run)]
+    place = "" if address == LOCAL else f"{address}: "
+    return [
+        _Seat(Run(f"{place}{device_text(found)} {found.uuid}".strip(), address, found), address, name, host_name)
+        for name, found in chosen.items()
+    ]
+
+
+def _chosen(devices: Sequence[Device], wanted: str, address: str) -> dict[str, Device]:
+    """From the name that selects each device on its node to the device."""
+    gpus = [device for device in devices if device.kind == "cuda"]
+    if wanted == "cpu" or (wanted == "auto" and address == LOCAL and not gpus):
+        return {"cpu": devices[-1]}
+    if not gpus:
+        node = "this machine" if address == LOCAL else address
+        raise Unavailable(f"{node} has no GPU that kernelproof can use; to check its CPU kernels, pass --device cpu")
+    if len(gpus) == 1:  # a node that is confined to one GPU may know it by any number
+        return {wanted if ":" in wanted else "cuda": gpus[0]}
+    numbered = {f"cuda:{number}": gpu for number, gpu in enumerate(gpus)}
+    if ":" in wanted and wanted not in numbered:
+        raise Unavailable(f"{address} has no {wanted}, only {', '.join(numbered)}")
+    return {wanted: numbered[wanted]} if ":" in wanted else numbered

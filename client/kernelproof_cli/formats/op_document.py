@@ -1,0 +1,44 @@
+"""Ops by name, and as JSON objects."""
+
+import dataclasses
+from typing import Any
+
+from kernelproof import Conv, Elementwise, InvalidArgument, Pool, TopK
+from kernelproof._arguments import choice, refuse
+from kernelproof._ops import Op
+
+OP_TYPES: dict[str, type[Op]] = {"conv": Conv, "pool": Pool, "elementwise": Elementwise, "topk": TopK}
+
+
+def op_name(op: Op) -> str:
+    return type(op).__name__.lower()
+
+
+def op_type_named(argument: str, name: object) -> type[Op]:
+    return OP_TYPES[choice(argument, name.lower() if isinstance(name, str) else name, OP_TYPES)]
+
+
+def op_to_document(op: Op) -> dict[str, Any]:
+    return {"type": op_name(op), **dataclasses.asdict(op)}
+
+
+def op_from_document(document: object) -> Op:
+    if not isinstance(document, dict):
+        raise refuse("op", 'an object like {"type": "conv", "stride": 2}', document)
+    op_type = op_type_named("op.type", document.get("type"))
+    fields = dataclasses.fields(op_type)
+    required = [field.name for field in fields if field.default is dataclasses.MISSING]
+    check_keys("op", document, ["type", *required], [field.name for field in fields])
+    return op_type(**{key: value for key, value in document.items() if key != "type"})
+
+
+def check_keys(argument: str, document: object, required: list[str], optional: list[str]) -> dict[str, Any]:
+    """A misspelt key would silently change the problem, so it is refused."""
+    if not isinstance(document, dict):
+        raise refuse(argument, f"an object with {' and '.join(required)}", document)
+    known = dict.fromkeys(required + optional)
+    for key in document:
+        choice(f"a key of {argument}", key, known)
+    if missing := [key for key in required if key not in document]:
+        raise InvalidArgument(f"{argument}: expected the key {missing[0]!r}")
+    return document

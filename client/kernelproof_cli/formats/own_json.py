@@ -1,0 +1,97 @@
+"""kernelproof's own JSON: a list of problems, or one problem, as a case's manifest is."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kernelproof import Fill, InvalidArgument
+from kernelproof._arguments import as_shape, refuse
+from kernelproof._dtypes import as_dtype
+from kernelproof._fill import RANDOM_KINDS
+from kernelproof._ops import Op
+from kernelproof._problem import Problem
+from kernelproof._tensors import Tensor, TensorSpec
+
+from ..fills import default_fill
+from ..tensor_files import read_raw
+from .op_document import check_keys, op_from_document
+
+FORMAT_VERSION = 1
+
+
+def parse(text: str) -> dict[str, Any]:
+    try:
+        document = json.loads(text, object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        raise InvalidArgument(f"line {error.lineno}: expected valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"expected valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise refuse("JSON", 'an object like {"schema_version": 1, "problems": [...]}', document)
+    if (version := document.pop("schema_version", None)) != FORMAT_VERSION or version is True:
+        raise refuse("schema_version", f"{FORMAT_VERSION}, the only version that this release reads", version)
+    return document
+
+
+def read(text: str, place: str, folder: Path) -> list[Problem]:
+    document = parse(text)
+    if "problems" not in document:
+        return [problem_from_document(document, place, folder)]
+    entries = check_keys("the document", document, ["problems"], [])["problems"]
+    return _each("problems", entries, lambda at, entry: problem_from_document(entry, f"{place}[{at}]", folder))
+
+
+def problem_from_document(document: object, default_name: str, folder: Path) -> Problem:
+    """Files are raw dumps, named from `folder`."""
+    document = check_keys("a problem", document, ["op", "inputs"], ["name", "out_dtype", "outputs"])
+    op, out_dtype = op_from_document(document["op"]), document.get("out_dtype")
+    problem = Problem(
+        str(document.get("name") or default_name),
+        op,
+        tuple(_each("inputs", document["inputs"], lambda at, entry: _tensor(op, at, entry, folder))),
+        None if out_dtype is None else as_dtype("out_dtype", out_dtype),
+    )
+    _ = problem.signature  # refuses inputs that do not fit the op
+    return problem
+
+
+def _tensor(op: Op, position: int, document: Any, folder: Path) -> Tensor | None:
+    if document is None:
+        return None
+    check_keys("a tensor", document, ["shape"], ["dtype", "fill", "file", "name", "sha256"])
+    spec = TensorSpec(as_shape("shape", document["shape"]), as_dtype("dtype", document.get("dtype", "float32")))
+    if "file" in document:
+        if "fill" in document or not isinstance(document["file"], str):
+            raise refuse("file", "a file name, and no fill beside it", document["file"])
+        try:
+            return read_raw(folder / document["file"], spec)
+        except (OSError, ValueError) as error:
+            raise InvalidArgument(f"{document['file']}: {getattr(error, 'strerror', error)}") from None
+    if "fill" not in document:
+        return default_fill(op, position, *spec)
+    numbers = ["seed", "low", "high", "mean", "std", "start", "step", "value"]
+    fill = check_keys("fill", document["fill"], ["kind"], numbers)
+    settings: dict[str, Any] = {"seed": position} if fill["kind"] in RANDOM_KINDS else {}
+    return Fill(shape=spec.shape, dtype=spec.dtype, **settings | fill)
+
+
+def _each(argument: str, entries: object, read_one: Callable[[int, Any], Any]) -> list[Any]:
+    if not isinstance(entries, list):
+        raise refuse(argument, "a list", entries)
+    results = []
+    for position, entry in enumerate(entries):
+        try:
+            results.append(read_one(position, entry))
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{argument}[{position}]: {error}") from None
+    return results
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in document:
+            raise ValueError(f"the key {key!r} is given twice")
+        document[key] = value
+    return document

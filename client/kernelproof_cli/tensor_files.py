@@ -1,0 +1,181 @@
+"""Tensors in files: .npy, .npz and .safetensors, and raw dumps. Pickles are never loaded.
+
+A file is named as PATH, followed by any of :NAME (a member of an archive), :DTYPE and :SHAPE.
+"""
+
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from kernelproof import InvalidArgument
+from kernelproof._arguments import Shape, as_shape
+from kernelproof._dtypes import BFLOAT16, TENSOR_DTYPES, Array, as_dtype
+from kernelproof._ops import Op
+from kernelproof._signature import input_names
+from kernelproof._tensors import TensorSpec, as_array
+
+_SAFETENSORS_DTYPES = {
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)},
+    "BF16": "bfloat16",
+    "BOOL": "bool",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+}
+_DTYPES = {dtype.name: dtype for dtype in TENSOR_DTYPES}
+_ABSENT = "none"
+_NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
+_DAMAGED = (ValueError, EOFError, RuntimeError, SyntaxError, TypeError, OverflowError, MemoryError)
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, safetensors.SafetensorError)
+
+
+def read_inputs(op: Op, sources: Sequence[str]) -> tuple[Array | None, ...]:
+    return tuple(map(read_tensor, input_names(op, len(sources)), sources))
+
+
+def read_actual(sources: Sequence[str]) -> tuple[Array | None, ...]:
+    """A file for each output, or one archive that holds the values and the indices."""
+    if len(sources) > 1 or sources[0].lower() == _ABSENT:
+        return tuple(read_tensor("--actual", source) for source in sources)
+    tensors = read_tensors("--actual", sources[0])
+    if "indices" in tensors and tensors.keys() <= {"values", "indices"}:
+        return tensors.get("values"), tensors["indices"]
+    if tensors.keys() == {"arr_0", "arr_1"}:  # numpy.savez(file, values, indices)
+        return tensors["arr_0"], tensors["arr_1"]
+    return (_only("--actual", sources[0], tensors),)
+
+
+def read_tensor(argument: str, source: str) -> Array | None:
+    return None if source.lower() == _ABSENT else _only(argument, source, read_tensors(argument, source))
+
+
+def read_tensors(argument: str, source: str) -> dict[str, Array]:
+    """Every tensor that `source` names, by its name in the archive."""
+    path, qualifiers = _split(source)
+    try:
+        if path.suffix.lower() in (".npy", ".npz", ".safetensors"):
+            return _read_described(path, qualifiers)
+        if len(qualifiers) != 2:
+            path.stat()
+            raise InvalidArgument(
+                "expected a .npy, .npz or .safetensors file, or a raw dump named like x.bin:float16:1x56x56x64 "
+                "(pickles, such as .pt files, are never loaded)"
+            )
+        spec = TensorSpec(parse_shape("shape", qualifiers[1]), as_dtype("dtype", qualifiers[0], TENSOR_DTYPES))
+        return {"": read_raw(path, spec)}
+    except OSError as error:
+        raise InvalidArgument(f"{argument}: cannot read {path}: {error.strerror or error}") from None
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{argument}: {path}: {error}") from None
+    except (*_DAMAGED, *_DAMAGED_ARCHIVE) as error:
+        if "allow_pickle" in str(error):
+            raise InvalidArgument(f"{argument}: {path} holds pickled objects; expected a tensor of numbers") from None
+        raise InvalidArgument(
+            f"{argument}: expected a whole {path.suffix} file, but {path} is cut short or damaged ({error})"
+        ) from None
+
+
+def read_raw(path: Path, spec: TensorSpec) -> Array:
+    if (size := path.stat().st_size) != spec.nbytes:
+        raise InvalidArgument(f"expected {spec.nbytes:,} bytes for {spec}, got {size:,}")
+    bits = np.fromfile(path, f"<u{min(spec.dtype.itemsize, 8)}")
+    return bits.astype(bits.dtype.newbyteorder("="), copy=False).view(spec.dtype).reshape(spec.shape)
+
+
+def write_raw(path: Path, array: Array) -> None:
+    bits = np.ascontiguousarray(array).view(f"u{array.dtype.itemsize}")
+    bits.astype(bits.dtype.newbyteorder("<"), copy=False).tofile(path)
+
+
+def check_container(argument: str, path: Path, count: int) -> None:
+    if count > 1 and path.suffix.lower() not in (".npz", ".safetensors"):
+        raise InvalidArgument(f"{argument}: expected a .npz or .safetensors file for values and indices, got {path}")
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
+    """The suffix picks the format; any that is not known means a raw dump."""
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        path.write_bytes(safetensors.numpy.save({name: array.copy() for name, array in tensors.items()}))
+    elif suffix == ".npz":
+        with path.open("wb") as file:
+            np.savez(file, allow_pickle=False, **tensors)
+    elif suffix == ".npy":
+        with path.open("wb") as file:
+            np.save(file, *tensors.values())
+    else:
+        write_raw(path, *tensors.values())
+
+
+def parse_shape(argument: str, text: str) -> Shape:
+    if not re.fullmatch(r"([0-9]{1,19}([x,][0-9]{1,19})*)?", text):
+        raise InvalidArgument(f"{argument}: expected sizes like 1x56x56x64, got {text!r}")
+    return as_shape(argument, [int(size) for size in re.findall("[0-9]+", text)])
+
+
+def _only(argument: str, source: str, tensors: dict[str, Array]) -> Array:
+    if len(tensors) != 1:
+        held = ", ".join(list(tensors)[:20]) or "nothing"
+        raise InvalidArgument(f"{argument}: {source} holds {held}; expected one tensor, picked as FILE:NAME")
+    return next(iter(tensors.values()))
+
+
+def _split(source: str) -> tuple[Path, list[str]]:
+    """A path may hold colons too, so the longest that exists wins."""
+    parts = source.split(":")
+    end = next((end for end in range(len(parts), 0, -1) if Path(":".join(parts[:end])).exists()), 1)
+    return Path(":".join(parts[:end])), parts[end:]
+
+
+def _read_described(path: Path, qualifiers: list[str]) -> dict[str, Array]:
+    dtype = _DTYPES.get(qualifiers[-1]) if qualifiers else None
+    member = ":".join(qualifiers[: -1 if dtype else None])
+    read = _read_safetensors if path.suffix.lower() == ".safetensors" else _read_numpy
+    tensors = {}
+    for name, array in read(path, member).items():
+        # NumPy saves bfloat16 as two opaque bytes, and people who lack that dtype keep its bits in uint16.
+        if array.dtype.kind == "V" and array.dtype.name not in _DTYPES and dtype is None:
+            raise InvalidArgument(f"holds the opaque dtype {array.dtype}; if that is bfloat16, add :bfloat16")
+        is_bits = array.dtype.kind == "V" or (dtype == BFLOAT16 and array.dtype in (np.uint16, np.int16))
+        if dtype and is_bits and array.dtype.itemsize == dtype.itemsize:
+            array = array.view(dtype)
+        array = as_array("dtype", array)
+        if dtype and array.dtype != dtype and name != "indices":
+            raise InvalidArgument(f"expected {dtype.name}, as the name says, but it holds {array.dtype.name}")
+        tensors[name] = array
+    return tensors
+
+
+def _read_numpy(path: Path, member: str) -> dict[str, Array]:
+    with path.open("rb") as file:
+        if not file.read(8).startswith(_NUMPY_MAGIC):
+            raise InvalidArgument("expected what numpy.save or numpy.savez writes (pickles are never loaded)")
+        file.seek(0)
+        loaded = np.load(file, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            if member:
+                raise InvalidArgument(f"expected at most a dtype after the name, such as :bfloat16, got :{member}")
+            return {"": loaded}
+        return {name: np.asarray(loaded[name]) for name in _members(loaded.files, member)}
+
+
+def _read_safetensors(path: Path, member: str) -> dict[str, Array]:
+    entries = dict(safetensors.deserialize(path.read_bytes()))  # its NumPy loader knows no bfloat16
+    tensors = {}
+    for name in _members(sorted(entries), member):
+        entry = entries[name]
+        dtype = as_dtype("dtype", _SAFETENSORS_DTYPES.get(entry["dtype"], entry["dtype"]), TENSOR_DTYPES)
+        tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+    return tensors
+
+
+def _members(names: list[str], member: str) -> list[str]:
+    if member and member not in names:
+        raise InvalidArgument(f"expected a tensor among {', '.join(names[:20])}, got {member!r}")
+    return [member] if member else names
