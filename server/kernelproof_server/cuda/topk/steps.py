@@ -137,7 +137,7 @@ class Steps:
         kernel = self._source("topk_select.cu", ELEMENT=rows.element, SORTS=entry == "select_and_sort")
         blocks = min(self.rows, 64 * self._target.multiprocessors)  # starting a block costs as much as a short row
         arguments = (rows.data, rows.lengths, np.int64(rows.pitch), self._problem, np.int64(capacity), *rest)
-        self._launch(Launch(kernel, entry, blocks, threads, arguments, shared_bytes))
+        self._launch(Launch(kernel, entry, blocks, threads, arguments, shared_bytes + 16))
 
     def _threads(self, rows: Rows, sorted_entries: int) -> int:
         """Small blocks spend the least on each pass, so a block is large only for a long row or an idle GPU."""

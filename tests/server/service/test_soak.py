@@ -1,0 +1,128 @@
+"""Many clients, mixed calls, some cancelled and some bad. Every call has data of its own, and checks its answer."""
+
+import collections
+import random
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import kernelproof as kp
+from kernelproof.v1 import kernelproof_pb2 as pb
+from tests.support.rpc import OpenUpload, announced, channel_to, expression, ones, refusal, start, status_of
+from tests.support.servers import running_server, wait_until
+
+CLIENTS = 32
+ROUNDS = 10
+STREAMED = 300_000  # floats
+
+
+class Caller:
+    def __init__(self, target, device, seed):
+        self.client, self.channel = kp.Client(target, device=device), channel_to(target)
+        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+
+    def call_many(self, count):
+        weights = {
+            self.conv: 15,
+            self.pool: 15,
+            self.topk: 15,
+            self.elementwise: 15,
+            self.stream: 5,
+            self.verify: 10,
+            self.check: 5,
+            self.bad: 7,
+            self.too_large: 3,
+            self.cancel_upload: 5,
+            self.cancel_work: 5,
+        }
+        calls = self.random.choices(list(weights), list(weights.values()), k=count)
+        for call in calls:
+            call()
+        return collections.Counter(call.__name__ for call in calls)
+
+    def data(self, *shape):
+        """Small integers, so that every answer is exact."""
+        return self.numbers.integers(-99, 100, shape).astype(np.float32)
+
+    def conv(self):
+        x, w = self.data(1, 1, self.random.randint(8, 200)), self.data(1, 1, 3)
+        assert np.array_equal(self.client.conv(x, w).ravel(), np.correlate(x.ravel(), w.ravel()))
+
+    def pool(self):
+        x = self.data(2, 3, 2 * self.random.randint(1, 100))
+        assert np.array_equal(self.client.pool(x, "max", 2), x.reshape(2, 3, -1, 2).max(-1))
+
+    def topk(self):
+        x = self.data(4, self.random.randint(5, 300))
+        assert np.array_equal(self.client.topk(x, 5)[1], np.argsort(-x, kind="stable")[:, :5])
+
+    def elementwise(self, size=100):
+        a, b = self.data(size), self.data(size)
+        assert np.array_equal(self.client.elementwise("a * b", a, b), a * b)
+
+    def stream(self):
+        self.elementwise(STREAMED)
+
+    def verify(self):
+        x = self.data(self.random.choice([50] * 9 + [STREAMED]))
+        actual, spoiled = -x, self.random.choice([None, self.random.randrange(x.size)])
+        if spoiled is not None:
+            actual[spoiled] += 1
+        report = self.client.verify(kp.Elementwise("neg"), x, actual=actual)
+        assert report.stats.count == x.size
+        assert report.passed if spoiled is None else (report.verdict, report.worst[0].index) == ("wrong", (spoiled,))
+
+    def check(self):
+        size = self.random.randint(1, 100)
+        report = self.client.check(kp.Pool("sum", 1), self.data(1, 2, size))
+        assert (report.verdict, report.stats.count) == ("pass", 2 * size)
+
+    def bad(self):
+        size = self.random.randint(1, 10**6)
+        status, details = refusal(self.channel, "TopK", pb.TopKRequest(x=announced(size), k=1))
+        assert (status, f"float32[{size}]" in details) == ("INVALID_ARGUMENT", True)
+
+    def too_large(self):
+        with pytest.raises(kp.ResourceExhausted):
+            self.client.topk(kp.Fill("constant", 2**50, value=0), 1)
+
+    def cancel_upload(self):
+        upload = OpenUpload(self.channel, STREAMED)
+        upload.send(pb.RunStreamRequest(chunk=bytes(STREAMED)))
+        time.sleep(self.random.uniform(0, 0.05))
+        assert upload.call.cancel()
+
+    def cancel_work(self):
+        request = pb.ElementwiseRequest(inputs=[ones(1000, 1), ones(1000)], expression=expression(0, 1, "add"))
+        header = pb.RunStreamRequest(header={"elementwise": request})
+        call = start(self.channel, "RunStream", [header], timeout=self.random.uniform(0.001, 0.05))
+        assert status_of(call) in ("OK", "DEADLINE_EXCEEDED")
+
+
+@pytest.mark.parametrize(
+    ("device", "calls"),
+    [
+        ("cpu", 640),
+        pytest.param("cpu", 20_160, marks=pytest.mark.slow),
+        pytest.param("cuda", 3200, marks=pytest.mark.gpu),
+    ],
+)
+def test_answers_stay_right_and_memory_levels_off(device, calls):
+    with running_server("--device", device, "--metrics-port", 0) as node, ThreadPoolExecutor(CLIENTS) as threads:
+        callers = [Caller(node.target, device, seed) for seed in range(CLIENTS)]
+        counts, mebibytes = collections.Counter(), []
+        for _ in range(ROUNDS):
+            for done in threads.map(lambda caller: caller.call_many(calls // CLIENTS // ROUNDS), callers):
+                counts += done
+            wait_until(
+                lambda: node.metric("kernelproof_bytes_in_flight") + node.metric("kernelproof_queued_calls") == 0
+            )
+            mebibytes.append(int(node.metric("process_resident_memory_bytes")) >> 20)
+        print(f"{counts.total()} calls, {dict(counts)}; resident MiB after each round: {mebibytes}")
+        assert node.metric("kernelproof_calls_total", status="CANCELLED") > 0
+        assert not node.events("internal_error")
+    if calls > 1000:  # a shorter run is still warming up
+        assert statistics.mean(mebibytes[-3:]) < statistics.mean(mebibytes[3:6]) * 1.15
