@@ -5,24 +5,41 @@ import os
 from collections.abc import Iterable
 from typing import Any, Self
 
-from ._arguments import refuse
+from ._arguments import real, refuse
 from ._dtypes import Array, as_dtype
 from ._errors import InvalidArgument
 from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._report import Report
 from ._signature import check_op, input_names
 from ._tensors import as_array, as_tensor
-from ._transport import Actual, Call, Criteria, NodeInfo, Transport, as_device
+from ._timed_engine import TimedEngine
+from ._tls import TlsArgument, as_tls
+from ._transport import Actual, Call, Criteria, Execution, NodeInfo, Transport, as_device
 
 LOCAL = "local"
+SERVER_TIMEOUT = 600.0
 
 
 class Client:
-    """Runs and verifies ops on a server ("host:port") or in this process ("local"). Thread-safe."""
+    """Runs and verifies ops on a server or in this process. Thread-safe.
 
-    def __init__(self, target: str | None = None, *, device: str = "auto") -> None:
+    target: "host:port", several of those with commas between, or "local". Default: $KERNELPROOF_SERVER, or "local".
+    timeout: seconds for each call, retries included. Default: 600 on a server, and no limit in this process.
+    token: the server's bearer token. Default: $KERNELPROOF_TOKEN.
+    tls: True to trust the usual authorities, the path of a CA's certificate, or a Tls.
+    """
+
+    def __init__(
+        self,
+        target: str | None = None,
+        *,
+        device: str = "auto",
+        timeout: float | None = None,
+        token: str | None = None,
+        tls: TlsArgument = None,
+    ) -> None:
         self._device = as_device(device)
-        self._transport = _connect(_default_target() if target is None else target)
+        self._transport = _connect(_default_target() if target is None else target, _as_timeout(timeout), token, tls)
 
     def __enter__(self) -> Self:
         return self
@@ -39,7 +56,7 @@ class Client:
 
     def run(self, op: Op, *inputs: object, out_dtype: object = None) -> Any:
         """The op's output as a NumPy array, or (values, indices) where it has two."""
-        outputs = self._transport.run(self._call(op, inputs, out_dtype)).outputs
+        outputs = self._execute(op, *inputs, out_dtype=out_dtype).outputs
         return outputs[0] if len(outputs) == 1 else outputs
 
     def verify(
@@ -86,6 +103,9 @@ class Client:
     def topk(self, x: object, k: int, *, out_dtype: object = None, **parameters: Any) -> tuple[Array, Array]:
         values, indices = self.run(TopK(k, **parameters), x, out_dtype=out_dtype)
         return values, indices
+
+    def _execute(self, op: Op, *inputs: object, out_dtype: object = None) -> Execution:
+        return self._transport.run(self._call(op, inputs, out_dtype))
 
     def _call(self, op: Op, inputs: tuple[object, ...], out_dtype: object) -> Call:
         check_op(op)
@@ -135,12 +155,22 @@ def _shared_client(target: str) -> Client:
     return Client(target)
 
 
-def _connect(target: str) -> Transport:
-    if target != LOCAL:
-        raise refuse("target", "'local'", target)
-    from kernelproof_server.engine import Engine
+def _connect(target: str, timeout: float | None, token: str | None, tls: TlsArgument) -> Transport:
+    if target == LOCAL:
+        from kernelproof_server.engine import Engine
 
-    return Engine()
+        return Engine() if timeout is None else TimedEngine(Engine(), timeout)
+    from ._grpc import GrpcTransport
+
+    return GrpcTransport(target, SERVER_TIMEOUT if timeout is None else timeout, token, as_tls(tls))
+
+
+def _as_timeout(timeout: object) -> float | None:
+    if timeout is None:
+        return None
+    if not (seconds := real("timeout", timeout, finite=False)) > 0:
+        raise refuse("timeout", "a number of seconds above 0 (math.inf for no limit)", timeout)
+    return seconds
 
 
 def _criteria(allow: Any, rtol: float | None, atol: float | None, reference: str) -> Criteria:

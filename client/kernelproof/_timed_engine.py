@@ -1,0 +1,47 @@
+"""Gives the embedded engine the timeout that gRPC gives a server."""
+
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from ._errors import DeadlineExceeded
+from ._report import Report
+from ._transport import Actual, Call, Criteria, Execution, NodeInfo, Transport
+
+Checkpoint = Callable[[], None]
+
+
+class Interruptible(Transport, Protocol):
+    def run(self, call: Call, checkpoint: Checkpoint = ...) -> Execution: ...
+
+    def verify(self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = ...) -> Report: ...
+
+
+def out_of_time(timeout: float) -> DeadlineExceeded:
+    return DeadlineExceeded(f"timeout: the call did not finish within {timeout:g} s")
+
+
+class TimedEngine:
+    def __init__(self, engine: Interruptible, timeout: float) -> None:
+        self._engine, self._timeout = engine, timeout
+
+    def run(self, call: Call) -> Execution:
+        return self._engine.run(call, self._start_clock())
+
+    def verify(self, call: Call, actual: Actual | None, criteria: Criteria) -> Report:
+        return self._engine.verify(call, actual, criteria, self._start_clock())
+
+    def info(self) -> NodeInfo:
+        return self._engine.info()
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _start_clock(self) -> Checkpoint:
+        deadline = time.monotonic() + self._timeout
+
+        def checkpoint() -> None:
+            if time.monotonic() > deadline:
+                raise out_of_time(self._timeout)
+
+        return checkpoint

@@ -1,0 +1,79 @@
+"""The chunks of a stream, framed by hand so that each side copies a byte once: protobuf would add two more copies.
+
+All three stream messages keep their chunk in field 2.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Array
+from .._errors import InvalidArgument
+from .._tensors import Tensor, TensorSpec
+from ..v1 import kernelproof_pb2 as pb
+from .messages import parse
+from .tensors import Announced
+
+CHUNK_BYTES = 1 << 20
+_CHUNK_TAG = 2 << 3 | 2  # field 2, length-delimited
+
+
+def chunk_messages(tensors: Iterable[Tensor | None]) -> Iterator[bytes]:
+    """The serialised messages that carry the arrays among `tensors`."""
+    for tensor in tensors:
+        if isinstance(tensor, np.ndarray) and tensor.size:
+            for piece in _contiguous_pieces(tensor.reshape(-1) if tensor.flags.c_contiguous else tensor):
+                yield b"".join((_prefix(piece.nbytes), _bytes_of(piece).data))
+
+
+def receive_tensors(named: Sequence[tuple[str, Announced | None]], messages: Iterable[bytes]) -> list[Any]:
+    """The tensors, with each TensorSpec replaced by an array read from `messages`, which must then end."""
+    chunks = filter(None, map(_payload, messages))
+    chunk = memoryview(b"")
+    tensors = [np.empty(*tensor) if isinstance(tensor, TensorSpec) else tensor for _, tensor in named]
+    for (name, spec), tensor in zip(named, tensors, strict=True):
+        if not (isinstance(spec, TensorSpec) and isinstance(tensor, np.ndarray)):
+            continue
+        destination, filled = _bytes_of(tensor), 0
+        while filled < destination.size:
+            if not (chunk := chunk or next(chunks, chunk)):
+                raise InvalidArgument(f"{name}: expected {spec.nbytes} bytes for {spec}; the stream ended at {filled}")
+            count = min(len(chunk), destination.size - filled)
+            destination[filled : filled + count] = np.frombuffer(chunk, np.uint8, count)
+            chunk, filled = chunk[count:], filled + count
+    if chunk or next(chunks, chunk):
+        raise InvalidArgument("chunk: expected the stream to end with the last tensor of its header, got more bytes")
+    return tensors
+
+
+def _contiguous_pieces(array: Array) -> Iterator[Array]:
+    rows = CHUNK_BYTES * len(array) // array.nbytes
+    if rows:
+        for start in range(0, len(array), rows):
+            yield np.ascontiguousarray(array[start : start + rows])
+    else:
+        for row in array:
+            yield from _contiguous_pieces(row)
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _prefix(length: int) -> bytes:
+    prefix = [_CHUNK_TAG]
+    while length >= 0x80:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*prefix, length])
+
+
+def _payload(message: bytes) -> memoryview:
+    for size in range(2, min(len(message), 6) + 1):
+        if message[:size] == _prefix(len(message) - size):
+            return memoryview(message)[size:]
+    parsed = parse(pb.RunStreamRequest, message)  # protobuf allows other spellings of the same message
+    if parsed.WhichOneof("part") != "chunk":
+        raise InvalidArgument("chunk: expected a chunk in every message after the header")
+    return memoryview(parsed.chunk)

@@ -1,0 +1,60 @@
+"""Tensors as messages."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._arguments import as_shape
+from .._dtypes import TENSOR_DTYPES, DType
+from .._errors import InvalidArgument
+from .._fill import PARAMETERS, Fill
+from .._tensors import Tensor, TensorSpec
+from ..v1 import kernelproof_pb2 as pb
+from .messages import Names, present
+
+# A bare TensorSpec stands for a tensor whose bytes are still to come, in a stream's chunks.
+Announced = Tensor | TensorSpec
+
+DTYPES = Names(pb.Dtype)
+_DTYPE_BY_NAME = {dtype.name: dtype for dtype in TENSOR_DTYPES}
+_DTYPE_NUMBERS = {dtype: DTYPES.encode(dtype.name) for dtype in TENSOR_DTYPES}
+_FILL_KINDS = Names(pb.Fill.Kind)
+_FILL_FIELDS = ("seed", *dict.fromkeys(name for names in PARAMETERS.values() for name in names))
+
+
+def write_tensor(message: pb.Tensor, tensor: Tensor, streamed: bool) -> None:
+    """Fill in `message` where it lies: protobuf copies a message, data and all, that is built and then attached."""
+    message.dtype = _DTYPE_NUMBERS[tensor.dtype]
+    message.shape.extend(tensor.shape)
+    if isinstance(tensor, Fill):
+        numbers = {name: getattr(tensor, name) for name in _FILL_FIELDS}
+        message.fill.CopyFrom(pb.Fill(kind=_FILL_KINDS.encode(tensor.kind), **numbers))
+    elif not streamed:
+        message.data = tensor.tobytes()
+
+
+def read_dtype(argument: str, number: int) -> DType:
+    return _DTYPE_BY_NAME[DTYPES.decode(argument, number)]
+
+
+def read_tensor(argument: str, message: pb.Tensor, streamed: bool) -> Announced:
+    """An array here is a read-only view of the message's bytes."""
+    spec = TensorSpec(as_shape(f"{argument}.shape", message.shape), read_dtype(f"{argument}.dtype", message.dtype))
+    source = message.WhichOneof("source")
+    if source == "fill":
+        kind = _FILL_KINDS.decode(f"{argument}.fill.kind", message.fill.kind)
+        try:
+            return Fill(kind, spec.shape, spec.dtype, **present(message.fill, *_FILL_FIELDS))
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{argument}: {error}") from None
+    if source is None and streamed:
+        return spec
+    data = message.data
+    if len(data) != spec.nbytes:
+        raise InvalidArgument(f"{argument}.data: expected {spec.nbytes} bytes for {spec}, got {len(data)}")
+    return np.frombuffer(data, spec.dtype).reshape(spec.shape)
+
+
+def array_bytes(tensors: Sequence[Tensor | None]) -> int:
+    """How much of these would cross the wire."""
+    return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, np.ndarray))

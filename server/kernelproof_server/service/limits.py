@@ -1,0 +1,97 @@
+"""What a node will take on. A call is measured from its header, before anything is allocated or computed."""
+
+import contextlib
+import math
+import os
+import resource
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelproof._arguments import INT32_MAX, INT64_MAX, MAX_RANK, integer
+from kernelproof._errors import ResourceExhausted
+from kernelproof._expression import MAX_DEPTH, Apply, Node, walk
+from kernelproof._ops import Conv, Pool
+from kernelproof._signature import Signature
+from kernelproof._tensors import TensorSpec
+from kernelproof._wire.chunks import CHUNK_BYTES
+from kernelproof._wire.requests import Header
+
+# A Conv's multiply-adds run on tensor cores or BLAS. Every other step costs about this many of them.
+_STEP = 32
+_RANGES = {
+    "max_message_bytes": (2 * CHUNK_BYTES, INT32_MAX),
+    "max_rank": (1, MAX_RANK),
+    "max_expression_nodes": (1, 4096),
+    "max_expression_depth": (1, MAX_DEPTH),
+    "max_calls_in_flight": (1, 4096),
+    "max_queued_calls": (0, 4096),
+}
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def half_of_memory() -> int:
+    """Of what this process may use. The other half is for working copies, which grow with the tensors."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(Path(path).read_text()))
+    return min(size for size in sizes if size > 0) // 2
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is named like the flag that sets it."""
+
+    max_tensor_bytes: int
+    max_output_bytes: int
+    max_message_bytes: int
+    max_rank: int
+    max_expression_nodes: int
+    max_expression_depth: int
+    max_work: int
+    max_bytes_in_flight: int
+    max_calls_in_flight: int
+    max_queued_calls: int
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            integer("--" + name.replace("_", "-"), value, *_RANGES.get(name, (1, INT64_MAX)))
+
+    def measure(self, header: Header) -> int:
+        """The bytes of all the call's tensors. Raises ResourceExhausted if it is over any limit."""
+        signature = header.signature
+        total = output_bytes = sum(spec.nbytes for spec in signature.outputs)
+        for name, tensor in header.tensors:
+            if tensor is not None:
+                spec = TensorSpec(tensor.shape, tensor.dtype)
+                self._check("max_rank", len(spec.shape), name, "axes")
+                self._check("max_tensor_bytes", spec.nbytes, name, "bytes")
+                total += spec.nbytes
+        self._check("max_output_bytes", output_bytes, "output", "bytes")
+        if signature.tree is not None:
+            argument = "epilogue" if isinstance(header.op, Conv) else "expression"
+            self._check("max_expression_depth", _depth(signature.tree), argument, "levels")
+        self._check("max_work", work_of(signature), "call", "units of work")
+        self._check("max_bytes_in_flight", total, "call", "bytes of tensors")
+        return total
+
+    def _check(self, limit: str, amount: int, argument: str, unit: str) -> None:
+        if amount > (most := getattr(self, limit)):
+            raise ResourceExhausted(f"{argument}: has {amount} {unit}, over this server's {limit} of {most}")
+
+
+def work_of(signature: Signature[Any]) -> int:
+    """In multiply-adds of a Conv, or their equivalent."""
+    outputs = signature.outputs[0].size
+    steps = outputs + sum(spec.size for spec in signature.inputs if spec)
+    if signature.tree is not None:
+        steps += outputs * sum(isinstance(node, Apply) for node in walk(signature.tree))
+    if isinstance(signature.op, Pool):
+        steps += outputs * math.prod(axis.taps for axis in signature.geometry.axes)
+    multiply_adds = outputs * math.prod(signature.input(1).shape[1:]) if isinstance(signature.op, Conv) else 0
+    return _STEP * steps + multiply_adds
+
+
+def _depth(node: Node) -> int:
+    return 1 + (max(map(_depth, node.arguments)) if isinstance(node, Apply) else 0)
