@@ -77,3 +77,8 @@ def _payload(message: bytes) -> memoryview:
     if parsed.WhichOneof("part") != "chunk":
         raise InvalidArgument("chunk: expected a chunk in every message after the header")
     return memoryview(parsed.chunk)
+
+
+# gRPC allocates and frees a few buffers for every chunk. glibc gives that memory back to the system each time, and
+# faults it in again, until it has once seen a much larger block freed (the dynamic threshold in mallopt(3)).
+np.empty(8 * CHUNK_BYTES, np.uint8)

@@ -71,7 +71,7 @@ def elementwise(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Arr
 
 def apply_expression(tree: Node, inputs: Inputs, output: Array, dtype: DType, checkpoint: Checkpoint) -> None:
     output = np.atleast_1d(output)
-    operands = [np.broadcast_to(tensor, output.shape) for tensor in inputs if tensor is not None]
+    operands = [x if x.shape == output.shape else np.broadcast_to(x, output.shape) for x in inputs if x is not None]
     for piece in pieces(output.shape, PIECE // 8):
         values = [operand[piece].astype(dtype, copy=False) for operand in operands]
         output[piece] = round_to(_evaluate(tree, values, dtype, checkpoint), output.dtype)

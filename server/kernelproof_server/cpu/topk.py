@@ -11,11 +11,13 @@ from kernelproof._signature import Signature
 from ..backend import Checkpoint, Inputs
 from .pieces import PIECE, pieces
 
+_SORT_UP_TO = 32  # a row this short is quicker to sort
+
 
 def topk(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], checkpoint: Checkpoint) -> None:
     op = signature.op
     assert inputs[0] is not None
-    x, values, indices = (np.moveaxis(tensor, op.axis, -1) for tensor in (inputs[0], *outputs))
+    x, values, indices = (tensor.swapaxes(op.axis, -1) for tensor in (inputs[0], *outputs))
     length = x.shape[-1]
     for piece in pieces(x.shape[:-1], PIECE // length):
         rows = x[piece].reshape(-1, length)
@@ -25,6 +27,9 @@ def topk(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], ch
 
 
 def _best(rows: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array:
+    if rows.shape[1] <= _SORT_UP_TO:
+        checkpoint()
+        return _ranks(rows, largest).argsort(-1, kind="stable")[:, :k]
     ranks, chosen = _ranks(rows[:, :0], largest), np.empty((len(rows), 0), np.int64)
     for (columns,) in pieces(rows.shape[1:], max(PIECE, k)):
         checkpoint()
