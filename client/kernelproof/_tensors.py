@@ -1,5 +1,6 @@
 """Turns what users call a tensor into a NumPy array, without importing the library that made it."""
 
+import math
 import sys
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class TensorSpec(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape, dtype=object))
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
