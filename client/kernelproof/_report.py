@@ -120,6 +120,17 @@ class Report:
         """Strict JSON: NaN and the infinities are the strings "NaN", "Infinity" and "-Infinity"."""
         return json.dumps(report_document(self), indent=2, allow_nan=False)
 
+    def to_html(self) -> str:
+        """One self-contained page."""
+        from ._report_html import render
+
+        return render("report.html", report=self)
+
+    def _repr_html_(self) -> str:
+        from ._report_html import render
+
+        return render("notebook.html", report=self)
+
 
 def report_document(report: Report) -> dict[str, Any]:
     return {"schema_version": SCHEMA_VERSION, "passed": report.passed, **strict_json(dataclasses.asdict(report))}

@@ -4,16 +4,16 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from ._report import AxisErrors, Device, Element, Report, Stats
+from ._report import AxisErrors, Device, Element, Finding, Report, Stats
 
 _MOST_RANGES = 4
 
 
 def report_text(report: Report) -> str:
     lines = [f"{report.verdict.upper()}: {report.problem}"]
-    lines += itertools.starmap(_line, _explanation(report))
-    if report.worst and not report.passed:
-        header, *rows = _worst(report.worst)
+    lines += [_line(label, f"{cause.kind}: {text}" if cause else text) for label, cause, text in explanation(report)]
+    if report.stats and report.worst and not report.passed:
+        header, *rows = _worst(report.worst[: min(report.stats.mismatches or 3, 5)])
         lines += [_line("Worst", header), *(_line("", row) for row in rows)]
     if report.stats and report.stats.count:
         lines.append(_line("Error", _figures(report.stats)))
@@ -22,13 +22,25 @@ def report_text(report: Report) -> str:
     return "\n".join(lines)
 
 
+def explanation(report: Report) -> Iterator[tuple[str, Finding | None, str]]:
+    """Labelled sentences, the most useful first, each with the finding that it comes from."""
+    causes = [finding for finding in report.findings if finding.severity != "note"]
+    for rank, finding in enumerate(causes):
+        yield "Allowed" if report.passed else "Also" if rank else "Cause", finding, finding.message
+    if place := _where(report):
+        yield "Where", None, place
+    if advice := _remedy(report):
+        yield "Accept", None, advice
+    yield from (("Note", finding, finding.message) for finding in report.findings if finding.severity == "note")
+
+
 def headline(report: Report) -> str:
     """The likeliest cause of a failure, in one line."""
     causes = [finding for finding in report.findings if finding.severity != "note"]
-    return f"{causes[0].kind}: {causes[0].message}" if causes else where(report) or report.verdict
+    return f"{causes[0].kind}: {causes[0].message}" if causes else _where(report) or report.verdict
 
 
-def remedy(report: Report) -> str | None:
+def _remedy(report: Report) -> str | None:
     """What to pass to accept an imprecise result."""
     kinds = list(dict.fromkeys(finding.kind for finding in report.findings if finding.severity == "imprecise"))
     if report.verdict != "imprecise" or not kinds:
@@ -38,7 +50,7 @@ def remedy(report: Report) -> str | None:
     return f"If that arithmetic is intended, pass allow=[{listed}] (on the command line, {flags})."
 
 
-def where(report: Report) -> str | None:
+def _where(report: Report) -> str | None:
     """How many values mismatch, and each axis along which they are confined."""
     stats = report.stats
     if stats is None or not stats.mismatches:
@@ -69,7 +81,7 @@ def figure(value: float) -> str:
 
 def share(fraction: float) -> str:
     percent = 100 * fraction
-    return "over 99.9%" if 99.9 < percent < 100 else f"{percent:.3g}%" if percent >= 0.01 else "under 0.01%"
+    return "over 99.9%" if 99.9 < percent < 100 else f"{percent:.3g}%" if not 0 < percent < 0.01 else "under 0.01%"
 
 
 def element_cells(element: Element) -> tuple[str, ...]:
@@ -83,20 +95,6 @@ def element_cells(element: Element) -> tuple[str, ...]:
     return (str(list(element.index)), *values, "-" if math.isnan(error) else figure(error), figure(element.bound))
 
 
-def _explanation(report: Report) -> Iterator[tuple[str, str]]:
-    causes = [finding for finding in report.findings if finding.severity != "note"]
-    for rank, finding in enumerate(causes):
-        label = "Allowed" if report.passed else "Also" if rank else "Cause"
-        yield label, f"{finding.kind}: {finding.message}"
-    if place := where(report):
-        yield "Where", place
-    if advice := remedy(report):
-        yield "Accept", advice
-    for finding in report.findings:
-        if finding.severity == "note":
-            yield "Note", f"{finding.kind}: {finding.message}"
-
-
 def _confinement(axis: AxisErrors) -> str | None:
     hit = [value > 0 for value in axis.mismatch_share]
     runs = [list(run) for is_hit, run in itertools.groupby(range(len(hit)), hit.__getitem__) if is_hit]
@@ -106,7 +104,7 @@ def _confinement(axis: AxisErrors) -> str | None:
 
 
 def _worst(elements: Sequence[Element]) -> list[str]:
-    rows = [("index", "actual", "expected", "error", "bound"), *map(element_cells, elements[:5])]
+    rows = [("index", "actual", "expected", "error", "bound"), *map(element_cells, elements)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernelproof import Client, Error, InvalidArgument, Report, ResourceExhausted, Unavailable
+from kernelproof import Client, DeadlineExceeded, Error, Report, Unauthenticated, Unavailable
 from kernelproof._dtypes import Array
 from kernelproof._errors import outcome_of
 from kernelproof._problem import Problem
@@ -18,6 +18,8 @@ from kernelproof._transport import Execution
 from .fills import reseeded
 from .results import Result, Run
 from .suite.composable_kernel import matches_known_answer
+
+_INTERRUPTED = 130  # what a shell reports after Ctrl-C
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,20 @@ def check_device(client: Client, run: Run, plan: Plan, advance: Callable[[], Non
     while True:
         seed = plan.seed + run.rounds - 1
         for position, problem in enumerate(plan.problems):
-            if run.rounds > 1 and (plan.stop.is_set() or time.monotonic() >= deadline):
+            if plan.stop.is_set():
+                run.add(Result("the rest", "error", reason="interrupted", error_exit_code=_INTERRUPTED))
+                return
+            if run.rounds > 1 and time.monotonic() >= deadline:
                 return
             name = problem.name if plan.duration is None else f"{problem.name} (seed {seed})"
             started = time.perf_counter()
             try:
-                if plan.stop.is_set():
-                    raise Unavailable("interrupted")
                 result = _judge(client, run.device, reseeded(problem, seed), plan)
+            except (Unavailable, Unauthenticated, DeadlineExceeded) as error:  # each later case would wait as long
+                left = len(plan.problems) - position - 1
+                run.add(error_result(name, error, f"; the {left} case(s) after it did not run" if left else ""))
+                return
             except Error as error:
-                # These two are about the problem. Any other is about the node, and would only repeat.
-                if not isinstance(error, InvalidArgument | ResourceExhausted):
-                    left = len(plan.problems) - position - 1
-                    run.add(error_result(name, error, f"; the {left} case(s) after it did not run" if left else ""))
-                    return
                 result = error_result(name, error)
             run.add(dataclasses.replace(result, name=name, seconds=time.perf_counter() - started))
             advance()

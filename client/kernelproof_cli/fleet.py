@@ -32,9 +32,8 @@ class _Seat(NamedTuple):
 def check_fleet(servers: Sequence[str], device: str, access: Access, plan: Plan) -> list[Run]:
     with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
         addresses = dict(pair for found in pool.map(_addresses, dict.fromkeys(servers)) for pair in found)
-        seats = [
-            seat for found in pool.map(lambda item: _seats(*item, device, access), addresses.items()) for seat in found
-        ]
+        surveys = [pool.submit(_seats, address, name, device, access) for address, name in addresses.items()]
+        seats = [seat for survey in surveys for seat in survey.result()]
         live = [seat for seat in seats if seat.run.device]
         with progress_bar("Checking", plan.duration or len(live) * len(plan.problems)) as advance:
 
@@ -82,11 +81,14 @@ def _seats(address: str, host_name: str | None, device: str, access: Access) -> 
         run = Run(address, address)
         run.add(error_result("no case ran", error))
         return [_Seat(run)]
-    place = "" if address == LOCAL else f"{address}: "
     return [
-        _Seat(Run(f"{place}{device_text(found)} {found.uuid}".strip(), address, found), address, name, host_name)
-        for name, found in chosen.items()
+        _Seat(Run(_title(found, address), address, found), address, name, host_name) for name, found in chosen.items()
     ]
+
+
+def _title(device: Device, address: str) -> str:
+    text = device_text(device) + f" ({device.uuid})" * bool(device.uuid)
+    return text if address == LOCAL else f"{text} at {address}"
 
 
 def _chosen(devices: Sequence[Device], wanted: str, address: str) -> dict[str, Device]:

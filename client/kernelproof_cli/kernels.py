@@ -3,7 +3,6 @@
 import contextlib
 import operator
 import os
-import re
 import shlex
 import signal
 import subprocess
@@ -69,8 +68,13 @@ class CommandKernel:
             raise refuse("--timeout", "a number of seconds above 0", self.timeout)
 
     def for_folder(self, folder: Path) -> str:
+        """The command, with the folder's name quoted for the shell even where the placeholder is within quotes."""
+        command, *rest = self.command.split(PLACEHOLDER)
         quoted = shlex.quote(str(folder))
-        return re.sub(rf"""(["']?){re.escape(PLACEHOLDER)}\1""", lambda _: quoted, self.command)
+        for part in rest:
+            mark = "" if quoted == str(folder) else _open_quote(command)
+            command += mark + quoted + mark + part
+        return command
 
     def __call__(self, op: Op, *inputs: Array | None) -> tuple[Array, ...]:
         problem = Problem("sweep", op, inputs)
@@ -105,6 +109,14 @@ class CommandKernel:
                 raise Abort from InvalidArgument(f"--exec: the command cannot be started{_tail(log)}")
             if status:
                 raise Crashed(f"the command {_ending(status)}{_tail(log)}")
+
+
+def _open_quote(text: str) -> str:
+    for mark in ("", "'", '"'):
+        with contextlib.suppress(ValueError):
+            shlex.split(text + mark)
+            return mark
+    return ""
 
 
 def _ending(status: int) -> str:

@@ -42,7 +42,7 @@ class Narrowing:
         from .formats.op_document import OP_TYPES, op_type_named
         from .tensor_files import parse_shape
 
-        shared = {
+        shared: dict[str, Any] = {
             "dtypes": split_commas(self.dtype) or None,
             "ndim": self.ndim or None,
             "shapes": [(parse_shape("--shape", text),) for text in self.shape or ()] or None,

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from kernelproof._ops import Op
 
 _PER_DIMENSION = ("window", "stride", "padding", "dilation")
-_WORDS = {"window": {"global": None}, "padding": {"same": "same", "valid": "valid"}}
+_WORDS: dict[str, dict[str, Any]] = {"window": {"global": None}, "padding": {"same": "same", "valid": "valid"}}
 
 
 @dataclass(frozen=True)

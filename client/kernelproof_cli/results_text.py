@@ -10,7 +10,7 @@ from .output import print_table, say
 from .results import Result, Run, overall, tally
 
 _MOST_IN_FULL = 5
-_MOST_LISTED = 50
+_MOST_LISTED = 20
 
 
 def print_runs(runs: Sequence[Run], every_case: bool) -> None:
@@ -58,13 +58,13 @@ def _print_trouble(run: Run, place: str) -> None:
     failures = [result for result in run.results if result.failed]
     for result in failures[:_MOST_IN_FULL]:
         say(f"FAIL: {result.name}{place}\n{result.text}\n")
-    for result in failures[_MOST_IN_FULL:_MOST_LISTED]:
-        say(f"FAIL: {result.name}{place}: {result.summary}")
-    if run.failures > _MOST_LISTED:
-        say(f"... and {run.failures - _MOST_LISTED:,} more; see --html or --json")
-    for result in run.results:
-        if result.status == "error":
-            say(f"ERROR: {result.name}{place}: {result.reason}")
+    rest = failures[_MOST_IN_FULL:] + [result for result in run.results if result.status == "error"]
+    for result in rest[:_MOST_LISTED]:
+        say(
+            f"{'FAIL' if result.failed else 'ERROR'}: {result.name}{place}: {result.summary if result.failed else result.reason}"
+        )
+    if len(rest) > _MOST_LISTED:
+        say(f"... and {len(rest) - _MOST_LISTED:,} more; see --html or --json")
 
 
 def _device_row(run: Run) -> tuple[object, ...]:

@@ -100,7 +100,7 @@ def check_container(argument: str, path: Path, count: int) -> None:
 
 def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
     """The suffix picks the format; any that is not known means a raw dump."""
-    suffix = path.suffix.lower()
+    suffix, first = path.suffix.lower(), next(iter(tensors.values()))
     if suffix == ".safetensors":
         path.write_bytes(safetensors.numpy.save({name: array.copy() for name, array in tensors.items()}))
     elif suffix == ".npz":
@@ -108,9 +108,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
             np.savez(file, allow_pickle=False, **tensors)
     elif suffix == ".npy":
         with path.open("wb") as file:
-            np.save(file, *tensors.values())
+            np.save(file, first)
     else:
-        write_raw(path, *tensors.values())
+        write_raw(path, first)
 
 
 def parse_shape(argument: str, text: str) -> Shape:
@@ -166,7 +166,8 @@ def _read_numpy(path: Path, member: str) -> dict[str, Array]:
 
 
 def _read_safetensors(path: Path, member: str) -> dict[str, Array]:
-    entries = dict(safetensors.deserialize(path.read_bytes()))  # its NumPy loader knows no bfloat16
+    # Its NumPy loader knows no bfloat16.
+    entries = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
     tensors = {}
     for name in _members(sorted(entries), member):
         entry = entries[name]

@@ -10,6 +10,7 @@ from typing import Any
 from .._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, Array
 from .._errors import InvalidArgument
 from .._ops import Conv, Pool, TopK
+from .._ops.pool import SELECTING_KINDS
 from .._signature import Signature, signature_of
 from .._tensors import TensorSpec
 from . import data
@@ -21,7 +22,7 @@ _DTYPE_ODDS = {FLOAT32: 4, FLOAT16: 2, BFLOAT16: 2, FLOAT64: 1.5, **dict.fromkey
 _MOST_ELEMENTS = 150_000
 _MOST_TERMS = 4_000_000
 _PATIENCE = 200  # rejections in a row, after which the search borrows from accepted cases and spends more
-_MOST_REJECTIONS = 20_000
+_MOST_REJECTIONS = 10_000
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def _build(space: Space, genes: Genes, seed: int) -> Case:
     selects = isinstance(op, TopK) or (isinstance(op, Pool) and op.kind in ("max", "min"))
     dtypes = [dtype for dtype in _DTYPE_ODDS if dtype in space.dtypes and (selects or dtype in FLOATS)]
     dtype = genes.pick("dtypes", dtypes, _DTYPE_ODDS)
-    patterns = data.ORDINARY | (data.SPECIAL if space.specials else {})
+    sums = isinstance(op, Conv) or (isinstance(op, Pool) and op.kind not in SELECTING_KINDS)
+    patterns = data.pattern_odds(sums, space.specials)
     pattern = genes.pick("data", list(patterns), patterns)
     signature = signature_of(op, [None if shape is None else TensorSpec(shape, dtype) for shape in shapes])
     return Case(signature, pattern, seed, genes.genome)

@@ -1,6 +1,7 @@
 """Input values. Each pattern exposes its own kind of bug, at any size, so a case can shrink and still fail."""
 
 import math
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -9,9 +10,21 @@ from .._arguments import Shape
 from .._dtypes import FLOAT64, FLOATS, Array, DType, round_to
 from .._fill import Fill
 
-# From the easiest to read to the most exotic, with the odds of each.
-ORDINARY = {"integers": 2.0, "normal": 4.0, "ties": 1.5, "negative": 1.5, "positive": 1.0, "close": 0.7, "wide": 1.3}
-SPECIAL = {"huge": 0.8, "tiny": 0.4, "infinities": 1.2, "nan": 1.6}
+# From the easiest to read to the most exotic. The odds are for ops that add values up, then for the others.
+_ORDINARY = {
+    "integers": (3.0, 1.5),
+    "normal": (5.0, 2.5),
+    "ties": (0.5, 1.5),
+    "negative": (0.7, 1.5),
+    "positive": (1.5, 0.7),
+    "close": (0.5, 1.0),
+    "wide": (1.0, 1.5),
+}
+_SPECIAL = {"huge": (1.0, 1.5), "tiny": (0.4, 0.6), "infinities": (1.0, 1.8), "nan": (1.0, 2.0)}
+
+
+def pattern_odds(sums: bool, specials: bool) -> dict[str, float]:
+    return {name: odds[not sums] for name, odds in (_ORDINARY | (_SPECIAL if specials else {})).items()}
 
 
 def make_data(pattern: str, shape: Shape, dtype: DType, seed: int, headroom: float = 1) -> Array:
@@ -23,32 +36,34 @@ def make_data(pattern: str, shape: Shape, dtype: DType, seed: int, headroom: flo
         return round_to(_floats(pattern, size, dtype, seed, headroom), dtype).reshape(shape)
 
 
-def _floats(pattern: str, size: int, dtype: DType, seed: int, headroom: float) -> Array:
+def _floats(pattern: str, size: int, dtype: DType, seed: int, headroom: float) -> Any:
     normal = Fill("normal", size, FLOAT64, seed=seed).array()
     if pattern == "normal":
         return normal
-    uniform, limits = Fill("uniform", size, FLOAT64, seed=seed + 1).array(), ml_dtypes.finfo(dtype)
+    uniform = Fill("uniform", size, FLOAT64, seed=seed + 1).array()
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    # Thirds of the tensor differ, so that one case has whole windows and rows of each sort.
+    third = (np.arange(size) * 3 // max(size, 1) + seed) % 3
     match pattern:
         case "integers":
             return np.floor(uniform * 11) - 5
         case "ties":
             return np.floor(uniform * 3) * 0.75 - 0.75
         case "negative" | "positive":
-            return np.asarray((np.abs(normal) + 0.125) * (1 if pattern == "positive" else -1))
+            return (np.abs(normal) + 0.125) * (1 if pattern == "positive" else -1)
         case "close":
             return 1 + np.floor(uniform * 16) * float(limits.eps)
         case "wide":
             return np.ldexp(normal, (uniform * 13).astype(int) - 4)
         case "huge":
-            signs = np.sign(normal) if seed % 3 == 0 else (-1) ** (seed % 3)
-            return np.asarray(signs * float(limits.max) / headroom * (1 - uniform * 0.9))
+            signs = np.choose(third, [-1, np.sign(normal), 1])
+            return signs * float(limits.max) / headroom * (1 - uniform * 0.9)
         case "tiny":
             return normal * float(limits.smallest_normal)
-    # Sometimes so many that whole windows and rows hold nothing else, and always at least one.
-    chosen = uniform <= max((0.02, 0.15, 0.15, 0.85)[seed % 4], uniform.min(initial=1))
+    chosen = uniform <= np.maximum(np.choose(third, [0.95, 0.1, 0.005]), uniform.min(initial=1))
     if pattern == "nan":
         return np.where(chosen, np.copysign(np.nan, normal), normal)
-    return np.where(chosen, np.copysign(np.inf, normal if seed % 3 else -1), normal)
+    return np.where(chosen, np.copysign(np.inf, np.where(third > 0, normal, -1 if seed % 4 else 1)), normal)
 
 
 def _integers(pattern: str, size: int, dtype: DType, seed: int) -> Array:
@@ -61,7 +76,7 @@ def _integers(pattern: str, size: int, dtype: DType, seed: int) -> Array:
             values = bits % 3
         case "negative":
             values = bits % 100 + max(low, -100)
-        case "close":  # too close for a float to tell apart
+        case "close" | "tiny" | "nan":  # too close for a float to tell apart
             values = high - bits % 16
         case "huge" | "infinities":
             values = np.array([low, low, low + 1, 0, high - 1, high])[bits % 6]

@@ -25,7 +25,7 @@ class Genes:
         self.aligned = mood.random() < 0.2  # sizes that fast paths ask for
         self.ordinary = mood.random() < (0.7 if self.aligned else 0.15)  # windows that networks use
         self._square = self.ordinary or mood.random() < 0.2
-        self._large_share = mood.choice((0.0, 0.15, 0.3, 0.5))
+        self._large_share = mood.choice((0.0, 0.2, 0.35, 0.5))
 
     def number(self, name: str, draw: Callable[[Random], int], low: int = 0) -> int:
         """A name like "stride 1" is one dimension's, and in a square case it follows "stride 0"."""
@@ -65,6 +65,6 @@ class Genes:
 def near_an_edge(random: Random, low: int, high: int) -> int:
     size = round(2 ** random.uniform(math.log2(low), math.log2(high)))
     if random.random() < 0.75:
-        step = 2 ** max(size.bit_length() - random.choice((1, 1, 2)), 0)
-        size = round(size / step) * step + random.choice((-1, 0, 0, 1, 1, 2, 3))
+        step = 2 ** max(size.bit_length() - random.choice((1, 1, 1, 2)), 0)
+        size = round(size / step) * step + random.choice((-1, -1, 0, 0, 1, 1, 1, 1, 2, 3))
     return max(min(size, high + 3), 1)

@@ -60,19 +60,19 @@ class Builder:
         if depthwise:
             channels, filters = 1, genes.weighted("filters", {1: 4, 2: 2, 3: 1}, 1)
         else:
-            channels, filters = (genes.size(name, 6, 128, alignable=True) for name in ("channels", "filters"))
+            channels, filters = (genes.size(name, 6, 256, alignable=True) for name in ("channels", "filters"))
         if self._x is not None:
             channels = split_layout(self._x, last)[1] // groups
         odds = {1: 2, 3: 6, 5: 1, 7: 1} if genes.ordinary else {1: 4, 2: 4, 3: 6, 4: 2, 5: 2, 7: 1, 11: 0.3}
         taps = tuple(genes.weighted(f"taps {axis}", odds, 1) for axis in range(ndim))
         if w is not None and len(w) == ndim + 2:
             filters, taps = w[0] // groups, split_layout(w, last)[2]
-        sliding, sizes = self._sliding(taps)
+        sliding, sizes = self._sliding(taps, unit_stride=2)
         epilogue = self._parameter("epilogue", [None])
         op = Conv(
             **sliding, groups=groups, layout=layout, precision=self._parameter("precision", ["ieee"]), epilogue=epilogue
         )
-        x = self._x or join_layout(genes.size("batch", 3, 32, boldness=0.5), groups * channels, sizes, last)
+        x = self._x or join_layout(genes.size("batch", 3, 64, boldness=0.5), groups * channels, sizes, last)
         w = w or join_layout(groups * filters, channels, taps, last)
         bias = (w[0],) if genes.pick("bias", self._space.biases) else None
         if epilogue is None:
@@ -97,17 +97,17 @@ class Builder:
             longest = 8192 if ndim == 1 else 2 * _LARGEST_SIDE[ndim]
             sizes = tuple(genes.size(f"size {axis}", 9, longest, boldness=3) for axis in range(ndim))
         else:
-            sliding, sizes = self._sliding(spread("window", window, ndim))
+            sliding, sizes = self._sliding(spread("window", window, ndim), unit_stride=0.6)
         op = Pool(
             kind,
             window,
             **sliding,
-            ceil_mode=self._parameter("ceil_mode", (False, True)),
+            ceil_mode=self._parameter("ceil_mode", (False, True), {True: 1.3}),
             count_include_pad=self._parameter("count_include_pad", (True, False) if kind == "avg" else (True,)),
             return_indices=self._parameter("return_indices", (False, True) if kind in SELECTING_KINDS else (False,)),
             layout=layout,
         )
-        batch, channels = genes.size("batch", 3, 32, boldness=0.5), genes.size("channels", 5, 256, alignable=True)
+        batch, channels = genes.size("batch", 3, 64, boldness=0.5), genes.size("channels", 5, 256, alignable=True)
         return op, (join_layout(batch, channels, sizes, last),)
 
     def _elementwise(self) -> tuple[Op, Shapes]:
@@ -115,9 +115,9 @@ class Builder:
         count = max(_input_count(expression, ELEMENTWISE_NAMES), len(self._given))
         if self._x is not None:
             return Elementwise(expression), (self._x,) * count
-        rank = self._genes.pick("ndim", self._space.ndims, {1: 3, 2: 3, 3: 2})
+        rank = self._genes.pick("ndim", self._space.ndims, {1: 2.5, 2: 3, 3: 2})
         output = (*self._outer_sizes(rank - 1), self._row_length(rank))
-        if count == 1 or not self._genes.weighted("broadcast", {0: 1, 1: 1}):
+        if count == 1 or not self._genes.weighted("broadcast", {0: 2, 1: 3}):
             return Elementwise(expression), (output,) * count
         shapes = (self._broadcast(name, output, keep_rank=name == "a") for name in ELEMENTWISE_NAMES[:count])
         return Elementwise(expression), tuple(shapes)
@@ -155,10 +155,10 @@ class Builder:
             return len(self._x) - 2
         return self._genes.pick("ndim", self._space.ndims, {1: 1.5, 2: 3})
 
-    def _sliding(self, taps: Shape) -> tuple[dict[str, Any], Shape]:
-        """Stride, dilation and padding, and sizes that the window fits."""
+    def _sliding(self, taps: Shape, unit_stride: float) -> tuple[dict[str, Any], Shape]:
+        """Stride, dilation and padding, and sizes that the window fits. `unit_stride` is the odds of 1 against 2."""
         genes, choices, ndim = self._genes, self._space.choices, len(taps)
-        strides = {1: 2, 2: 1} if genes.ordinary else {1: 8, 2: 7, 3: 3, 4: 1, 5: 0.5}
+        strides = {1: unit_stride, 2: 1} | ({} if genes.ordinary else {3: 0.6, 4: 0.2, 5: 0.1})
         dilations = {1: 1.0} if genes.ordinary or not genes.weighted("dilated", {0: 1, 1: 1}) else {1: 3, 2: 5, 3: 2}
         stride, dilation = (
             self._parameter(name)

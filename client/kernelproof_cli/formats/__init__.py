@@ -16,7 +16,10 @@ from . import benchdnn, ck_profiler, miopen, own_json
 from .lines import Skipped
 
 _PROGRAM = re.compile(r"(?<![^\s/\\'\"`:])(MIOpenDriver|ckProfiler|benchdnn)(?:\.exe)?['\"]?(?=\s|$)")
-_LOG_LINE = re.compile(r"^(?!\s*(#|//)).*\bMIOpen[(: ]", re.MULTILINE)
+# A log is known by MIOpen's own messages, or by words before the path of its driver.
+_LOG_LINE = re.compile(r"\bMIOpen[(: ]|\S\s+\S*MIOpenDriver\s")
+# Among the lines of a log, a problem without its program's name must look more like one than "conv layers: 3" does.
+_BARE_PROBLEM = re.compile(r"(conv|pool)\w*\s+-|\w+\s+[0-9]+\s+[0-9]|.*[io]c[0-9]|--(dt|dir|mb|stag)=|--(deconv|reset)")
 _COMMENT = re.compile(r"(^|\s)(#|//).*")
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNKNOWN = "a MIOpenDriver line, ckProfiler arguments or a benchdnn descriptor"
@@ -82,12 +85,13 @@ def _read_document(loaded: Loaded, file: str, text: str, folder: Path) -> None:
 
 
 def _read_lines(file: str, text: str, remarks: list[str]) -> Iterator[Problem | Skipped]:
-    is_log, descriptors = bool(_LOG_LINE.search(text)), benchdnn.Reader()
+    lines, descriptors = list(_logical_lines(text)), benchdnn.Reader()
+    is_log = any(_LOG_LINE.search(line) for _, line in lines)
     seen: set[tuple[str, ...]] = set()
     other_lines = repeats = 0
-    for number, line in _logical_lines(text):
+    for number, line in lines:
         place, found = f"{Path(file).name}:{number} " if file else "", _format_of(line)
-        if is_log and not found:
+        if is_log and not (found and (_PROGRAM.search(line) or _BARE_PROBLEM.match(line))):
             other_lines += 1
             continue
         try:

@@ -1,0 +1,172 @@
+import dataclasses
+import itertools
+import json
+import shutil
+import socket
+import subprocess
+import threading
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import kernelproof as kp
+from kernelproof._dtypes import FLOATS, INTEGERS
+from kernelproof._expression import ARITY, Apply, walk
+from kernelproof_cli.fills import reseeded
+from kernelproof_cli.suite import built_in_suite, composable_kernel
+from tests.support import flipping_node
+from tests.support.cli import assert_refused, kernelproof
+from tests.support.servers import running_server, shared_server
+
+CONV, MAX_POOL = "mb1ic4ih8oc4kh3", "pool --input 1x4x8x8 -F 1"
+
+
+def flawed_node(call):
+    return running_server(command=flipping_node.COMMAND, env={"FLIP_CALL": str(call)})
+
+
+def verdicts(finished, key):
+    return {key(run): run["passed"] for run in finished.json["runs"]}
+
+
+@pytest.fixture
+def dead_address():
+    with socket.socket() as bound:  # held, and never listening
+        bound.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{bound.getsockname()[1]}"
+
+
+def test_the_built_in_suite_passes_on_the_cpu():
+    finished = kernelproof("check", "--device", "cpu", "--html", "r.html", "--junit", "r.xml")
+    count = len(built_in_suite())
+    assert finished.code == 0, finished.out
+    assert finished.out.endswith(f"PASS: {count} passed; no GPU was tested\n")
+    assert "conv_numpy" in finished.out
+    assert len(ElementTree.parse("r.xml").findall(".//testcase")) == count
+    assert "ck/conv known answer 7" in Path("r.html").read_text()
+
+
+@pytest.mark.gpu
+def test_the_built_in_suite_passes_on_a_gpu_node():
+    finished = kernelproof("check", "--server", shared_server().target, "--device", "cuda", "--duration", "1")
+    assert finished.code == 0, finished.out
+    assert "no GPU" not in finished.out
+
+
+def test_the_suite_covers_every_op_dtype_layout_and_function():
+    suite = built_in_suite()
+    signatures = [problem.signature for problem in suite]
+    covered = {(type(s.op), s.data_dtype, getattr(s.op, "layout", None)) for s in signatures}
+    layouts = ("channels_first", "channels_last")
+    assert covered == {
+        *itertools.product([kp.Conv], FLOATS, layouts),
+        *itertools.product([kp.Pool], FLOATS + INTEGERS, layouts),
+        *itertools.product([kp.Elementwise], FLOATS, [None]),
+        *itertools.product([kp.TopK], FLOATS + INTEGERS, [None]),
+    }
+    used = {node.function for s in signatures if s.tree for node in walk(s.tree) if isinstance(node, Apply)}
+    assert used == set(ARITY)
+    assert len({problem.name for problem in suite}) == len(suite)
+
+
+def test_a_known_answer_can_fail(monkeypatch):
+    known = [problem for problem in composable_kernel.problems() if problem.known_outputs]
+    spoilt = [dataclasses.replace(p, known_outputs=(p.known_outputs[0] * 1.001, *p.known_outputs[1:])) for p in known]
+    monkeypatch.setattr(composable_kernel, "problems", lambda: spoilt)
+    monkeypatch.setattr("kernelproof_cli.suite.awkward.problems", list)
+    assert_refused(kernelproof("check", "--device", "cpu"), "not the known answer", "0 passed, 11 failed", code=1)
+
+
+def test_another_seed_gives_other_data():
+    problem = built_in_suite()[-1]
+    first, again, other = (reseeded(problem, seed).inputs[0].array() for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_skipped_problems_are_listed_and_never_pass():
+    some = kernelproof("check", CONV, "convint8 -F 1", "--device", "cpu")
+    assert_refused(some, "SKIPPED: convint8 -F 1: int8 is not supported", "1 passed, 1 skipped", code=0)
+    assert_refused(kernelproof("check", "conv -F 2", "--device", "cpu", "--junit", "r.xml"), "gradients", "nothing ran")
+    assert ElementTree.parse("r.xml").getroot().get("errors") == "1"
+
+
+def test_names_stay_text():
+    name = "<script>alert(1)</script> [/red] ]]> \x01"
+    problem = {"schema_version": 1, "name": name, "op": {"type": "topk", "k": 1}, "inputs": [{"shape": [3]}]}
+    finished = kernelproof("check", json.dumps(problem), "--device", "cpu", "--html", "r.html", "--junit", "r.xml")
+    assert name[:-2] in finished.out
+    assert "<script" not in Path("r.html").read_text()
+    assert ElementTree.parse("r.xml").find(".//testcase").get("name").startswith(name[:-1])
+
+
+def test_a_node_without_a_gpu_passes_only_when_asked_for_its_cpu():
+    target = shared_server("--device", "cpu").target
+    assert_refused(kernelproof("check", CONV, "--server", target), "no GPU", "--device cpu", code=3)
+    assert_refused(kernelproof("check", CONV, "--server", target, "--device", "cpu"), "no GPU was tested", code=0)
+
+
+def test_a_row_a_gpu_and_a_failure_outranks_a_dead_node(dead_address):
+    with flawed_node(0) as node:
+        servers = ["--server", node.target, "--server", dead_address, "--timeout", "1"]
+        finished = kernelproof("check", MAX_POOL, *servers, "--json", "--html", "r.html")
+        assert finished.code == 1
+        by_uuid = verdicts(finished, lambda run: run["device"] and run["device"]["uuid"])
+        assert by_uuid == {"GPU-sound": True, "GPU-flawed": False, None: False}
+        assert "Where the errors lie" in Path("r.html").read_text()
+        assert_refused(
+            kernelproof("check", MAX_POOL, *servers, "--device", "cuda:0"), "GPU-sound", dead_address, code=3
+        )
+
+
+def test_a_name_means_each_of_its_addresses(monkeypatch):
+    node, resolve = shared_server("--device", "cpu"), socket.getaddrinfo
+
+    def two_addresses(host, *arguments, **options):
+        hosts = ("127.0.0.1", "127.0.0.2") if host == "nodes.test" else (host,)
+        return [found for address in hosts for found in resolve(address, *arguments, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", two_addresses)
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.2", node.port))
+        flags = ["--device", "cpu", "--json", "--timeout", "1"]
+        finished = kernelproof("check", CONV, "--server", f"nodes.test:{node.port}", *flags)
+    assert finished.code == 3
+    assert verdicts(finished, lambda run: run["server"]) == {node.target: True, f"127.0.0.2:{node.port}": False}
+
+
+@pytest.mark.parametrize("call", [5, 6])
+def test_a_burn_in_catches_one_flipped_bit_that_is_within_the_bound(call):
+    with flawed_node(call) as node:
+        finished = kernelproof("check", CONV, "--server", node.target, "--duration", "1.5", "--json")
+    assert finished.code == 1
+    sound, flawed = finished.json["runs"]
+    assert sound["passed"]
+    [failure] = [case for case in flawed["cases"] if case["status"] != "pass"]
+    assert failure["name"].endswith("(seed 2)")
+    assert "differs between repeats in 1 of 144 values" in failure["reason"]
+    assert "mask 0x1" in failure["reason"]
+    assert failure["report"]["passed"]
+
+
+def test_a_node_that_dies_during_a_burn_in_does_not_pass():
+    with running_server("--device", "cpu") as node:
+        threading.Timer(1, node.process.kill).start()
+        flags = ["--device", "cpu", "--duration", "10m", "--timeout", "2"]
+        assert_refused(kernelproof("check", CONV, "--server", node.target, *flags), "1 not judged", code=3)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_token_and_mutual_tls():
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -days 1"
+    names = "-addext subjectAltName=DNS:localhost -keyout key.pem -out cert.pem"
+    subprocess.run(f"{make} {names}".split(), check=True, capture_output=True)
+    serving = "--device cpu --token secret --tls-cert cert.pem --tls-key key.pem --tls-client-ca cert.pem"
+    with running_server(*serving.split()) as node:
+        check = ["check", CONV, "--server", f"localhost:{node.port}", "--device", "cpu", "--timeout", "2"]
+        tls = ["--tls-ca", "cert.pem", "--tls-client-cert", "cert.pem", "--tls-client-key", "key.pem"]
+        assert kernelproof(*check, *tls, "--token", "secret").code == 0
+        assert_refused(kernelproof(*check, *tls, "--token", "guess"), "token", code=3)
+        assert kernelproof(*check, *tls[:2], "--token", "secret").code == 3
