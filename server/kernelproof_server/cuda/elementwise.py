@@ -27,7 +27,7 @@ from .program import (
     struct,
 )
 
-THREADS = 256
+THREADS = 128
 PACK_BYTES = 16
 BYTES_IN_FLIGHT = 32  # that a thread asks for before it waits
 MAX_PACKED_NODES = 64  # a packed kernel holds many copies of the expression, and each takes time to compile

@@ -10,22 +10,25 @@ from tests.support.selection import assert_same_bits, random_data, special_data
 DTYPES = [dtype.name for dtype in FLOATS + INTEGERS]
 # The kernel that is chosen, the op, the shape and the dtype.
 CASES = [
-    ("block", TopK(1), (1,), "float32"),
-    ("block", TopK(3), (9, 3), "int8"),
-    ("block", TopK(8), (37, 256), "float32"),
+    ("registers", TopK(1), (1,), "float32"),
+    ("registers", TopK(3), (9, 3), "int8"),
+    ("registers", TopK(8), (11, 256), "float32"),
+    ("registers", TopK(2, largest=False), (70, 61), "bfloat16"),
+    ("registers", TopK(5, axis=0), (70, 45), "float32"),
+    ("registers", TopK(2, axis=1), (2, 3, 3, 11), "int64"),
+    ("block", TopK(8), (7, 257), "float32"),
     ("block", TopK(33, largest=False), (5, 1001), "float16"),
     ("block", TopK(130, sorted=False), (3, 131), "bfloat16"),
     ("block", TopK(1500), (2, 9001), "float64"),
-    ("block", TopK(5, axis=0), (70, 45), "float32"),
-    ("block", TopK(2, axis=1), (2, 3, 7, 61), "int64"),
     ("block", TopK(40, axis=-2), (2, 1100, 3), "uint8"),
-    ("grouped", TopK(1), (40_000,), "float32"),
-    ("grouped", TopK(50), (3, 33_333), "float16"),
-    ("grouped", TopK(500, largest=False), (2, 40_001), "float32"),
-    ("grouped", TopK(7, axis=0), (33_000, 2), "int32"),
-    ("grouped", TopK(4100), (270_001,), "bfloat16"),
-    ("plain", TopK(4097), (2, 4097), "float32"),
-    ("plain", TopK(5000, axis=0), (12_345, 2), "float16"),
+    ("grouped", TopK(1), (70_000,), "float32"),
+    ("grouped", TopK(50), (3, 66_667), "float16"),
+    ("grouped", TopK(500, largest=False), (2, 70_001), "float32"),
+    ("grouped", TopK(7, axis=0), (66_000, 2), "int32"),
+    ("grouped", TopK(8200), (530_001,), "bfloat16"),
+    ("plain", TopK(8193), (2, 8193), "float32"),
+    ("plain", TopK(9000, axis=0), (12_345, 2), "float16"),
+    ("plain", TopK(10_000, largest=False), (20_001,), "int64"),
 ]
 PATTERNS = {
     "equal": lambda count: np.ones(count),
@@ -54,8 +57,9 @@ def test_the_cases_reach_every_kernel():
 @pytest.mark.nvrtc
 def test_every_kernel_compiles():
     problems = [
+        (TopK(2), Fill("constant", (9, 9), "int8", value=0)),
         (TopK(50, axis=0), Fill("constant", (2**16, 2), "float16", value=0)),
-        (TopK(5000), Fill("constant", (2**33,), "float64", value=0)),
+        (TopK(9000), Fill("constant", (2**33,), "float64", value=0)),
     ]
     assert compile_all(problems) == set(topk.KERNELS)
 
@@ -70,26 +74,31 @@ def test_awkward_shapes(kernel, op, shape, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_edge_values(dtype):
     for largest in (True, False):
+        check_exactly(TopK(16, largest=largest), special_data((5, 19), dtype))
         check_exactly(TopK(150, largest=largest), special_data((3, 201), dtype))
-        check_exactly(TopK(20, largest=largest), special_data((2, 33_001), dtype))
+        check_exactly(TopK(20, largest=largest), special_data((2, 66_001), dtype))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_rows_that_defeat_a_threshold(pattern):
-    for length in (300, 35_001):
-        check_exactly(TopK(37), PATTERNS[pattern](length).astype(np.float32))
+    for k, length in ((9, 250), (37, 67_001)):
+        check_exactly(TopK(k), PATTERNS[pattern](length).astype(np.float32))
 
 
 @pytest.mark.gpu
 def test_a_block_takes_several_rows():
-    check_exactly(TopK(2), random_data((70 * find_gpus()[0][0].target.multiprocessors, 35), "float32"))
+    gpu = find_gpus()[0][0]
+    x = random_data((70 * gpu.target.multiprocessors, 35), "float32")
+    indices = np.argsort(-x, kind="stable")[:, :2]
+    outputs = gpu.run(signature(TopK(2), x), [x], kernel="block").outputs
+    assert_same_bits({"block": outputs}, np.take_along_axis(x, indices, 1), indices)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "out_dtype"), [("float16", "float32"), ("float64", "bfloat16")])
 def test_out_dtype(dtype, out_dtype):
-    check_kernels(TopK(9), random_data((2, 33_000), dtype), out_dtype=out_dtype)
+    check_kernels(TopK(9), random_data((2, 66_000), dtype), out_dtype=out_dtype)
 
 
 @pytest.mark.gpu
@@ -97,6 +106,6 @@ def test_out_dtype(dtype, out_dtype):
 def test_a_row_longer_than_two_to_the_32():
     x = np.zeros(2**32 + 1001, np.int8)
     x[[2**32 + 1000, 2**31 + 1, 77]] = 9, 8, 7
-    call = signature(TopK(5), x)
-    results = {name: find_gpus()[0][0].run(call, [x], kernel=name).outputs for name in topk.KERNELS}
+    gpu, call = find_gpus()[0][0], signature(TopK(5), x)
+    results = {name: gpu.run(call, [x], kernel=name).outputs for name in ("grouped", "block", "plain")}
     assert_same_bits(results, np.int8([9, 8, 7, 0, 0]), np.int64([2**32 + 1000, 2**31 + 1, 77, 0, 1]))

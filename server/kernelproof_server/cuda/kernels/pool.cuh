@@ -41,7 +41,8 @@ template <class T> DEVICE T neutral() {
 template <class T> DEVICE T contender(T cell) {
   if constexpr (KIND != ABSMAX) return cell;
   else if constexpr (sizeof(T) == 2) return {u16(cell.bits & 0x7fff)};
-  else return fabs(cell);
+  else if constexpr (sizeof(T) == 4) return __uint_as_float(__float_as_uint(cell) & ~0u >> 1);
+  else return __longlong_as_double(__double_as_longlong(cell) & ~0ull >> 1);
 }
 
 // Each kind of Partial has:
@@ -91,7 +92,8 @@ template <class T> struct Winner {
   DEVICE T value(Total) const { return cell; }
 
   DEVICE bool beats(Winner other) const {
-    const auto mine = widen(cell), theirs = widen(other.cell);
+    auto mine = widen(cell), theirs = widen(other.cell);
+    if constexpr (is_same<T, float>) mine += 0.0f;  // or ptxas makes the choice a max, which replaces a NaN's bits
     return !(KIND == MIN ? mine >= theirs : mine <= theirs) && theirs == theirs;
   }
 };

@@ -1,6 +1,6 @@
 // Pools whole images. A team of threads shares the cells of a unit: LANES channels of one piece of one image. Images
 // are cut into several pieces only when there are too few to fill the GPU; pool_pieces then merges their results.
-// Defines: those of pool.cuh; CONTIGUOUS (whether an image has one channel), LANES, THREADS.
+// Defines: those of pool.cuh and rows.cuh; CONTIGUOUS (whether an image has one channel), LANES, THREADS.
 #include "pool.cuh"
 #include "rows.cuh"
 
@@ -42,9 +42,11 @@ template <int N> DEVICE void merge_team(Partial (&pooled)[N], const Place& place
   }
 }
 
-DEVICE void pool_piece(const IN* from, Index first, int length, const Shape& shape, int member, Partial (&pooled)[LANES]) {
+DEVICE void pool_piece(const IN* from, Index first, int length, const Shape& shape, int member,
+                       Partial (&pooled)[LANES]) {
 #if CONTIGUOUS
-  for_each_in_row(from, length, member, shape.team, [&](IN cell, int i) { pooled[0].merge(Partial::of(cell, first + i)); });
+  for_each_in_row(from, length, member, shape.team,
+                  [&](IN cell, int i) { pooled[0].merge(Partial::of(cell, first + i)); });
 #else
   for_each_pack<LANES>(from, length, shape.channels, member, shape.team, [&](const Pack<IN, LANES>& pack, int i) {
 #pragma unroll

@@ -2,8 +2,8 @@
 // CHANNELS_LAST, else columns). It pools each input row along the width once, and every window over that row takes the
 // result. Loops over the height and width are unrolled, so a tile's loads are all in flight together.
 // Defines: those of pool.cuh; DEPTH, HEIGHT, WIDTH (each: taps, stride, dilation), CHANNELS_LAST, ROWS, LANES, THREADS,
-// MIN_BLOCKS, ALL_COUNTED (whether every average divides by the whole window); for channels first, PACK (cells to a
-// load), SHIFT (of a tile's first cell within its pack), RAGGED (whether LANES does not divide the output's width).
+// ALL_COUNTED (whether every average divides by the whole window); for channels first, PACK (cells to a load),
+// SHIFT (of a tile's first cell within its pack), RAGGED (whether LANES does not divide the output's width).
 #include "pool.cuh"
 
 struct Window { int taps, stride, dilation; };
@@ -30,7 +30,11 @@ template <int N> DEVICE Pack<IN, N> load_or_pad(const IN* from, bool inside) {
   for (int j = 0; j < N; ++j) pack.at[j] = neutral<IN>();
   typename WordOf<sizeof(pack)>::type word;  // choosing between whole words keeps the load a predicated one
   memcpy(&word, &pack, sizeof(pack));
+#ifdef STREAM
+  if (inside) word = __ldcs(reinterpret_cast<const decltype(word)*>(from));
+#else
   if (inside) word = *reinterpret_cast<const decltype(word)*>(from);
+#endif
   memcpy(&pack, &word, sizeof(pack));
   return pack;
 }
@@ -70,7 +74,8 @@ DEVICE void load_taps(const IN* from, bool inside, int left, const Shape& shape,
 DEVICE int column_of(int lane) { return CHANNELS_LAST ? 0 : lane; }
 
 // Adds one depth slice to a tile. `corner` is the number of the tile's first cell in it, at (top, left).
-DEVICE void pool_slice(const IN* image, int corner, int top, int left, const Shape& shape, Partial (&tile)[ROWS][LANES]) {
+DEVICE void pool_slice(const IN* image, int corner, int top, int left, const Shape& shape,
+                       Partial (&tile)[ROWS][LANES]) {
 #pragma unroll
   for (int row = 0; row < ROW_SPAN; ++row) {  // the compiler drops the rows that no window takes
     const int cell = corner + row * shape.width.size;
@@ -91,7 +96,8 @@ DEVICE void pool_slice(const IN* image, int corner, int top, int left, const Sha
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+// Naming a number of blocks frees the compiler to spend registers on loads in flight; it would queue them otherwise.
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 pool(const IN* __restrict__ x, OUT* __restrict__ values, i64* __restrict__ indices, Shape shape) {
   if (blockIdx.x * THREADS + threadIdx.x >= shape.tiles) return;
   if (!CHANNELS_LAST) shape.channels = 1;
@@ -117,13 +123,13 @@ pool(const IN* __restrict__ x, OUT* __restrict__ values, i64* __restrict__ indic
 
   const IN* image = x + i64(rest) * (cell_at(depth.size, 0, 0) * shape.channels) + channel;
   const int first_tap = D.taps == 1 ? 0 : depth.first_tap(front), end_tap = D.taps == 1 ? 1 : depth.end_tap(front);
-  constexpr int SLICES_IN_FLIGHT = ROW_SPAN * W.taps <= 4 ? 4 : 1;
+  constexpr int SLICES_IN_FLIGHT = ROW_SPAN * W.taps == 1 ? 16 : 1;
 #pragma unroll SLICES_IN_FLIGHT
   for (int tap = first_tap; tap < end_tap; ++tap)
     pool_slice(image, cell_at(front + tap * D.dilation, top, left), top, left, shape, tile);
 
   const int pitch = width.outputs * shape.channels;
-  const i64 first = i64((rest * depth.outputs + slice)) * (height.outputs * pitch) +
+  const i64 first = i64(rest * depth.outputs + slice) * (height.outputs * pitch) +
                     (row * pitch + column * shape.channels + channel);
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {

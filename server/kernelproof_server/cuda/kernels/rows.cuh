@@ -1,18 +1,22 @@
 // Loops in which a team of threads reads a row, each with several wide loads in flight. `member` is a thread's number.
+// Defines: IN_FLIGHT (loads), READ_ONCE (whether the data should be the first to leave the caches).
 #pragma once
 #include "common.cuh"
+
+template <class Word> DEVICE Word load_word(const void* from) {
+  return READ_ONCE ? __ldcs(static_cast<const Word*>(from)) : *static_cast<const Word*>(from);
+}
 
 // Calls visit(pack, number), in rising order, for this member's share of `count` packs that lie `pitch` elements apart.
 template <int N, class T, class Int, class Visit>
 DEVICE void for_each_pack(const T* row, Int count, int pitch, int member, int team, Visit visit) {
-  constexpr int IN_FLIGHT = 4;
   using Word = typename WordOf<sizeof(T) * N>::type;  // unpacking next to a load would wait for it
 #pragma unroll 1
   for (Int first = member; first < count; first += IN_FLIGHT * team) {
     Word words[IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; ++i)
-      if (first + i * team < count) words[i] = *reinterpret_cast<const Word*>(row + i64(first + i * team) * pitch);
+      if (first + i * team < count) words[i] = load_word<Word>(row + i64(first + i * team) * pitch);
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; ++i) {
       if (first + i * team >= count) break;

@@ -1,6 +1,5 @@
-// Radix select: a block finds a cut that the best k entries of a row pass, and not many more.
+// Radix select: finds a cut that the best k entries of a row pass, and not many more.
 #pragma once
-#include "rows.cuh"
 #include "topk.cuh"
 
 constexpr int BINS_PER_THREAD = 32 / sizeof(Index);  // so a larger block takes a longer digit
@@ -42,7 +41,8 @@ DEVICE Bin find_bin(const Index* histogram, Index rank) {
   if (above < rank && rank <= above + own) {
 #pragma unroll
     for (int i = BINS_PER_THREAD - 1; i >= 0; --i) {
-      if (above < rank && rank <= above + bins.at[i]) found = {Index(threadIdx.x * BINS_PER_THREAD + i), above, bins.at[i]};
+      if (above < rank && rank <= above + bins.at[i])
+        found = {Index(threadIdx.x * BINS_PER_THREAD + i), above, bins.at[i]};
       above += bins.at[i];
     }
   }
@@ -50,64 +50,55 @@ DEVICE Bin find_bin(const Index* histogram, Index rank) {
   return found;
 }
 
-struct Shortlist {
-  Entry cut;  // the last entry that would pass
-  Index count;
-};
+// The search over one row. Each pass counts the entries by their next digit, and fixes that digit of the cut. After
+// the key's digits come those of the index, counted from the row's end, which matter only if many keys are equal.
+struct Search {
+  Key key;
+  Index from_end;
+  int key_bits, index_bits;  // that are not fixed yet
+  Index passing;             // entries at or above the cut so far
+  Index certain;             // those of them that are among the best k whatever the other digits are
 
-// The search over one row. It fixes a digit of the cut with each pass, until at most `capacity` entries pass.
-template <class Element> struct Search {
-  const Element* row;
-  Index length;
-  Problem problem;
-  Index capacity;
-  Index* histogram;
-  Index passing = length;
-  Index certain = 0;  // the passing entries that are among the best k whatever the remaining digits are
-
-  // Puts the passing entries in `list`, in no set order.
-  DEVICE Shortlist shortlist(Entry* list) {
-    __shared__ Index listed;
-    if (threadIdx.x == 0) listed = 0;
-
-    const Key key = narrow<Key>(KEY_BITS, [](Entry entry) { return entry.key; });
-    // If too many entries have that very key, the search goes on among their indices, counted from the end.
-    const Index last = problem.length - 1;
-    const Index from_end =
-        narrow<Index>(64 - __clzll(last), [=](Entry entry) { return entry.key == key ? last - entry.index : ~Index(0); });
-
-    const Entry cut{key, last - from_end};
-    __syncthreads();
-    for_each_entry([&](Entry entry) {
-      if (!cut.precedes(entry)) list[atomicAdd(&listed, Index(1))] = entry;
-    });
-    __syncthreads();
-    return {cut, passing};
+  static DEVICE Search begin(const Problem& problem, Index length) {
+    return {0, 0, KEY_BITS, 64 - __clzll(problem.length - 1), length, 0};
   }
 
-  // Returns the lowest number that passes. Entries whose number has more than `bits` bits take no part.
-  template <class Number, class NumberOf> DEVICE Number narrow(int bits, NumberOf number_of) {
-    Number low = 0;
-    while (passing > capacity && bits > 0) {
-      const int digit_bits = min(bits, __ffs(blockDim.x * BINS_PER_THREAD) - 1);
-      bits -= digit_bits;
-      store_pack(histogram + threadIdx.x * BINS_PER_THREAD, Pack<Index, BINS_PER_THREAD>{});
-      __syncthreads();
-      for_each_entry([&](Entry entry) {
-        const Number digit = (number_of(entry) - low) >> bits;  // wraps to a huge one below `low`
-        if (digit < (1u << digit_bits)) increment(histogram + digit);
+  // The last entry that passes.
+  DEVICE Entry cut(const Problem& problem) const { return {key, Index(problem.length - 1) - from_end}; }
+
+  // Fills a histogram in shared memory. An entry below the cut wraps round to a huge digit.
+  template <class Element>
+  DEVICE void count(const Span<Element>& span, const Problem& problem, Index* histogram) const {
+    store_pack(histogram + threadIdx.x * BINS_PER_THREAD, Pack<Index, BINS_PER_THREAD>{});
+    __syncthreads();
+    if (key_bits > 0) {
+      const int bits = digit_bits(key_bits);
+      span.for_each_entry(problem, [&](Entry entry) {
+        const Key digit = (entry.key - key) >> (key_bits - bits);
+        if (digit < (1u << bits)) increment(histogram + digit);
       });
-      __syncthreads();
-      const Bin bin = find_bin(histogram, problem.k - certain);
-      low += Number(bin.digit) << bits;
-      certain += bin.above;
-      passing = certain + bin.count;
+    } else {
+      const int bits = digit_bits(index_bits);
+      span.for_each_entry(problem, [&](Entry entry) {
+        const Index digit = (cut(problem).index - entry.index) >> (index_bits - bits);
+        if (entry.key == key && digit < (1u << bits)) increment(histogram + digit);
+      });
     }
-    return low;
+    __syncthreads();
   }
 
-  template <class Visit> DEVICE void for_each_entry(Visit visit) const {
-    for_each_in_row(row, length, threadIdx.x, blockDim.x,
-                    [&](Element element, Index i) { visit(problem.entry(element, i)); });
+  DEVICE void fix_digit(const Problem& problem, const Index* histogram) {
+    const Bin bin = find_bin(histogram, problem.k - certain);
+    if (key_bits > 0) {
+      key_bits -= digit_bits(key_bits);
+      key += Key(bin.digit) << key_bits;
+    } else {
+      index_bits -= digit_bits(index_bits);
+      from_end += bin.digit << index_bits;
+    }
+    certain += bin.above;
+    passing = certain + bin.count;
   }
+
+  static DEVICE int digit_bits(int left) { return min(left, __ffs(blockDim.x * BINS_PER_THREAD) - 1); }
 };

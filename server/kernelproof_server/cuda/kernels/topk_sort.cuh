@@ -1,34 +1,48 @@
-// A merge sort in which each entry works out its own place, which takes any count and needs no padding.
+// A merge sort that takes any count and needs no padding.
+// Defines: STRETCH (entries that a thread merges), FIRST_RUN (a multiple of it).
 #pragma once
 #include "topk.cuh"
 
-// Where entry i goes when the sorted runs of a list, `run` entries each (a power of two), are merged in pairs.
-template <class Int> DEVICE Int merged_place(const Entry* list, Int count, Int run, Int i) {
-  const Entry entry = list[i];
-  const Int pair = i & ~(2 * run - 1), other = pair + (~i & run);
-  Int ahead = 0;
-  for (Int most = other < count ? min(run, count - other) : 0; ahead < most;) {
-    const Int middle = (ahead + most) / 2;
-    if (list[other + middle].precedes(entry)) ahead = middle + 1;
-    else most = middle;
+// The list is sorted in runs of FIRST_RUN << level entries, which are merged in pairs. This calls put(place, entry) for
+// the STRETCH places from `first` on. A binary search finds how many entries of each run come before them.
+template <class Int, class Put> DEVICE void merge_stretch(const Entry* list, Int count, int level, Int first, Put put) {
+  const Int run = Int(FIRST_RUN) << level, begin = (first / FIRST_RUN >> level & ~Int(1)) * run;
+  const Int middle = min(begin + run, count), end = min(middle + run, count);
+  const Int both = middle + first;  // the sum of the two positions, once all before `first` is merged
+  Int left = max(begin + end, both) - end;
+  for (Int most = min(first, middle); left < most;) {
+    const Int probe = (left + most) / 2;
+    if (list[probe].precedes(list[both - probe - 1])) left = probe + 1;
+    else most = probe;
   }
-  return pair + (i & (run - 1)) + ahead;
+
+  Int right = both - left;
+  const auto head = [=](Int at, Int stop) { return at < stop ? list[at] : Entry::last(); };
+  Entry from_left = head(left, middle), from_right = head(right, end);
+#pragma unroll
+  for (int i = 0; i < STRETCH; ++i) {
+    if (first + i >= end) break;
+    const bool takes_left = from_left.precedes(from_right);
+    put(first + i, takes_left ? from_left : from_right);
+    if (takes_left) from_left = head(++left, middle);
+    else from_right = head(++right, end);
+  }
 }
 
 // A block sorts a list in shared memory. Returns whichever of `list` and `spare` ends up with the result.
-DEVICE const Entry* sort_in_block(Entry* list, Entry* spare, int count) {
-  constexpr int FIRST_RUN = 32;  // a warp ranks these by counting, and its reads are broadcasts
-  for (int i = threadIdx.x; i < count; i += blockDim.x) {
+DEVICE const Entry* sort_in_block(Entry* list, Entry* spare, u32 count) {
+  for (u32 i = threadIdx.x; i < count; i += blockDim.x) {  // the first runs, by counting
     const Entry entry = list[i];
-    const int first = i & -FIRST_RUN, end = min(first + FIRST_RUN, count);
-    int place = first;
-    for (int j = first; j < end; ++j) place += list[j].precedes(entry);
+    const u32 first = i - i % FIRST_RUN, end = min(first + FIRST_RUN, count);
+    u32 place = first;
+    for (u32 j = first; j < end; ++j) place += list[j].precedes(entry);
     spare[place] = entry;
   }
   __syncthreads();
   Entry *from = spare, *to = list;
-  for (int run = FIRST_RUN; run < count; run *= 2) {
-    for (int i = threadIdx.x; i < count; i += blockDim.x) to[merged_place(from, count, run, i)] = from[i];
+  for (int level = 0; FIRST_RUN << level < count; ++level) {
+    for (u32 first = threadIdx.x * STRETCH; first < count; first += blockDim.x * STRETCH)
+      merge_stretch(from, count, level, first, [=](u32 place, Entry entry) { to[place] = entry; });
     __syncthreads();
     Entry* const merged = to;
     to = from, from = merged;

@@ -10,7 +10,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) transpose(const IN* __rest
   const auto slot = [](int i) { return i + i / 32; };  // spreads a column over the banks
   const int width_bits = shape.width_bits, height_bits = __ffs(TILE) - 1 - width_bits;
   const int tile_width = 1 << width_bits, tile_height = 1 << height_bits;
-  const i64 across = (shape.width + tile_width - 1) >> width_bits, down = (shape.height + tile_height - 1) >> height_bits;
+  const i64 across = (shape.width + tile_width - 1) >> width_bits;
+  const i64 down = (shape.height + tile_height - 1) >> height_bits;
 
   for (i64 number = blockIdx.x; number < shape.batch * down * across; number += gridDim.x) {
     const i64 left = number % across * tile_width, top = number / across % down * tile_height;

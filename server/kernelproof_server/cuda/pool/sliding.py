@@ -9,16 +9,16 @@ from kernelproof._ops.window import Axis
 from kernelproof._signature import Signature
 
 from ..program import Launch, Program, Target, ceil_div, divisor, struct
-from ..teams import pack_lanes, resident_threads
+from ..teams import pack_lanes, power_of_two_below, resident_threads
 from .problem import POINT, THREADS, Images, axis_fields, counted_cells, images_of, pool_source, tensors
 
 WORTH_A_COMPILE = 2**21  # taps in all; below this the plain kernel takes microseconds, whatever the window
 MAX_UNROLLED_TAPS = 256
 MAX_SPAN = 256
 MAX_ROWS = 8
-MIN_BLOCKS = 3
-TILE_OUTPUTS = 32  # each takes a register
-TILE_REGISTERS = 64  # that a tile's loads may fill
+TILE_OUTPUTS = 56  # each takes a register
+TILE_TAPS = 400  # over all lanes; more would spill registers, and take seconds to compile
+SMALL_WINDOW = 27  # taps
 
 
 def sliding(signature: Signature[Pool], target: Target) -> Program | None:
@@ -31,21 +31,8 @@ def sliding(signature: Signature[Pool], target: Target) -> Program | None:
         return None
 
     channels_last = images.channels > 1
-    widest = pack_lanes(signature.data_dtype)
-    if channels_last:
-        lanes = pack = gcd(images.channels, widest)
-        columns, loads = 1, width.taps
-    else:
-        pack = gcd(width.size, widest) if width.stride <= MAX_SPAN // widest else 1
-        lanes = columns = pack // gcd(pack, width.stride)
-        loads = ceil_div((lanes - 1) * width.stride + width.span, pack)
-    row_tiles_across = images.channels * ceil_div(width.outputs, columns) * columns // lanes
-    rows = _tile_rows(
-        height,
-        most=TILE_OUTPUTS // lanes // (1 + op.return_indices),
-        row_registers=loads * ceil_div(pack * signature.data_dtype.itemsize, 4),
-        threads_to_spare=images.number * depth.outputs * height.outputs * row_tiles_across // resident_threads(target),
-    )
+    rows, lanes, pack = _tile(signature, images, target)
+    columns = 1 if channels_last else lanes
     counts = (images.channels * columns // lanes, ceil_div(width.outputs, columns), ceil_div(height.outputs, rows))
     tiles = images.number * depth.outputs * prod(counts)
     reach = _reach(depth, 1) * _reach(height, rows) * _reach(width, columns) * images.channels
@@ -64,7 +51,6 @@ def sliding(signature: Signature[Pool], target: Target) -> Program | None:
         ROWS=rows,
         LANES=lanes,
         THREADS=THREADS,
-        MIN_BLOCKS=MIN_BLOCKS,
         ALL_COUNTED=op.kind != "avg" or all(_counts_every_tap(op, axis) for axis in images.axes),
         PACK=pack,
         SHIFT=0 if channels_last else -width.before % pack,
@@ -97,14 +83,27 @@ def _counts_every_tap(op: Pool, axis: Axis) -> bool:
     return low <= -axis.before and (axis.outputs - 1) * axis.stride - axis.before + axis.span <= high
 
 
-def _tile_rows(height: Axis, most: int, row_registers: int, threads_to_spare: int) -> int:
-    """Taller tiles load fewer rows twice, but take registers, and leave a small problem with too few threads."""
-    input_rows = TILE_REGISTERS // row_registers
-    if height.span > height.stride:
-        input_rows = max(input_rows, height.span + height.stride)
-    fitting = (min(input_rows, MAX_SPAN) - height.span) // height.stride + 1
-    rows = max(min(MAX_ROWS, most, fitting, max(threads_to_spare, 2)), 1)
-    return ceil_div(height.outputs, ceil_div(height.outputs, rows))  # as many tiles, with the least overhang
+def _tile(signature: Signature[Pool], images: Images, target: Target) -> tuple[int, int, int]:
+    """A thread's rows and lanes of outputs, and the cells that it takes with one load."""
+    _, height, width = images.axes
+    # Tall enough that the rows which the next tile loads again are a quarter of those that it does not.
+    rows = min(max(4 * (height.span - height.stride) // height.stride, 2), MAX_ROWS)
+    rows = min(rows, (MAX_SPAN - height.span) // height.stride + 1)
+    tile_taps = min(rows * height.taps, (rows - 1) * height.stride + height.span) * width.taps
+    cost = 1 + signature.op.return_indices
+    most_outputs = TILE_OUTPUTS // cost
+    if prod(axis.taps for axis in images.axes) > SMALL_WINDOW:  # then a few threads would take long
+        most_outputs = min(most_outputs, signature.outputs[0].size // resident_threads(target))
+
+    widest = pack_lanes(signature.data_dtype)
+    most_lanes = power_of_two_below(max(min(TILE_TAPS // (cost * tile_taps), 2 * most_outputs), widest // 4))
+    if images.channels > 1:
+        lanes = pack = gcd(images.channels, widest, most_lanes, 8 // cost)  # so that a warp's indices lie closer
+    else:
+        pack = gcd(width.size, widest, 2 * most_lanes * width.stride) if width.stride <= MAX_SPAN // widest else 1
+        lanes = pack // gcd(pack, width.stride)
+    rows = max(min(rows, most_outputs // lanes), 1)
+    return ceil_div(height.outputs, ceil_div(height.outputs, rows)), lanes, pack  # as many tiles, with least overhang
 
 
 def _reach(axis: Axis, tile: int) -> int:

@@ -37,7 +37,15 @@ def whole_image(signature: Signature[Pool], target: Target) -> Program | None:
         return None
 
     kernel = pool_source(
-        "pool_global.cu", signature, "i64", signature.compute_dtype, CONTIGUOUS=contiguous, LANES=lanes, THREADS=THREADS
+        "pool_global.cu",
+        signature,
+        "i64",
+        signature.compute_dtype,
+        CONTIGUOUS=contiguous,
+        LANES=lanes,
+        THREADS=THREADS,
+        IN_FLIGHT=8 if loads > 4 * team else 4,
+        READ_ONCE=True,
     )
     program = Program()
     x, *outputs = tensors(signature.op)

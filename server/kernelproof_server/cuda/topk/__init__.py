@@ -5,38 +5,55 @@ from math import isqrt
 from kernelproof._ops import TopK
 from kernelproof._signature import Signature
 
-from ..program import Planner, Program, Target
+from ..program import Planner, Program, Target, ceil_div
 from ..teams import power_of_two_below
-from .steps import Steps
+from . import steps
+from .draft import Draft
 
+MAX_REGISTER_K = 16
 SHORTEST_GROUPED_ROW = 2**15
+GROUPED_WORK = 2**16  # elements that one multiprocessor would have to read; below this, more launches do not pay
 GROUPS_PER_RESULT = 4  # with fewer, most groups hold a result, and little is thinned out
 SMALLEST_GROUP = 16
-GROUP_SCALE = 16
+MOST_GROUPS = 2**18  # of a row: one block selects among them
+GROUP_SCALE = 8
+
+
+def registers(signature: Signature[TopK], target: Target) -> Program | None:
+    """Short rows and small k: part of a warp to a row."""
+    draft = Draft(signature, target)
+    if draft.length > 32 * steps.HELD or draft.k > MAX_REGISTER_K:
+        return None
+    return steps.finish_in_registers(draft)
 
 
 def grouped(signature: Signature[TopK], target: Target) -> Program | None:
-    """Long rows: the whole GPU reads x once and thins it, and a block selects among what is left of each row."""
-    steps = Steps(signature, target)
-    ratio = steps.length // steps.k
-    # A block reads length / size maxima, then up to k * size candidates, though seldom many more than k.
-    size = power_of_two_below(min(isqrt(GROUP_SCALE * ratio), ratio // GROUPS_PER_RESULT))
-    if steps.length < SHORTEST_GROUPED_ROW or size < SMALLEST_GROUP or steps.rows * steps.length // size >= 2**30:
+    """Long rows: the whole GPU reads x once and thins it, and the selection is made among what is left."""
+    draft = Draft(signature, target)
+    if (
+        draft.length < SHORTEST_GROUPED_ROW
+        or draft.length * ceil_div(draft.rows, target.multiprocessors) < GROUPED_WORK
+    ):
         return None
-    candidates = steps.thin(size)
-    return steps.finish_in_block(candidates) if steps.fits_a_block else steps.finish_by_merging(candidates)
+    # A block reads length / size maxima, then up to k * size candidates, though seldom many more than k.
+    ratio = draft.length // draft.k
+    size = power_of_two_below(min(isqrt(GROUP_SCALE * ratio), ratio // GROUPS_PER_RESULT))
+    if size < SMALLEST_GROUP or draft.length // size > MOST_GROUPS:
+        return None
+    finish = steps.finish_in_block if steps.fits_a_block(draft) else steps.finish_in_pieces
+    return finish(draft, steps.thin(draft, size))
 
 
 def block(signature: Signature[TopK], target: Target) -> Program | None:
     """One launch: a block, which may be a single warp, selects from a row and sorts in shared memory."""
-    steps = Steps(signature, target)
-    return steps.finish_in_block(steps.whole_rows) if steps.fits_a_block else None
+    draft = Draft(signature, target)
+    return steps.finish_in_block(draft, draft.whole_rows) if steps.fits_a_block(draft) else None
 
 
 def plain(signature: Signature[TopK], target: Target) -> Program:
-    """Any k: a block selects from a row, and the whole GPU sorts."""
-    steps = Steps(signature, target)
-    return steps.finish_by_merging(steps.whole_rows)
+    """Any k: the whole GPU selects, a digit to a launch, and sorts."""
+    draft = Draft(signature, target)
+    return steps.finish_in_pieces(draft, draft.whole_rows)
 
 
-KERNELS: dict[str, Planner] = {"grouped": grouped, "block": block, "plain": plain}
+KERNELS: dict[str, Planner] = {"registers": registers, "grouped": grouped, "block": block, "plain": plain}

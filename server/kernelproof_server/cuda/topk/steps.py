@@ -1,164 +1,131 @@
 """The launches that TopK's kernels are put together from."""
 
-from math import prod
-from typing import NamedTuple
-
 import numpy as np
 
-from kernelproof._ops import TopK
-from kernelproof._signature import Signature
-
-from ..program import (
-    NULL,
-    Argument,
-    Buffer,
-    Launch,
-    Program,
-    Source,
-    Target,
-    ceil_div,
-    divisor,
-    round_up,
-    source,
-    struct,
-)
+from ..program import NULL, Argument, Buffer, Program, Record, ceil_div, divisor, round_up, struct
 from ..teams import power_of_two_above, power_of_two_below, resident_threads
+from .draft import LOADS_IN_FLIGHT, THREADS, Draft, Rows
 
-THREADS = 256
-TILE = 1024  # elements to a block, when transposing and when sorting
-MAX_BLOCKS = 2**30
+HELD = 8  # entries in a thread's registers
+MAX_BLOCK_K = 8192  # above this, many blocks sort a row sooner than one
+ELEMENTS_PER_THREAD = 32
+STRETCH = 5  # entries that a thread merges; an odd number spreads a warp over the banks of shared memory
+FIRST_RUN = 3 * STRETCH
+SLACK = 4
+
+# Sizes that follow from the CUDA source.
 HISTOGRAM_BYTES_PER_THREAD = 32
+PASS_BYTES = THREADS * HISTOGRAM_BYTES_PER_THREAD + 64
 SHORTLIST_BYTES = 32  # at most
 STATIC_SHARED_BYTES = 1024  # at most
-MAX_BLOCK_K = 4096  # above this, many blocks sort a row sooner than one
-ELEMENTS_PER_THREAD = 32
-LOADS_IN_FLIGHT = 4
-# How many leading bits of a key can differ. The 16-bit floats are keyed as float32.
-_KEY_BITS = {"float16": 19, "bfloat16": 16}
-_OUTPUTS = (Buffer("output", 0), Buffer("output", 1))
 
 
-class Rows(NamedTuple):
-    """What a block selects from: rows of x, or lists of entries."""
-
-    element: str
-    data: Buffer
-    pitch: int
-    usual_length: int
-    lengths: Buffer = NULL  # of each row, if they are not all `pitch` long
+def finish_in_registers(draft: Draft) -> Program:
+    team = power_of_two_above(max(ceil_div(draft.length, HELD), draft.k))
+    kernel = draft.source("topk_registers.cu", THREADS=THREADS, HELD=HELD, TEAM=team)
+    blocks = ceil_div(draft.rows * team, THREADS)
+    draft.launch(kernel, "select_in_registers", blocks, *draft.x_and_outputs, draft.problem)
+    return draft.program
 
 
-class Steps:
-    """Builds the program for one problem. If the axis is not the last, it starts with a transposed copy of x."""
+def fits_a_block(draft: Draft) -> bool:
+    most_bytes = _sorting_bytes(draft, threads=1024) + STATIC_SHARED_BYTES
+    return draft.k <= MAX_BLOCK_K and most_bytes <= draft.target.shared_bytes
 
-    def __init__(self, signature: Signature[TopK], target: Target) -> None:
-        op, (shape, dtype) = signature.op, signature.input(0)
-        self.k, self.length = op.k, shape[op.axis]
-        self.rows = prod(shape) // self.length
-        self._target, self._dtype, self._out_dtype = target, dtype, signature.outputs[0].dtype
-        self._program = Program()
 
-        spacing = prod(shape[op.axis + 1 :])
-        self._problem = struct(np.int64, self.rows, self.length, self.k, spacing, 0 if op.largest else -1)
-        self._x = Buffer("input") if spacing == 1 else self._transposed(spacing)
-        self.whole_rows = Rows("IN", self._x, self.length, self.length)
+def finish_in_block(draft: Draft, rows: Rows) -> Program:
+    capacity = _capacity(draft)
+    threads = _block_threads(draft, rows, capacity)
+    _select(draft, "select_and_sort", rows, capacity, threads, _sorting_bytes(draft, threads), *draft.x_and_outputs)
+    return draft.program
 
-        self._index_bytes = 4 if self.length < 2**31 else 8
-        self._entry_bytes = 2 * max(self._index_bytes, dtype.itemsize)
-        # Room for more than k lets a search stop a pass early. It is even, to keep what follows a list aligned.
-        self._capacity = round_up(min(self.k + min(max(self.k, 24), 128) + self.k // 4, self.length), 2)
-        sort_bytes = 2 * self._capacity * self._entry_bytes + 1024 * HISTOGRAM_BYTES_PER_THREAD
-        self.fits_a_block = self.k <= MAX_BLOCK_K and sort_bytes + STATIC_SHARED_BYTES <= target.shared_bytes
 
-    def thin(self, group_size: int) -> Rows:
-        """Lists, for each row, candidates among which its best k lie."""
-        groups = ceil_div(self.length, group_size)
-        team = min(power_of_two_below(group_size * self._dtype.itemsize // (16 * LOADS_IN_FLIGHT)), 32)
-        kernel = self._source("topk_groups.cu", THREADS=THREADS)
+def finish_in_pieces(draft: Draft, rows: Rows) -> Program:
+    lists, spare = _best_of_pieces(draft, rows), draft.lists(draft.k)
+    tile = FIRST_RUN * 1024 // draft.entry_bytes
+    tiles = ceil_div(draft.k, tile)
+    kernel = draft.source("topk_merge.cu", TILE=tile, STRETCH=STRETCH, FIRST_RUN=FIRST_RUN)
+    draft.launch(kernel, "sort_tiles", draft.rows * tiles, lists, draft.problem, threads=tile // STRETCH)
 
-        def launch(entry: str, in_row: int, *arguments: Argument) -> None:
-            shape = struct(np.int32, group_size, team, self.rows * in_row, *divisor(in_row))
-            blocks = ceil_div(self.rows * in_row * team, THREADS)
-            self._launch(Launch(kernel, entry, blocks, THREADS, (self._x, self._problem, shape, *arguments)))
-
-        maxima, lengths = self._lists(groups), self._program.scratch(self.rows * self._index_bytes)
-        launch("group_maxima", groups, maxima, lengths)
-
-        capacity = min(self._capacity, groups)
-        shortlists = self._program.scratch(self.rows * SHORTLIST_BYTES)
-        chosen = self._select_unsorted(Rows("Entry", maxima, groups, groups), capacity, shortlists)
-
-        pitch = capacity * group_size
-        candidates = self._lists(pitch)
-        launch("gather_candidates", capacity, chosen, shortlists, candidates, lengths, np.int64(pitch))
-        return Rows("Entry", candidates, pitch, capacity, lengths)
-
-    def finish_in_block(self, rows: Rows) -> Program:
-        threads = self._threads(rows, self._capacity)
-        list_bytes = self._capacity * self._entry_bytes
-        shared_bytes = list_bytes + max(list_bytes, threads * HISTOGRAM_BYTES_PER_THREAD)
-        self._select("select_and_sort", rows, self._capacity, threads, shared_bytes, self._x, *_OUTPUTS)
-        return self._program
-
-    def finish_by_merging(self, rows: Rows) -> Program:
-        lists = self._select_unsorted(rows, self.k, NULL)
-        kernel = self._source("topk_merge.cu", TILE=TILE)
-        tiles = min(self.rows * ceil_div(self.k, TILE), MAX_BLOCKS)
-        threads = min(round_up(self.k, 32), TILE // 2)
-        self._launch(Launch(kernel, "sort_tiles", tiles, threads, (lists, self._problem)))
-
-        blocks = min(ceil_div(self.rows * self.k, THREADS), MAX_BLOCKS)
-        spare = self._lists(self.k) if self.k > 2 * TILE else NULL
-        for doubling in range(max((ceil_div(self.k, TILE) - 1).bit_length(), 1)):
-            run = TILE << doubling
-            merged = spare if 2 * run < self.k else NULL
-            arguments = (lists, merged, self._problem, np.int64(run), self._x, *_OUTPUTS)
-            self._launch(Launch(kernel, "merge_runs", blocks, THREADS, arguments))
-            lists, spare = spare, lists
-        return self._program
-
-    def _transposed(self, width: int) -> Buffer:
-        turned = self._program.scratch(self.rows * self.length * self._dtype.itemsize)
-        tile_width = min(power_of_two_above(width), max(32, TILE // power_of_two_above(self.length)))
-        batch = self.rows // width
-        tiles = batch * ceil_div(self.length, TILE // tile_width) * ceil_div(width, tile_width)
-        shape = struct(np.int64, batch, self.length, width, tile_width.bit_length() - 1)
-        kernel = source("topk_transpose.cu", IN=self._dtype, THREADS=THREADS, TILE=TILE)
-        self._launch(Launch(kernel, "transpose", min(tiles, MAX_BLOCKS), THREADS, (Buffer("input"), turned, shape)))
-        return turned
-
-    def _select_unsorted(self, rows: Rows, capacity: int, shortlists: Buffer) -> Buffer:
-        lists, threads = self._lists(capacity), self._threads(rows, 0)
-        shared_bytes = threads * HISTOGRAM_BYTES_PER_THREAD
-        self._select("select_unsorted", rows, capacity, threads, shared_bytes, lists, shortlists)
-        return lists
-
-    def _select(self, entry: str, rows: Rows, capacity: int, threads: int, shared_bytes: int, *rest: Argument) -> None:
-        kernel = self._source("topk_select.cu", ELEMENT=rows.element, SORTS=entry == "select_and_sort")
-        blocks = min(self.rows, 64 * self._target.multiprocessors)  # starting a block costs as much as a short row
-        arguments = (rows.data, rows.lengths, np.int64(rows.pitch), self._problem, np.int64(capacity), *rest)
-        self._launch(Launch(kernel, entry, blocks, threads, arguments, shared_bytes + 16))
-
-    def _threads(self, rows: Rows, sorted_entries: int) -> int:
-        """Small blocks spend the least on each pass, so a block is large only for a long row or an idle GPU."""
-        needed = max(rows.usual_length // ELEMENTS_PER_THREAD, sorted_entries // 4)
-        idle = min(resident_threads(self._target) // self.rows, rows.pitch // 4)
-        return min(max(power_of_two_below(max(needed, idle)), 32), 1024)
-
-    def _lists(self, entries_in_row: int) -> Buffer:
-        return self._program.scratch(self.rows * entries_in_row * self._entry_bytes)
-
-    def _source(self, file: str, **defines: int | str) -> Source:
-        return source(
-            file,
-            None,
-            IN=self._dtype,
-            OUT=self._out_dtype,
-            KEY="u64" if self._dtype.itemsize == 8 else "u32",
-            KEY_BITS=_KEY_BITS.get(self._dtype.name, 8 * self._dtype.itemsize),
-            INDEX=f"u{8 * self._index_bytes}",
-            **defines,
+    blocks = ceil_div(draft.rows * ceil_div(draft.k, STRETCH), THREADS)
+    doublings = max((tiles - 1).bit_length(), 1)
+    for doubling in range(doublings):
+        merged = spare if doubling < doublings - 1 else NULL
+        draft.launch(
+            kernel, "merge_runs", blocks, lists, merged, draft.problem, np.int32(doubling), *draft.x_and_outputs
         )
+        lists, spare = spare, lists
+    return draft.program
 
-    def _launch(self, launch: Launch) -> None:
-        self._program.launches.append(launch)
+
+def thin(draft: Draft, group_size: int) -> Rows:
+    """Lists, for each row, candidates among which its best k lie."""
+    groups = ceil_div(draft.length, group_size)
+    team = min(power_of_two_below(group_size * draft.dtype.itemsize // (16 * LOADS_IN_FLIGHT)), 32)
+    kernel = draft.source("topk_groups.cu", read_once=True, THREADS=THREADS)
+
+    def launch(entry: str, in_row: int, *arguments: Argument) -> None:
+        blocks = ceil_div(in_row * team, THREADS)
+        shape = struct(np.int32, group_size, team, in_row, *divisor(blocks))
+        draft.launch(kernel, entry, draft.rows * blocks, draft.x, draft.problem, shape, *arguments)
+
+    maxima = Rows("Entry", draft.lists(groups), groups, groups)
+    lengths = draft.program.scratch(draft.rows * draft.index_bytes)
+    launch("group_maxima", groups, maxima.data, lengths)
+
+    capacity, threads = min(_capacity(draft), groups), _block_threads(draft, maxima, 0)
+    chosen, shortlists = draft.lists(capacity), draft.program.scratch(draft.rows * SHORTLIST_BYTES)
+    _select(
+        draft, "select_unsorted", maxima, capacity, threads, threads * HISTOGRAM_BYTES_PER_THREAD, chosen, shortlists
+    )
+
+    pitch = capacity * group_size
+    candidates = draft.lists(pitch)
+    launch("gather_candidates", capacity, chosen, shortlists, candidates, lengths, np.int64(pitch))
+    return Rows("Entry", candidates, pitch, capacity, lengths)
+
+
+def _best_of_pieces(draft: Draft, rows: Rows) -> Buffer:
+    digit_bits = (THREADS * HISTOGRAM_BYTES_PER_THREAD // draft.index_bytes).bit_length() - 1
+    digits = ceil_div(draft.key_bits, digit_bits) + ceil_div((draft.length - 1).bit_length(), digit_bits)
+    filling = min(resident_threads(draft.target) // THREADS // draft.rows, rows.usual_length // (THREADS * 8))
+    pieces = max(filling, ceil_div(rows.pitch, 2**30))
+    kernel = draft.source("topk_pieces.cu", ELEMENT=rows.element, THREADS=THREADS)
+    shared = (Record((rows.data, rows.lengths, rows.pitch, pieces)), draft.problem)
+
+    pass_bytes = draft.rows * PASS_BYTES
+    zeroed = draft.program.scratch(digits * pass_bytes + draft.rows * draft.index_bytes, zeroed=True)
+    previous = NULL
+    for digit in range(digits):
+        passes = zeroed._replace(offset=digit * pass_bytes)
+        draft.launch(kernel, "count_digits", draft.rows * pieces, *shared, previous, passes)
+        previous = passes
+    lists, listed = draft.lists(draft.k), zeroed._replace(offset=digits * pass_bytes)
+    draft.launch(kernel, "list_best", draft.rows * pieces, *shared, previous, lists, listed)
+    return lists
+
+
+def _select(draft: Draft, entry: str, rows: Rows, capacity: int, threads: int, shared: int, *rest: Argument) -> None:
+    kernel = draft.source(
+        "topk_block.cu", ELEMENT=rows.element, SORTS=entry == "select_and_sort", STRETCH=STRETCH, FIRST_RUN=FIRST_RUN
+    )
+    blocks = min(draft.rows, 64 * draft.target.multiprocessors)  # starting a block costs as much as a short row
+    arguments = (rows.data, rows.lengths, np.int64(rows.pitch), draft.problem, np.int32(capacity), *rest)
+    draft.launch(kernel, entry, blocks, *arguments, threads=threads, shared=shared)
+
+
+def _capacity(draft: Draft) -> int:
+    """Room for more than k lets a search stop a pass early. It is even, to keep what follows a list aligned."""
+    return round_up(min(draft.k + min(max(draft.k, 24), 128) + draft.k // SLACK, draft.length), 2)
+
+
+def _sorting_bytes(draft: Draft, threads: int) -> int:
+    list_bytes = _capacity(draft) * draft.entry_bytes
+    return list_bytes + max(list_bytes, threads * HISTOGRAM_BYTES_PER_THREAD)
+
+
+def _block_threads(draft: Draft, rows: Rows, sorted_entries: int) -> int:
+    """Small blocks spend the least on each pass, so a block is large only for a long row or an idle GPU."""
+    needed = max(rows.usual_length // ELEMENTS_PER_THREAD, sorted_entries // 4)
+    idle = min(resident_threads(draft.target) // draft.rows, rows.pitch // 4)
+    return min(max(power_of_two_below(max(needed, idle)), 32), 1024)
