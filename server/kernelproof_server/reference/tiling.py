@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -36,6 +36,10 @@ def widen(values: Array) -> Array:
     if values.dtype == FLOAT16 and values.size > 4096:
         return _every_float16().take(values.view(np.uint16), mode="wrap")  # faster than NumPy's cast
     return values.astype(FLOAT64, copy=False)
+
+
+def is_box(where: Where) -> TypeGuard[Box]:
+    return isinstance(where[0], slice)
 
 
 def split(shape: Shape, limit: int = TILE) -> list[Box]:

@@ -31,7 +31,7 @@ def channels_first_view(geometry: Geometry, tensor: Array) -> Array:
 
 def cells(axis: Axis, outputs: Array) -> Array:
     """The cell that each tap of each output reads, with the taps in a new last axis."""
-    return outputs[..., None] * axis.stride - axis.before + np.arange(axis.taps) * axis.dilation
+    return np.asarray(outputs[..., None] * axis.stride - axis.before + np.arange(axis.taps) * axis.dilation)
 
 
 def taps_between(axis: Axis, outputs: Array, start: int, stop: int) -> Array:
@@ -46,13 +46,15 @@ def slab(x: Array, first: int, axes: Sequence[Axis], box: Box, fill: Any, load: 
 
     The spatial axes of x start at `first`, and `box` slices only those.
     """
-    margins, slides, holes = [(0, 0)] * x.ndim, [], []
+    margins, slides = [(0, 0)] * x.ndim, []
+    holes: list[Any] = []
     for dimension, (axis, part) in enumerate(zip(axes, box, strict=True), first):
         count, lead = part.stop - part.start, (slice(None),) * dimension
         start, length = part.start * axis.stride - axis.before, (count - 1) * axis.stride + axis.span
         if length > 2 * count * axis.taps:  # mostly gaps, perhaps vast ones: fetch only the cells that are read
             read = cells(axis, np.arange(part.start, part.stop)).ravel()
-            x = x[(*lead, read.clip(0, axis.size - 1))] if axis.size else x
+            inside: Any = (*lead, read.clip(0, axis.size - 1))
+            x = x[inside] if axis.size else x
             margins[dimension] = (0, read.size - x.shape[dimension])
             holes.append((*lead, (read < 0) | (read >= axis.size)))
             slides.append(Axis(read.size, axis.taps, axis.taps, 1, 0, 0))

@@ -63,6 +63,10 @@ class Band(NamedTuple):
             value, low, low if self.exact else change(self.high), None if self.nan is None else change(self.nan)
         )
 
+    def in_float64(self) -> "Band":
+        """Only a band of integers is not already."""
+        return self if self.value.dtype == np.float64 else Band.exactly(self.value.astype(np.float64))
+
     def take(self, which: Any) -> "Band":
         return self.map(lambda part: part[which])
 
@@ -101,5 +105,6 @@ def _admits(band: Band, actual: Array, output: Format) -> Array:
     tiny = (FLOAT64 if output == FLOAT64 else FLOAT32).smallest_normal
     flushed = (actual == 0) & (band.low < tiny) & (band.high > -tiny)
     nan = np.isnan(band.value) if band.nan is None else np.isnan(band.value) | band.nan
-    admitted: Array = ((low <= actual) & (actual <= high)) | flushed | (nan & np.isnan(actual))
+    within = ((low <= actual) & (actual <= high)) | (actual == band.value)
+    admitted: Array = within | flushed | (nan & np.isnan(actual))
     return admitted

@@ -70,7 +70,7 @@ def format_of(dtype: DType) -> Format:
     """Integers are compared exactly; for them, the format only gives an ulp of 1."""
     if not is_float(dtype):
         return Format(dtype.name, 65, 2.0**64, 2.0**64)
-    limits = ml_dtypes.finfo(dtype)
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return Format(dtype.name, limits.nmant + 1, float(limits.smallest_normal), float(limits.max))
 
 

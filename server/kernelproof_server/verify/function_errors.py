@@ -75,7 +75,7 @@ ACCURACY: dict[str, Accuracy] = {
     "reciprocal": Accuracy(2),
     "sqrt": Accuracy(2, turns=(0,)),
     "rsqrt": Accuracy(3, turns=(0,)),
-    "pow": Accuracy(5, turns=(0,), fast=_pow_by_logarithm),
+    "pow": Accuracy(5, turns=(0, 1), fast=_pow_by_logarithm),
     "exp": Accuracy(3, _exp),
     "expm1": Accuracy(4, _exp, fast=_near_one),
     "log": Accuracy(4, turns=(0,), fast=_near_one),

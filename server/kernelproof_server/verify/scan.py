@@ -14,7 +14,7 @@ from ..reference.tiling import Box, Index, extent, in_parallel, widen
 from .band import JUST_OVER, Band, bound_ratio, bounds
 from .formats import Format, is_float
 from .marks import AT_BOUND, write_marks
-from .subject import Subject
+from .subject import ElementwiseSubject, Subject
 from .summary import Summary, merge, summarise
 
 WORST_COUNT = 8
@@ -36,7 +36,9 @@ class Scan:
     marks: Array  # each element's bound ratio, in two bytes
     picks: Array  # flat offsets of some mismatches, spread over all of them
     all_zero: bool  # the reference is
+    no_finite_value: bool
     zeros_would_pass: bool  # under a Tolerance
+    signed_zeros: int  # zeros of the other sign, where the sign is defined
 
 
 class _TileResult(NamedTuple):
@@ -44,6 +46,7 @@ class _TileResult(NamedTuple):
     worst: list[tuple[float, Element]]
     picks: Array
     zeros_would_pass: bool
+    signed_zeros: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +68,12 @@ class Scanner:
             worst=tuple(element for _, element in worst[:WORST_COUNT]),
             marks=marks,
             picks=picks[spread(len(picks), _PICKS)],
-            all_zero=all(tile.summary.finite and not tile.summary.expected_norm for tile in tiles),
+            all_zero=all(
+                tile.summary.finite == tile.summary.count and not tile.summary.expected_norm for tile in tiles
+            ),
+            no_finite_value=not any(tile.summary.finite or tile.summary.mismatches for tile in tiles),
             zeros_would_pass=all(tile.zeros_would_pass for tile in tiles),
+            signed_zeros=sum(tile.signed_zeros for tile in tiles),
         )
 
     def _tile(self, box: Box, marks: Array) -> _TileResult:
@@ -95,7 +102,8 @@ class Scanner:
         bad = np.flatnonzero(ratio > 1) if summary.mismatches else top[:0]
         picks = np.ravel_multi_index(_locate(box, bad[spread(len(bad), _PICKS)]), self.actual.shape)
         zeros_pass = self.tolerance is not None and bool(np.all(np.abs(band.value) <= self._allowed(band.value)))
-        return _TileResult(summary, list(zip(ratio[top].tolist(), worst, strict=True)), picks, zeros_pass)
+        signed_zeros = _signed_zeros(actual, band.value) if isinstance(self.subject, ElementwiseSubject) else 0
+        return _TileResult(summary, list(zip(ratio[top].tolist(), worst, strict=True)), picks, zeros_pass, signed_zeros)
 
     def _allowed(self, expected: Array) -> Array:
         assert self.tolerance is not None
@@ -171,6 +179,11 @@ def spread(size: int, count: int) -> Array:
         return np.arange(size)
     edges = np.arange(count + 1) * size // count
     return np.asarray(edges[:-1] + (np.arange(count) ** 2 * 0.6180339887 % 1 * np.diff(edges)).astype(np.int64))
+
+
+def _signed_zeros(actual: Array, expected: Array) -> int:
+    differs = np.signbit(actual) != np.signbit(expected)
+    return int(np.count_nonzero(differs & (actual == 0) & (expected == 0))) if differs.any() else 0
 
 
 def _locate(box: Box, offsets: Array) -> Index:

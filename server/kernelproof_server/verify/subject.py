@@ -10,7 +10,7 @@ from kernelproof._dtypes import Array
 from kernelproof._expression import Node
 
 from ..reference.pool import PoolReference
-from ..reference.tiling import Box, Index, Where, split
+from ..reference.tiling import Box, Index, Where, is_box, split
 from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand, expression_band
@@ -69,9 +69,12 @@ class PoolSelection(Subject):
         return self.reference.boxes()
 
     def _band(self, where: Where) -> Band:
-        if isinstance(where[0], slice):
-            return Band.exactly(self.reference.selected(cast(Box, where)))
-        return Band.exactly(self.reference.select(self.reference.terms(cast(Index, where))))
+        if is_box(where):
+            return Band.exactly(self.reference.selected(where))
+        return self.band_of_terms(cast(Index, where), self.reference.terms(cast(Index, where)))
+
+    def band_of_terms(self, index: Index, terms: Array) -> Band:
+        return Band.exactly(self.reference.select(terms))
 
 
 @dataclass(frozen=True, eq=False)

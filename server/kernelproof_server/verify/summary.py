@@ -75,7 +75,7 @@ def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output
 
 def merge(parts: Sequence[Summary]) -> Stats:
     def total(field: str) -> float:
-        return sum(getattr(part, field) for part in parts)  # type: ignore[no-any-return]
+        return sum(getattr(part, field) for part in parts)
 
     def largest(field: str) -> float:
         return max((getattr(part, field) for part in parts), default=0.0)

@@ -12,9 +12,10 @@ from kernelproof._dtypes import Array
 from kernelproof._expression import Node
 
 from ..reference.conv import ConvReference
+from ..reference.elementwise import evaluate
 from ..reference.pool import PoolReference
 from ..reference.sums import Sums, sums_of
-from ..reference.tiling import Box, Index, Where, split, widen
+from ..reference.tiling import Box, Index, Where, is_box, split, widen
 from .arithmetic import Arithmetic
 from .band import Band, bound_ratio
 from .expression import Operand, expression_band
@@ -58,11 +59,22 @@ class SumSubject(Subject):
         return self.reference.boxes()
 
     def _band(self, where: Where) -> Band:
-        if isinstance(where[0], slice):
-            sums = self.reference.sums(cast(Box, where))
-        else:
-            sums = sums_of(self.reference.terms(cast(Index, where)))
+        if not is_box(where):
+            return self.band_of_terms(cast(Index, where), self.reference.terms(cast(Index, where)))
+        sums = self.reference.sums(where)
         return self.finish(where, sums.total, self.slack(where, sums))
+
+    def band_of_terms(self, index: Index, terms: Array) -> Band:
+        sums = sums_of(terms)
+        return self.finish(index, sums.total, self.slack(index, sums))
+
+    def values_of(self, index: Index, totals: Array) -> Array:
+        """The results that totals would give, with no band. `totals` is (element) or (candidate, element)."""
+        bias, divisor = self.reference.bias_at(index), self.reference.divisor_at(index)
+        y = (totals if bias is None else totals + bias) / (1 if divisor is None else divisor)
+        if self.epilogue is None:
+            return y
+        return evaluate(self.epilogue, [y, *(widen(extra[index]) for extra in self.extras)])
 
     def slack(self, where: Where, sums: Sums) -> Array:
         """The error allowed in accumulating the terms."""
@@ -75,6 +87,17 @@ class SumSubject(Subject):
 
     def finish(self, where: Where, total: Array, slack: Array, nan: Array | None = None) -> Band:
         """From the sum and its error to the op's result: bias, division and epilogue."""
+        y = self.before_epilogue(where, total, slack).or_nan(nan)
+        if self.epilogue is None:
+            return y
+        return expression_band(self.epilogue, self.epilogue_inputs(where, y), self.arithmetic)
+
+    def epilogue_inputs(self, where: Where, y: Band) -> list[Operand]:
+        storage = self.arithmetic.storage
+        extras = read_operands(self.extras, where, self.data, self.arithmetic)
+        return [Operand(self.arithmetic.between_steps(y, storage), storage), *extras]
+
+    def before_epilogue(self, where: Where, total: Array, slack: Array) -> Band:
         arithmetic, bias, divisor = self.arithmetic, self.reference.bias_at(where), self.reference.divisor_at(where)
         if bias is not None or divisor is not None:
             stored = arithmetic.storage.ulp(np.abs(total) + slack, 1.0 if arithmetic.truncation else 0.5)
@@ -84,7 +107,7 @@ class SumSubject(Subject):
         if divisor is not None:
             total = total / divisor
             slack = slack / divisor + 4 * arithmetic.compute.unit * np.abs(total)  # a reciprocal, and a product
-        return self._through_epilogue(where, Band.around(total, slack).or_nan(nan))
+        return Band.around(total, slack)
 
     def second_look(self, index: Index, actual: Array) -> Array:
         ratio = np.full(len(actual), np.inf)
@@ -113,21 +136,13 @@ class SumSubject(Subject):
         """The typical size of a partial sum, subnormals counting as the smallest normal number."""
         bias = self.reference.bias_at(where)
         size: Array = sums.norm + np.abs(sums.total) + (0 if bias is None else np.abs(bias))
-        return size + self.data.smallest_normal * (size > 0)
+        return np.where(size > 0, size + self.data.smallest_normal, 0)
 
     @cached_property
     def _exact_in_tf32(self) -> bool:
         assert isinstance(self.reference, ConvReference)
         operands = (self.reference.x, self.reference.w)
         return self.integers and all(max(part.max(initial=0), -part.min(initial=0)) <= 2048 for part in operands)
-
-    def _through_epilogue(self, where: Where, y: Band) -> Band:
-        if self.epilogue is None:
-            return y
-        arithmetic = self.arithmetic
-        stored = Operand(arithmetic.between_steps(y, arithmetic.storage), arithmetic.storage)
-        extras = read_operands(self.extras, where, self.data, arithmetic)
-        return expression_band(self.epilogue, [stored, *extras], arithmetic)
 
     def _closer_bands(self, index: Index, actual: Array) -> Iterator[Band]:
         """Bands that a correct kernel may fall in although it fails the screen, cheapest first."""

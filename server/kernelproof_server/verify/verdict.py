@@ -5,22 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof._dtypes import round_to
+from kernelproof._dtypes import Array, round_to
 from kernelproof._ops import TopK
 from kernelproof._report import Element, ErrorMap, Finding, Stats, Verdict
 from kernelproof._signature import Signature
 from kernelproof._transport import Actual, Criteria
 
 from ..backend import Checkpoint, Inputs
-from .arithmetic import default_arithmetic
-from .findings import axis_names, counted, imprecise, wrong
+from . import causes
+from .arithmetic import Arithmetic, default_arithmetic
+from .diagnosis.explain import Explanation, explain
+from .diagnosis.failure import Failure
+from .diagnosis.indices import explain_pool_indices, explain_topk
+from .findings import axis_names
 from .formats import format_of
+from .hidden import hidden_in_sums, hidden_truncation
 from .marks import error_map
+from .notes import notes
 from .outputs import judged_format, read_outputs
-from .scan import Scanner, Tolerance
+from .sample import Sample
+from .scan import Scan, Scanner, Tolerance
 from .selection import TopKChoice, check_pool_indices
 from .subject import KnownValues, Subject
 from .subjects import pool_reference, subject_for
+
+_SEVERITIES = ("wrong", "imprecise", "note")
 
 
 @dataclass(frozen=True)
@@ -35,46 +44,115 @@ class Judgement:
 def judge(
     signature: Signature[Any], inputs: Inputs, actual: Actual, criteria: Criteria, checkpoint: Checkpoint
 ) -> Judgement:
-    with np.errstate(all="ignore"):
-        return _judge(signature, inputs, actual, criteria, checkpoint)
-
-
-def _judge(
-    signature: Signature[Any], inputs: Inputs, actual: Actual, criteria: Criteria, checkpoint: Checkpoint
-) -> Judgement:
+    """Any number of outputs, of any shape and dtype, ends in a judgement."""
     values, indices, findings = read_outputs(signature, actual)
     if values is None and indices is None:
         return Judgement("wrong", tuple(findings))
-    op, due, x = signature.op, signature.outputs[0], inputs[0]
-    assert x is not None
-    indices_right = True
-    if isinstance(op, TopK):
-        choice = TopKChoice.of(op, x, values, indices, checkpoint)
-        indices_right = choice.indices_right
-        values = round_to(choice.restore(choice.pointed), due.dtype) if values is None else values
-    elif indices is not None:
-        checked = check_pool_indices(pool_reference(signature, inputs), indices, checkpoint)
-        indices_right = bool(checked.right.all())
-        values = round_to(checked.pointed, due.dtype) if values is None else values
-    assert values is not None
-    values = values.reshape(due.shape or (1,))
-    arithmetic = default_arithmetic(signature, judged_format(values, due.dtype), "tf32" in criteria.allow)
-    subject: Subject
-    if isinstance(op, TopK):
-        subject = KnownValues(values.shape, arithmetic, choice.restore(choice.expected()))
-    else:
-        subject = subject_for(signature, inputs, arithmetic)
-    classic = criteria.rtol is not None or criteria.atol is not None
-    tolerance = Tolerance(criteria.rtol or 0.0, criteria.atol or 0.0) if classic else None
-    scan = Scanner(subject, values, checkpoint, tolerance).run()
-    if not indices_right:
-        findings.append(wrong("indices", "The indices do not name a right choice of cells."))
-    if scan.stats.mismatches:
-        findings.append(wrong("region", f"{counted(scan.stats.mismatches, 'value')} lie outside the bound."))
-    if not arithmetic.output.holds(format_of(due.dtype)) and "narrow_output" not in criteria.allow:
-        findings.append(imprecise("narrow_output", f"The output is {values.dtype.name}, but {due.dtype.name} is due."))
-    severities = {finding.severity for finding in findings}
-    verdict: Verdict = "wrong" if "wrong" in severities else "imprecise" if "imprecise" in severities else "pass"
-    worst = tuple(replace(element, index=element.index[: len(due.shape)]) for element in scan.worst)
-    picture = error_map(scan.marks, axis_names(signature), bool(scan.stats.mismatches))
-    return Judgement(verdict, tuple(findings), scan.stats, worst, picture)
+    with np.errstate(all="ignore"):
+        trial = _Trial(signature, inputs, criteria, checkpoint)
+        scan, more = trial.topk(values, indices) if isinstance(signature.op, TopK) else trial.other(values, indices)
+        findings = _in_order([*findings, *more], criteria.allow) + notes(signature, inputs, scan)
+    gravest = findings[0].severity if findings else "note"
+    rank = len(signature.outputs[0].shape)
+    return Judgement(
+        verdict="pass" if gravest == "note" else gravest,
+        findings=tuple(findings),
+        stats=scan.stats,
+        worst=tuple(replace(element, index=element.index[:rank]) for element in scan.worst),
+        error_map=error_map(scan.marks, axis_names(signature), bool(scan.stats.mismatches)),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    signature: Signature[Any]
+    inputs: Inputs
+    criteria: Criteria
+    checkpoint: Checkpoint
+
+    def topk(self, values: Array | None, indices: Array | None) -> tuple[Scan, list[Finding]]:
+        assert self.inputs[0] is not None
+        choice = TopKChoice.of(self.signature.op, self.inputs[0], values, indices, self.checkpoint)
+        values = self._in_output_dtype(choice.restore(choice.pointed)) if values is None else values
+        subject = KnownValues(values.shape, self._arithmetic(values), choice.restore(choice.expected()))
+        found = self._values(subject, values)
+        values_right = not (found.causes or found.locations)
+        if values_right and choice.indices_right:
+            return found.scan, found.shortcuts
+        of_choice = explain_topk(choice, values_right, subject.arithmetic.output)
+        patterns = [finding for finding in found.locations if finding.details.get("pattern") != "everywhere"]
+        if choice.indices_right and indices is not None:
+            return found.scan, [*found.causes, *found.locations, *of_choice, *found.shortcuts]
+        if not of_choice:
+            return found.scan, [*found.causes, *found.locations, *found.shortcuts]
+        # A wrong choice explains the wrong values, unless whole rows are misplaced or were never written.
+        first = [finding for finding in (*found.causes, *patterns) if finding.kind in ("layout", "unwritten")]
+        first = first if of_choice[0].kind in ("indices", "selection") else []
+        regions = [finding for finding in patterns if finding.kind == "region" and self._across_rows(finding)]
+        return found.scan, [*first, *of_choice, *regions, *found.shortcuts]
+
+    def other(self, values: Array | None, indices: Array | None) -> tuple[Scan, list[Finding]]:
+        of_indices = []
+        if indices is not None:
+            reference = pool_reference(self.signature, self.inputs)
+            checked = check_pool_indices(reference, indices, self.checkpoint)
+            of_indices = [] if checked.right.all() else [explain_pool_indices(reference, indices, checked)]
+        given = np.atleast_1d(self._in_output_dtype(checked.pointed) if values is None else values)
+        found = self._values(subject_for(self.signature, self.inputs, self._arithmetic(given)), given)
+        if values is None:
+            return found.scan, of_indices
+        return found.scan, [*found.causes, *found.locations, *of_indices, *found.shortcuts]
+
+    def _values(self, subject: Subject, values: Array) -> Explanation:
+        criteria, due = self.criteria, format_of(self.signature.outputs[0].dtype)
+        classic = criteria.rtol is not None or criteria.atol is not None
+        tolerance = Tolerance(criteria.rtol or 0.0, criteria.atol or 0.0) if classic else None
+        shortcuts, mistakes, lenient = [], [], subject
+        while not classic and not mistakes and (cause := hidden_in_sums(lenient, values)):
+            (shortcuts if cause.arithmetic else mistakes).append(cause.finding)
+            lenient = lenient.under(cause.arithmetic or lenient.arithmetic)
+        # Second looks are costly, and can only acquit: an output that is already known to fail gets none.
+        scan = Scanner(subject, values, self.checkpoint, tolerance, second_looks=lenient is subject).run()
+        if not subject.arithmetic.output.holds(due):
+            shortcuts.append(causes.narrow_output(subject.arithmetic.output, due, "its dtype"))
+        if not scan.stats.mismatches:
+            if not classic and (cause := hidden_truncation(subject, values, scan.stats)):
+                shortcuts.append(cause.finding)
+            return Explanation(shortcuts, mistakes, [], scan)
+
+        sample = Sample.of_failure(subject, values, scan)
+        failure = Failure(self.signature, self.inputs, values, lenient, scan, sample, self.checkpoint)
+        found = explain(failure, criteria.allow, widened=lenient.arithmetic != subject.arithmetic, classic=classic)
+        shortcuts += found.shortcuts
+        locations = [
+            finding for finding in found.locations if not mistakes or finding.details.get("pattern") != "everywhere"
+        ]
+        # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.
+        allowed = all(finding.kind in criteria.allow for finding in shortcuts)
+        shown = found.scan if allowed or found.scan.stats.mismatches else scan
+        return Explanation(shortcuts, found.causes or mistakes, locations, _with_errors_of(scan, shown))
+
+    def _arithmetic(self, values: Array) -> Arithmetic:
+        output = judged_format(values, self.signature.outputs[0].dtype)
+        return default_arithmetic(self.signature, output, allow_tf32="tf32" in self.criteria.allow)
+
+    def _in_output_dtype(self, values: Array) -> Array:
+        return round_to(values, self.signature.outputs[0].dtype)
+
+    def _across_rows(self, region: Finding) -> bool:
+        return any(axis != self.signature.op.axis for axis in region.details["axes"])
+
+
+def _with_errors_of(strict: Scan, shown: Scan) -> Scan:
+    """Errors are always measured from the true reference; only the bound depends on the arithmetic."""
+    counts = ("mismatches", "nan_mismatches", "inf_mismatches", "max_bound_ratio")
+    stats = replace(strict.stats, **{name: getattr(shown.stats, name) for name in counts})
+    return replace(strict, stats=stats, marks=shown.marks, worst=shown.worst)
+
+
+def _in_order(findings: list[Finding], allow: tuple[str, ...]) -> list[Finding]:
+    """The gravest first. A kind of cheaper arithmetic stands once, and is only a note if it is allowed."""
+    cheaper = {finding.kind: finding for finding in findings if finding.severity == "imprecise"}
+    kept = [finding for finding in findings if finding.severity != "imprecise"]
+    kept += [replace(finding, severity="note") if kind in allow else finding for kind, finding in cheaper.items()]
+    return sorted(kept, key=lambda finding: _SEVERITIES.index(finding.severity))

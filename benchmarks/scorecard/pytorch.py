@@ -1,0 +1,85 @@
+"""Correct outputs from PyTorch, on the CPU or with cuDNN on a GPU."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+import kernelproof as kp
+
+from .plain import FUNCTIONS, evaluate
+
+_FUNCTIONS = {name: getattr(functional, name, None) or getattr(torch, name, None) for name in FUNCTIONS} | {
+    "min": torch.minimum,
+    "max": torch.maximum,
+    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
+}
+
+
+def to_torch(array, dtype, device):
+    return torch.from_numpy(np.array(array, np.float64)).to(device, getattr(torch, dtype.name))
+
+
+def run(plain, device="cpu", memory_format=None):
+    """None for a problem that PyTorch does not take."""
+    case, op, sliding = plain.case, plain.case.op, plain.sliding
+    inputs = [None if tensor is None else to_torch(tensor, case.dtype, device) for tensor in case.inputs]
+    if isinstance(op, kp.Elementwise):
+        return evaluate(op.expression, inputs, _FUNCTIONS)
+    if isinstance(op, kp.TopK):
+        return tuple(torch.topk(inputs[0], op.k, op.axis, op.largest, op.sorted))
+    last = op.layout == "channels_last"
+    x = (inputs[0].movedim(-1, 1) if last else inputs[0]).contiguous(
+        memory_format=memory_format or torch.contiguous_format
+    )
+    outputs = (
+        _conv(op, x, inputs[1].movedim(-1, 1) if last else inputs[1], inputs[2]) if sliding.is_conv else _pool(op, x)
+    )
+    if outputs is None:
+        return None
+    outputs = [output.movedim(1, -1) if last else output for output in outputs]
+    if sliding.is_conv and op.epilogue:
+        return evaluate(op.epilogue, [outputs[0], *inputs[3:]], _FUNCTIONS, "yabc")
+    return tuple(outputs) if len(outputs) == 2 else outputs[0]
+
+
+def on_cpu(plain):
+    yield from _in_each_memory_format("pytorch cpu", plain, "cpu")
+
+
+def on_gpu(plain):
+    for tuned in (False, True) if isinstance(plain.case.op, kp.Conv) else (False,):
+        with torch.backends.cudnn.flags(enabled=True, benchmark=tuned, allow_tf32=False):
+            yield from _in_each_memory_format("pytorch cuda", plain, "cuda")
+
+
+def _in_each_memory_format(name, plain, device):
+    other = {2: [torch.channels_last], 3: [torch.channels_last_3d]}.get(plain.sliding.rank, []) if plain.sliding else []
+    for memory_format in (None, *other):
+        if (output := run(plain, device, memory_format)) is not None:
+            yield name, output
+
+
+def _conv(op, x, w, bias):
+    padding = [before for before, _ in op.padding]
+    if any(before != after for before, after in op.padding):
+        x, padding = functional.pad(x, [side for sides in op.padding[::-1] for side in sides]), 0
+    return [getattr(functional, f"conv{x.ndim - 2}d")(x, w, bias, op.stride, padding, op.dilation, op.groups)]
+
+
+def _pool(op, x):
+    rank, padding = x.ndim - 2, [before for before, _ in op.padding]
+    if any(before != after for before, after in op.padding):
+        return None
+    if op.kind in ("max", "min", "absmax"):
+        keys = {"max": x, "min": -x, "absmax": x.abs()}[op.kind]
+        pool = getattr(functional, f"max_pool{rank}d")
+        values, indices = pool(keys, op.window, op.stride, padding, op.dilation, op.ceil_mode, True)
+        return [-values if op.kind == "min" else values, indices][: 1 + op.return_indices]
+    if op.window == x.shape[2:] and not any(padding):
+        return [(x.mean if op.kind == "avg" else x.sum)(tuple(range(2, x.ndim)), keepdim=True)]
+    lacking = rank == 3 and x.element_size() == 2 and not x.is_cuda
+    if lacking or op.kind == "sum" or max(op.dilation) > 1 or any(map(int.__lt__, x.shape[2:], op.window)):
+        return None
+    return [
+        getattr(functional, f"avg_pool{rank}d")(x, op.window, op.stride, padding, op.ceil_mode, op.count_include_pad)
+    ]

@@ -1,0 +1,122 @@
+"""python -m benchmarks.scorecard [--cases N] [--sources ...]: prints the tables of docs/scorecard.md."""
+
+import argparse
+import collections
+import functools
+import importlib
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+from .cases import make_case
+from .peers import TOLERANCES
+from .score import score_case
+
+SOURCES = {
+    "loops": "correct:loops",
+    "onnxruntime": "correct:onnx_runtime",
+    "torch": "pytorch:on_cpu",
+    "cuda": "pytorch:on_gpu",
+    "triton": "triton_kernels:on_gpu",
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=1600)
+    parser.add_argument("--seed", type=int, default=0, help="of the first case")
+    parser.add_argument("--sources", nargs="*", choices=SOURCES, default=["loops", "onnxruntime", "torch"])
+    parser.add_argument("--correct-only", action="store_true", help="plant no faults")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--list", action="store_true", help="also list every output that was misjudged")
+    options = parser.parse_args()
+    work = functools.partial(score_seed, sources=options.sources, with_faults=not options.correct_only)
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        scored = pool.map(work, range(options.seed, options.seed + options.cases), chunksize=3)
+        outcomes = [outcome for outcomes in scored for outcome in outcomes]
+    if options.list:
+        for outcome in outcomes:
+            if complaint := misjudged(outcome):
+                print(complaint, outcome.kind, outcome.name, outcome.kinds, outcome.case, outcome.message, sep=" | ")
+    print_tables(outcomes)
+    return any(outcome.false_alarm for outcome in outcomes)
+
+
+def score_seed(seed, sources, with_faults):
+    paths = (SOURCES[source].split(":") for source in sources)
+    functions = [getattr(importlib.import_module(f".{module}", __package__), name) for module, name in paths]
+    return score_case(make_case(seed), functions, with_faults)
+
+
+def misjudged(outcome):
+    if outcome.false_alarm or outcome.invented:
+        return "false alarm" if outcome.false_alarm else "invented"
+    if outcome.group != "correct" and outcome.verdict == "pass":
+        return "allowed" if outcome.group == "allow" else "missed"
+    if outcome.group in ("wrong", "imprecise") and not outcome.named:
+        return "unnamed"
+    if outcome.group in ("wrong", "imprecise") and (outcome.verdict != outcome.group or outcome.accepted is False):
+        return "other verdict"
+    return None
+
+
+def print_tables(outcomes):
+    groups = collections.defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.group].append(outcome)
+    correct, faulty = groups["correct"], groups["wrong"] + groups["imprecise"]
+    judges = {"kernelproof": lambda outcome: outcome.verdict == "pass"}
+    judges |= {name: lambda outcome, name=name: outcome.peers[name] for name in TOLERANCES}
+    _table(
+        ("Judge", f"Correct outputs rejected, of {len(correct):,}", f"Faults passed, of {len(faulty):,}"),
+        [
+            (name, _share(correct, lambda o, passes=passes: not passes(o)), _share(faulty, passes))
+            for name, passes in judges.items()
+        ],
+    )
+    _table(
+        ("Source", "Correct outputs", "Rejected"),
+        [(name, f"{len(part):,}", _share(part, lambda o: o.false_alarm)) for name, part in _by(correct, _source)],
+    )
+    _table(
+        ("Kind", "Planted", "Caught", "Kind among the first three", "Verdict of its kind", "Accepted by `allow`"),
+        [
+            (
+                *(
+                    kind,
+                    f"{len(part):,}",
+                    _percent(part, lambda o: o.verdict != "pass"),
+                    _percent(part, lambda o: o.named),
+                ),
+                _percent(part, lambda o: o.verdict == o.group),
+                _percent([outcome for outcome in part if outcome.group == "imprecise"], lambda o: o.accepted),
+            )
+            for kind, part in [*_by(faulty, lambda outcome: f"`{outcome.kind}`"), ("all", faulty)]
+        ],
+    )
+    noise, over = groups["noise"], groups["allow"]
+    print(f"Noise given a named cause: {_share(noise, lambda o: o.invented)} of {len(noise):,}")
+    print(f"Faults passed under allow: {_share(over, lambda o: o.verdict == 'pass')} of {len(over):,}")
+
+
+def _source(outcome):
+    return outcome.name if outcome.name.startswith(("onnx", "pytorch", "triton")) else "plain loops"
+
+
+def _by(outcomes, key):
+    return [
+        (name, [outcome for outcome in outcomes if key(outcome) == name]) for name in sorted(set(map(key, outcomes)))
+    ]
+
+
+def _percent(outcomes, test):
+    return f"{sum(map(test, outcomes)) / len(outcomes):.1%}" if outcomes else ""
+
+
+def _share(outcomes, test):
+    return f"{sum(map(test, outcomes)):,} ({_percent(outcomes, test)})" if outcomes else ""
+
+
+def _table(headers, rows):
+    for row in (headers, ["---"] * len(headers), *rows):
+        print(f"| {' | '.join(row)} |")
+    print()

@@ -1,0 +1,43 @@
+"""The wording of causes that both the hidden-fault tests and the diagnosis can find."""
+
+from typing import NamedTuple
+
+from kernelproof._report import Finding
+
+from .arithmetic import Arithmetic
+from .findings import imprecise, wrong
+from .formats import Format
+
+
+class Cause(NamedTuple):
+    finding: Finding
+    arithmetic: Arithmetic | None = None  # under which an imprecise output would be right
+
+
+def tf32(rounding: str) -> Finding:
+    message = (
+        f"The output matches TF32 arithmetic, with operands {rounding} to 10 bits: PyTorch does this on a GPU unless "
+        "torch.backends.cudnn.allow_tf32 is False, and precision='tf32' declares it."
+    )
+    return imprecise("tf32", message, operands=rounding)
+
+
+def narrow_output(narrow: Format, due: Format, how: str) -> Finding:
+    message = f"The output has only {narrow.name} precision ({how}), but {due.name} is due."
+    return imprecise("narrow_output", message, precision=narrow.name, expected=due.name)
+
+
+def truncation(output: Format) -> Finding:
+    return imprecise("truncation", f"Results are cut toward zero, not rounded to the nearest {output.name}.")
+
+
+def scale(factor: float) -> Finding:
+    return wrong("scale", f"Every value is {factor:.9g} times the right one.", factor=factor)
+
+
+def dropped_terms(which: str, **details: object) -> Finding:
+    return wrong("dropped_terms", f"The output matches a result that leaves out {which}.", **details)
+
+
+def bias(mistake: str, **details: object) -> Finding:
+    return wrong("bias", f"The output matches a result in which the bias is {mistake}.", **details)

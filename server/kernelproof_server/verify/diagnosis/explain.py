@@ -1,0 +1,122 @@
+"""Puts the explanations of failing values in order: cheaper arithmetic, known mistakes, then where the rest lies."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from kernelproof._report import Finding
+
+from ..arithmetic import Arithmetic
+from ..causes import Cause
+from ..sample import Sample
+from ..scan import Scan, Scanner
+from ..subject import ElementwiseSubject, PoolSelection
+from ..sums import SumSubject
+from . import terms
+from .failure import Failure, Hypothesis
+from .functions import function_mistakes, misread_inputs
+from .location import Location
+from .rearranged import layout_mistake, scale_mistakes
+from .shortcuts import Shortcuts, Test
+from .specials import special_values
+from .windows import WindowMistakes
+
+
+class Explanation(NamedTuple):
+    shortcuts: list[Finding]  # the cheaper arithmetic that was found
+    causes: list[Finding]
+    locations: list[Finding]
+    scan: Scan  # under that arithmetic; the output is wrong if it still has mismatches
+
+
+def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bool) -> Explanation:
+    """`widened` says that the failure's subject is already more lenient than the one that was scanned."""
+    found: dict[str, Finding] = {}
+    scanned = None if widened else failure.subject
+    by_tolerance = failure
+    failure = replace(failure, sample=failure.sample.under(failure.subject)) if widened or classic else failure
+    failure = _adopt_all(failure, found, allow, reproduced=True)
+    causes = _known_mistakes(failure)
+    if not causes:
+        failure = _adopt_all(failure, found, allow, reproduced=False)
+        for kind in () if classic else allow:
+            if failure.sample.bad.any() and kind not in found and (allowance := Shortcuts(failure).allowance(kind)):
+                lenient = _under(failure, allowance)
+                failure = lenient if lenient.sample.bad.sum() < failure.sample.bad.sum() else failure
+    if failure.subject is scanned:
+        failure = by_tolerance
+    else:
+        scan = Scanner(failure.subject, failure.actual, failure.checkpoint, earlier=failure.scan).run()
+        if not scan.stats.mismatches:
+            return Explanation(list(found.values()), [], [], scan)
+        failure = replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
+        causes = causes or _known_mistakes(failure)
+    return Explanation(list(found.values()), *_with_location(failure, causes), failure.scan)
+
+
+def _under(failure: Failure, arithmetic: Arithmetic) -> Failure:
+    subject = failure.subject.under(arithmetic)
+    return replace(failure, subject=subject, sample=failure.sample.under(subject))
+
+
+def _adopt_all(failure: Failure, found: dict[str, Finding], allow: tuple[str, ...], reproduced: bool) -> Failure:
+    """A kernel may take several shortcuts at once, so each one found is set aside and the rest are tried again."""
+    while failure.sample.bad.any():
+        shortcuts = Shortcuts(failure)
+        cause = _first_cause(shortcuts.reproduced() if reproduced else shortcuts.resembled(), found, allow)
+        if cause is None or cause.arithmetic is None:
+            break
+        found[cause.finding.kind] = cause.finding
+        failure = _under(failure, cause.arithmetic)
+    return failure
+
+
+def _first_cause(tests: dict[str, Test], found: dict[str, Finding], allow: tuple[str, ...]) -> Cause | None:
+    """Where two kinds would both explain the output, one that is allowed gets the credit."""
+    kinds = sorted((kind for kind in tests if kind not in found), key=lambda kind: kind not in allow)
+    return next(filter(None, (tests[kind]() for kind in kinds)), None)
+
+
+def _known_mistakes(failure: Failure) -> list[Finding]:
+    if not failure.sample.bad.any():
+        return []
+    findings = failure.first_fit(_hypotheses(failure))
+    if failure.widespread and (layout := layout_mistake(failure)):
+        whole = [finding for finding in findings if "partial" not in finding.details]
+        findings = [layout, *(finding for finding in whole if finding.kind != "layout")]
+    return findings
+
+
+def _hypotheses(failure: Failure) -> Iterator[Hypothesis]:
+    subject, widespread = failure.subject, failure.widespread
+    if isinstance(subject, SumSubject):
+        yield from terms.divisor_mistakes(failure, subject)
+    if isinstance(subject, SumSubject | PoolSelection):
+        yield from WindowMistakes(failure, subject)
+    if isinstance(subject, SumSubject) and subject.term_count:
+        yield from terms.bias_mistakes(failure, subject)
+        yield from terms.dropped_from_sum(failure, subject)
+    if isinstance(subject, PoolSelection):
+        yield from terms.dropped_from_selection(failure, subject)
+    if isinstance(subject, SumSubject | PoolSelection):
+        yield from terms.other_pooling(failure, subject)
+    if isinstance(subject, SumSubject | ElementwiseSubject):
+        yield from function_mistakes(failure, subject)
+    if widespread:
+        yield from scale_mistakes(failure)
+        if isinstance(subject, ElementwiseSubject):
+            yield from misread_inputs(failure, subject)
+
+
+def _with_location(failure: Failure, causes: list[Finding]) -> tuple[list[Finding], list[Finding]]:
+    stats, specials = failure.scan.stats, special_values(failure)
+    only_specials = stats.nan_mismatches + stats.inf_mismatches == stats.mismatches
+    explained = bool(causes) or any(
+        finding.details.get("dropped") or "input" in finding.details for finding in specials
+    )
+    locations = Location(failure).findings(cause_named=explained)
+    if only_specials and not explained and locations and locations[0].details.get("block") is not None:
+        return [locations[0], *specials], locations[1:]  # a buffer that was filled with NaN beforehand
+    if only_specials:
+        locations = [finding for finding in locations if finding.details.get("pattern") != "everywhere"]
+    return (specials + causes if only_specials else causes + specials), locations

@@ -1,0 +1,79 @@
+"""What the diagnosis has to go on, and the test that every named mistake must pass."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._report import Finding
+from kernelproof._signature import Signature
+
+from ...backend import Checkpoint, Inputs
+from ...reference.tiling import Index
+from ..band import Band
+from ..marks import AT_BOUND
+from ..sample import Sample
+from ..scan import Scan
+from ..subject import Subject
+
+
+class Hypothesis(NamedTuple):
+    finding: Finding
+    predict: Callable[[Sample], Band]
+    rivals: float = 1  # it was picked from this many to fit the output, and needs that much more evidence
+    quick: Callable[[Index], Array] | None = None  # the predicted values alone, where that is cheaper
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    signature: Signature[Any]
+    inputs: Inputs
+    actual: Array
+    subject: Subject
+    scan: Scan
+    sample: Sample
+    checkpoint: Checkpoint
+
+    @cached_property
+    def mismatched(self) -> Array:
+        return np.asarray(self.scan.marks > AT_BOUND)
+
+    @cached_property
+    def probe(self) -> Sample:
+        """The few mismatches that each hypothesis meets first. Nearly all hypotheses end there."""
+        return self.sample.mismatches(3)
+
+    @cached_property
+    def widespread(self) -> bool:
+        """Whether enough mismatches for a mistake that touches every element, or a whole part of the output."""
+        return self.scan.stats.mismatches > min(self.actual.size / 1000, 16)
+
+    def first_fit(self, hypotheses: Iterable[Hypothesis]) -> list[Finding]:
+        """For each kind, the first hypothesis that reproduces the output; failing all, one that does so in part."""
+        whole: dict[str, Finding] = {}
+        partial: list[Finding] = []
+        for hypothesis in hypotheses:
+            finding = hypothesis.finding
+            if finding.kind in whole or not self._survives_probe(hypothesis):
+                continue
+            band = hypothesis.predict(self.sample)
+            hits, bad = self.sample.hits(band), self.sample.bad
+            bits = self.sample.evidence(hits, band).sum() - math.log2(hypothesis.rivals)
+            if hits[bad].mean() < 0.97 or bits < 2:
+                continue
+            if hits.mean() >= 0.99:
+                whole[finding.kind] = finding
+            elif bits >= 24 and len(np.unique(self.sample.actual[bad])) >= 4:
+                message = f"In part of the output only: {finding.message[0].lower()}{finding.message[1:]}"
+                partial.append(replace(finding, message=message, details=finding.details | {"partial": True}))
+        return list(whole.values()) or partial[:1]
+
+    def _survives_probe(self, hypothesis: Hypothesis) -> bool:
+        self.checkpoint()
+        probe = self.probe
+        values = hypothesis.predict(probe).value if hypothesis.quick is None else hypothesis.quick(probe.index)
+        return bool(np.count_nonzero(~probe.near(values)) <= (len(probe.actual) > 2))

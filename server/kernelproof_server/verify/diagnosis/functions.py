@@ -1,0 +1,155 @@
+"""Mistakes in an expression: another function, a step left out, another constant, an input misread."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._expression import (
+    ARITY,
+    ELEMENTWISE_NAMES,
+    EPILOGUE_NAMES,
+    Apply,
+    Input,
+    Node,
+    Number,
+    parse,
+    to_text,
+    walk,
+)
+from kernelproof._report import Finding
+from kernelproof._signature import input_names
+
+from ...reference.elementwise import evaluate
+from ...reference.tiling import Index, widen
+from ..band import Band
+from ..findings import wrong
+from ..sample import Sample
+from ..subject import ElementwiseSubject
+from ..sums import SumSubject
+from .failure import Failure, Hypothesis
+from .windows import memory_order
+
+_MOST_NODES = 48  # the candidates grow as the square of the tree
+
+# Functions that are taken for one another, written in terms of the first argument.
+_LOOKALIKES = {
+    "gelu": ("gelu_tanh(a)", "a * sigmoid(1.702 * a)"),
+    "gelu_tanh": ("gelu(a)", "a * sigmoid(1.702 * a)"),
+    "sigmoid": ("clip(a / 6 + 0.5, 0, 1)", "clip(0.2 * a + 0.5, 0, 1)", "sigmoid(-a)"),
+    "relu": ("clip(a, 0, 6)", "leaky_relu(a, 0.01)"),
+    "leaky_relu": ("relu(a)",),
+    "elu": ("relu(a)",),
+    "floor": ("min(ceil(a), 0) + max(floor(a), 0)", "floor(a + 0.5)"),
+    "ceil": ("min(ceil(a), 0) + max(floor(a), 0)", "floor(a + 0.5)", "floor(a) + 1"),
+    "log": (f"log(a) / {math.log(2)}", f"log(a) / {math.log(10)}"),
+    "exp": ("2 ** a",),
+}
+_COMMON_CONSTANTS = (0.0, 0.01, 0.02, 0.1, 0.2, 0.25, 0.3, 0.5, 1.0, 2.0, 6.0, math.inf, -math.inf)
+
+
+def function_mistakes(failure: Failure, subject: ElementwiseSubject | SumSubject) -> Iterator[Hypothesis]:
+    tree, probe = failure.signature.tree, failure.probe
+    if tree is None or sum(1 for _ in walk(tree)) > _MOST_NODES:
+        return
+    if isinstance(subject, SumSubject):
+        names, field = EPILOGUE_NAMES, "epilogue"
+        values = [replace(subject, epilogue=None).band(probe.index).value]
+        values += [widen(extra[probe.index]) for extra in subject.extras]
+    else:
+        names, field, values = ELEMENTWISE_NAMES, "tree", [widen(tensor[probe.index]) for tensor in subject.inputs]
+    for other, kind, rivals in _mutations(tree):
+        if probe.near(evaluate(other, values)).mean() > 0.5:
+            text, due = to_text(other, names), to_text(tree, names)
+            mistaken = replace(subject, **{field: other})  # type: ignore[arg-type]
+            finding = wrong(kind, f"The output matches {text}, not {due}.", expression=text)
+            yield Hypothesis(finding, _band_of(mistaken), rivals)
+
+
+def misread_inputs(failure: Failure, subject: ElementwiseSubject) -> Iterator[Hypothesis]:
+    names = input_names(failure.signature.op, len(failure.inputs))
+    for slot, (name, tensor) in enumerate(zip(names, failure.inputs, strict=True)):
+        assert tensor is not None
+        for mistake, read in _misreadings(tensor, subject.shape):
+            finding = wrong("layout", f"The output matches {name} {mistake}.", tensor=name)
+            yield _with_input(finding, subject, slot, read)
+
+
+def _band_of(subject: ElementwiseSubject | SumSubject) -> Callable[[Sample], Band]:
+    return lambda sample: subject.band(sample.index)
+
+
+def _with_input(finding: Finding, subject: ElementwiseSubject, slot: int, read: Callable[[Index], Array]) -> Hypothesis:
+    def predict(sample: Sample) -> Band:
+        inputs = [tensor[sample.index] for tensor in subject.inputs]
+        inputs[slot] = read(sample.index)
+        return replace(subject, inputs=tuple(inputs)).band((np.arange(len(sample.actual)),))
+
+    return Hypothesis(finding, predict, 4)
+
+
+def _misreadings(tensor: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, Callable[[Index], Array]]]:
+    if (raw := memory_order(tensor)) is not None:
+        yield "read as if it were contiguous, with its strides ignored", np.broadcast_to(raw, shape).__getitem__
+    if not 1 < tensor.size < math.prod(shape):
+        return
+    yield (
+        "read by flat offset, not broadcast",
+        lambda index: tensor.flat[np.ravel_multi_index(index, shape) % tensor.size],
+    )
+    yield "read at its first element only", lambda index: tensor.flat[0 * index[0]]
+    for axis in range(len(shape)):
+        yield f"broadcast along axis {axis}", lambda index, axis=axis: tensor.flat[index[axis] % tensor.size]  # type: ignore[misc]
+
+
+def _mutations(node: Node) -> Iterator[tuple[Node, str, float]]:
+    """Trees one mistake away, the likeliest first, each with its kind and its number of rivals."""
+    yield from _mutated(node, _likely)
+    yield from _mutated(node, _unlikely)
+
+
+def _mutated(
+    node: Node, changes: Callable[[Apply], Iterator[tuple[Node, str, float]]]
+) -> Iterator[tuple[Node, str, float]]:
+    if not isinstance(node, Apply):
+        return
+    yield from changes(node)
+    for slot, argument in enumerate(node.arguments):
+        for other, kind, rivals in _mutated(argument, changes):
+            yield _with_argument(node, slot, other), kind, rivals
+
+
+def _likely(node: Apply) -> Iterator[tuple[Node, str, float]]:
+    first = node.arguments[0]
+    for text in _LOOKALIKES.get(node.function, ()):
+        yield _substituted(parse("expression", text, ELEMENTWISE_NAMES), first), "other_function", 1
+    for argument in node.arguments:
+        if not isinstance(argument, Number):
+            yield argument, "other_function", 2
+    if node.function in ("sub", "div", "pow"):
+        yield Apply(node.function, node.arguments[::-1]), "other_function", 1
+    if isinstance(first, Apply):  # the two steps in the other order
+        yield _with_argument(first, 0, _with_argument(node, 0, first.arguments[0])), "other_function", 2
+
+
+def _unlikely(node: Apply) -> Iterator[tuple[Node, str, float]]:
+    for name, arity in ARITY.items():
+        if name != node.function and arity in (1, len(node.arguments)):
+            yield Apply(name, node.arguments[:arity]), "other_function", len(ARITY)
+    for slot, argument in enumerate(node.arguments):
+        if isinstance(argument, Number):
+            kind = "parameter" if node.function in ("leaky_relu", "elu", "clip") else "other_function"
+            for value in _COMMON_CONSTANTS:
+                yield _with_argument(node, slot, Number(value)), kind, len(_COMMON_CONSTANTS)
+
+
+def _with_argument(node: Apply, slot: int, argument: Node) -> Apply:
+    return Apply(node.function, (*node.arguments[:slot], argument, *node.arguments[slot + 1 :]))
+
+
+def _substituted(template: Node, argument: Node) -> Node:
+    if isinstance(template, Apply):
+        return Apply(template.function, tuple(_substituted(child, argument) for child in template.arguments))
+    return argument if isinstance(template, Input) else template

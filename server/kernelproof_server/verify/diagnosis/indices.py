@@ -1,0 +1,155 @@
+"""Explains a wrong choice by TopK, and wrong indices from TopK or Pool."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._report import Finding
+
+from ...backend import carry_on
+from ...reference.pool import PoolReference
+from ...reference.tiling import widen
+from ...reference.topk import sortable, top_values
+from ...reference.windows import channels_first
+from ..findings import counted, position, wrong
+from ..formats import Format
+from ..scan import spread
+from ..selection import PoolIndices, TopKChoice, ranked, same
+
+_ROW_CELLS = 1 << 18
+
+
+def explain_topk(choice: TopKChoice, values_right: bool, output: Format) -> list[Finding]:
+    def stored(values: Array) -> Array:
+        return values if values.dtype.kind in "iu" else output.round(widen(values))
+
+    if choice.indices is not None:
+        valid = ~choice.out_of_range.any(axis=-1) & ~choice.repeated
+        pointing = np.ones_like(valid)
+        if choice.values is not None and not (values_right and choice.indices_right):
+            pointing = same(stored(choice.values), stored(choice.pointed)).all(axis=-1)
+        if not (valid & pointing).all():
+            found = [_topk_indices(choice, valid & pointing)]
+            return (
+                found
+                if values_right or choice.indices_right
+                else found + _choice(replace(choice, indices=None), stored)
+            )
+    return _choice(choice, stored)
+
+
+def _choice(choice: TopKChoice, stored: Callable[[Array], Array]) -> list[Finding]:
+    """What is wrong with the set that was chosen, or its order."""
+    op, by_index = choice.op, choice.indices is not None
+    read = sortable if by_index else stored
+    chosen, best = read(choice.pointed if choice.values is None or by_index else choice.values), read(choice.best)
+    wrong_set = ~same(ranked(chosen, op.largest), best).all(axis=-1)
+    if not wrong_set.any():
+        unsorted = ~same(chosen, best).all(axis=-1)
+        if not op.sorted or not unsorted.any():
+            return []
+        how = "sorted the other way" if same(chosen[..., ::-1], best).all() else "not sorted"
+        return [wrong("order", f"The right values are {how}, in {_rows(unsorted)}.", row=_first(unsorted))]
+
+    row = _first(wrong_set)
+    offsets = np.flatnonzero(wrong_set)
+    offsets = offsets[spread(len(offsets), max(min(_ROW_CELLS // choice.x.shape[-1], 16), 1))]
+    rows = np.unravel_index(offsets, wrong_set.shape) if wrong_set.ndim else (None,)
+    x, picked = read(choice.x[rows]), ranked(chosen[rows], op.largest)
+    if not by_index and not all(np.isin(one[one == one], cells).all() for one, cells in zip(picked, x, strict=True)):
+        return []  # these values were not chosen from x at all
+    findings = []
+    if same(ranked(top_values(x, op.k, not op.largest, carry_on), op.largest), picked).all():
+        message = f"The output matches largest={not op.largest}."
+        findings.append(wrong("parameter", message, parameter="largest", value=not op.largest))
+    due, got = best[row], ranked(chosen[row], op.largest)
+    left_out, worst = due[np.argmin(same(due, got))], got[-1]
+    if np.count_nonzero(np.isnan(due)) != np.count_nonzero(np.isnan(got)):
+        fault = "was left out" if left_out != left_out else "was chosen over a number"
+        message = f"NaN ranks highest, but {fault} in {_rows(wrong_set)}."
+        findings.insert(len(findings) if len(x) > 1 else 0, wrong("nan", message, row=row))
+    message = (
+        f"{left_out:.9g} was left out although it beats the chosen {worst:.9g}; the set is wrong in {_rows(wrong_set)}."
+    )
+    return [*findings, wrong("selection", message, row=row, left_out=left_out, chosen=worst)]
+
+
+def _topk_indices(choice: TopKChoice, fine: Array) -> Finding:
+    assert choice.indices is not None
+    length = choice.x.shape[-1]
+    faults = {
+        "are out of range": choice.out_of_range.any(axis=-1),
+        "repeat": choice.repeated,
+        "do not point at the values": ~fine,
+    }
+    fault, rows = next((fault, rows) for fault, rows in faults.items() if rows.any())
+    given, axis, shape = choice.indices.astype(np.int64), choice.op.axis, choice.restore(choice.x).shape
+    conventions = {
+        "they count from 1": given - 1,
+        "they are flat offsets into x": given // math.prod(shape[axis + 1 :]) % length,
+        "they count from the end": length - 1 - given,
+        "they are negative, counted from the end": given + length,
+    }
+    if choice.op.k > 1:
+        conventions["they are in reverse order"] = given[..., ::-1]
+    fitting = (name for name, mended in conventions.items() if replace(choice, indices=mended).indices_right)
+    convention = None if choice.indices_right else next(fitting, None)
+    message = f"The indices {fault} in {_rows(rows)}" + (f": {convention}." if convention else ".")
+    return wrong("indices", message, row=_first(rows), rows=int(np.count_nonzero(rows)), convention=convention)
+
+
+def explain_pool_indices(reference: PoolReference, indices: Array, checked: PoolIndices) -> Finding:
+    geometry, bad = reference.geometry, np.flatnonzero(~checked.right)
+    size = max(min(_ROW_CELLS // reference.term_count, 64), 1)
+    offsets = np.union1d(bad[spread(len(bad), size)], spread(indices.size, size))
+    index = np.unravel_index(offsets, indices.shape)
+    terms, real = reference.cells(index)
+    winners = (same(terms, reference.select(terms).reshape(-1, *[1] * (terms.ndim - 1))) & real)[:, 0]
+    element, *taps = np.nonzero(winners)
+    batch, channel, *outputs = (axis[element] for axis in channels_first(geometry, index))
+    axes = geometry.axes
+    cells = [
+        out * axis.stride - axis.before + tap * axis.dilation
+        for axis, out, tap in zip(axes, outputs, taps, strict=True)
+    ]
+    sizes = [axis.size for axis in axes]
+    plane, area = np.ravel_multi_index(cells, sizes), math.prod(sizes)
+    padded = [axis.size + axis.before + axis.after for axis in axes]
+    conventions = {
+        "they are offsets within the window": np.ravel_multi_index(taps, [axis.taps for axis in axes]),
+        "they are offsets into the whole of x, as in ONNX": (batch * geometry.channels + channel) * area + plane,
+        "they are offsets within one batch item": channel * area + plane,
+        "they are channels-last offsets into x": (batch * area + plane) * geometry.channels + channel,
+        "they are channels-last offsets within one batch item": plane * geometry.channels + channel,
+        "they count the padding": np.ravel_multi_index(
+            [c + axis.before for c, axis in zip(cells, axes, strict=True)], padded
+        ),
+        "they are column-major": np.ravel_multi_index(cells[::-1], sizes[::-1]),
+        "they count from 1": plane + 1,
+    }
+    given = indices[index][element]
+    fitting = (name for name, named in conventions.items() if len(np.unique(element[named == given])) == len(offsets))
+    convention, first = next(fitting, None), np.unravel_index(bad[0], indices.shape)
+    fault = "does not point at the result of its window" if 0 <= indices[first] < area else "is out of range"
+    message = f"{len(bad):,} of the indices are wrong: {indices[first]} at {position(first)} {fault}"
+    return wrong(
+        "indices",
+        message + (f"; {convention}." if convention else "."),
+        index=first,
+        count=len(bad),
+        convention=convention,
+    )
+
+
+def _first(rows: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(int(rows.argmax()), rows.shape)))
+
+
+def _rows(rows: Array) -> str:
+    if not rows.ndim:
+        return "the row"
+    count = int(np.count_nonzero(rows))
+    return f"row {position(_first(rows))}" + (f" and {counted(count - 1, 'other')}" if count > 1 else "")

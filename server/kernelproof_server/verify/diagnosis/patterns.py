@@ -1,0 +1,62 @@
+"""Short descriptions of a set of positions along one axis."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+_PERIODS = (2, 3, 4, 5, 6, 7, 8, 16, 32, 64, 128, 256, 512, 1024)
+
+
+class Pattern(NamedTuple):
+    text: str
+    share: float  # of the axis that it covers
+    rivals: float  # how many patterns of its form there are
+    solid: bool  # nearly every position that it covers is in the set
+
+
+def is_power_of_two(number: int) -> bool:
+    return number > 0 and not number & (number - 1)
+
+
+def tail_block(size: int, first: int) -> int:
+    """The largest power of two whose last block starts at `first`, or 1 if there is none."""
+    block = first & -first
+    return block if size - first <= block else 1
+
+
+def describe_positions(name: str, hit: Array, group: int, periodic_only: bool = False) -> Pattern | None:
+    """The description of the set `hit` that is least likely to fit by chance. `group` is a Conv's filters per group."""
+    size, where = len(hit), np.flatnonzero(hit)
+    first, last = int(where[0]), int(where[-1])
+    patterns = []
+
+    def offer(text: str, covered: float, rivals: float) -> None:
+        if covered < size:
+            patterns.append(Pattern(text, covered / size, rivals, len(where) >= 0.9 * covered))
+
+    for period in _PERIODS:
+        residues = np.flatnonzero(np.bincount(where[:4096] % period)) if 2 * period <= size + 1 else where[:0]
+        if 0 < len(residues) <= min(max(period // 2, 2), 4) and np.isin(where % period, residues).all():
+            text = f"every {name} that is {' or '.join(map(str, residues))} modulo {period}"
+            covered = sum(len(range(residue, size, period)) for residue in residues)
+            offer(
+                f"{('even', 'odd')[residues[0]]} {name}s" if period == 2 else text,
+                covered,
+                4.0 * period ** len(residues),
+            )
+    if not periodic_only:
+        if group and first // group == last // group:
+            offer(f"group {first // group}", group, size // group)
+        offer(f"{name} {first:,}" if first == last else f"{name} {first:,} to {last:,}", last - first + 1, size**2 / 2)
+        if first < last:
+            offer(f"{name} {first:,} and up", size - first, size)
+        if 1 < len(where) <= 4:
+            offer(f"{name} {', '.join(map(str, where))}", len(where), float(size) ** len(where))
+        if len(where) > 4 and size <= 1000:
+            text = f"{len(where):,} of the {size:,} positions along {name}"
+            patterns.append(Pattern(text, len(where) / size, 2.0**size, solid=False))
+    return min(
+        patterns, key=lambda pattern: np.log2(pattern.rivals) + 4 * len(where) * np.log2(pattern.share), default=None
+    )

@@ -1,0 +1,153 @@
+"""Mistakes that leave the right values to be found: all scaled alike, or stored in the wrong places."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from kernelproof._arguments import Shape
+from kernelproof._dtypes import Array
+from kernelproof._ops import Conv, Pool
+from kernelproof._report import Finding
+
+from ...reference.tiling import Index, widen
+from .. import causes
+from ..band import Band, bound_ratio
+from ..findings import axis_names, wrong
+from ..sample import Sample
+from .failure import Failure, Hypothesis
+
+_SEARCH = 1 << 14  # how far from its place a shifted value is looked for
+_MOST_PERMUTED_AXES = 5
+
+# Where the value of each element went, as flat offsets; negative if it fell off the end.
+Placement = Callable[[Index], Array]
+
+
+def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
+    sample = failure.sample
+    usable = np.isfinite(sample.error) & (np.abs(sample.expected) > 8 * sample.width)
+    for part in (usable & (sample.typical | ~sample.bad), usable & sample.bad):
+        if not part.any() or not (part & sample.bad).any():
+            continue
+        ratios, blur = (sample.actual / sample.expected)[part], (sample.width / np.abs(sample.expected))[part]
+        sharp = blur <= 4 * np.median(blur)
+        factor, blur = float(np.median(ratios[sharp])), float(np.median(blur)) / math.sqrt(np.count_nonzero(sharp))
+        for digits in range(1, 16):  # the shortest number that fits; each digit is a choice among ten
+            short = float(f"{factor:.{digits}g}")
+            if abs(short - factor) <= blur * abs(factor) and short != 1:
+                break
+        told = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
+        if short not in (0, 1) and math.isfinite(short):
+            yield Hypothesis(causes.scale(short), _scaled(short), 10.0**told)
+
+
+def layout_mistake(failure: Failure) -> Finding | None:
+    """Looks for the sample's expected values at other places in the output, so nothing is recomputed."""
+    sample, probe = failure.sample, failure.sample.mismatches(6)
+    if len(np.unique(sample.expected[sample.bad])) < 2:
+        return None
+    for finding, place, rivals in itertools.chain(_permutations(failure), _shifts(failure, probe)):
+        if _found(failure.actual, probe, place(probe.index), quickly=True)[0].mean() < 0.6:
+            continue
+        found, inside = _found(failure.actual, sample, place(sample.index))
+        telling = found & inside & (sample.expected != 0)
+        enough = (
+            sample.evidence(telling).sum() >= 8 + math.log2(rivals) and len(np.unique(sample.expected[telling])) > 1
+        )
+        if enough and found.mean() >= 0.99 and inside.mean() >= 0.4:
+            return finding
+    return None
+
+
+def _scaled(factor: float) -> Callable[[Sample], Band]:
+    def predict(sample: Sample) -> Band:
+        band = sample.band.map(lambda part: part * factor)
+        band = band if factor > 0 else band._replace(low=band.high, high=band.low)
+        return band.widened(abs(factor) * sample.output.ulp(sample.expected, 0.5))
+
+    return predict
+
+
+def _found(actual: Array, sample: Sample, offsets: Array, quickly: bool = False) -> tuple[Array, Array]:
+    inside = (offsets >= 0) & (offsets < actual.size)
+    there = widen(actual.flat[np.where(inside, offsets, 0)])
+    if quickly:
+        matches = ~(np.abs(there - sample.expected) > 4 * sample.width + 0.01 * np.abs(sample.error))
+    else:
+        matches = bound_ratio(sample.band, there, sample.output) <= 2
+        matches |= np.abs(there - sample.expected) < 0.003 * np.median(np.abs(sample.error[sample.bad]))
+    return matches | ~inside, inside
+
+
+def _permutations(failure: Failure) -> Iterator[tuple[Finding, Placement, float]]:
+    shape, names = failure.actual.shape, axis_names(failure.signature)
+    natural, long = tuple(range(len(shape))), [axis for axis, size in enumerate(shape) if size > 1]
+    named: dict[tuple[int, ...], str] = {}
+    if isinstance(failure.signature.op, Conv | Pool):
+        if failure.signature.geometry.channels_last:
+            named[(0, natural[-1], *natural[1:-1])] = "channels_first"
+        else:
+            named[(0, *natural[2:], 1)] = "channels_last"
+    orders = [*named]
+    for permuted in itertools.permutations(long) if len(long) <= _MOST_PERMUTED_AXES else ():
+        moves = dict(zip(long, permuted, strict=True))
+        orders.append(tuple(moves.get(axis, axis) for axis in natural))
+    for order in dict.fromkeys(orders):
+        if order != natural:
+            how = named.get(order) or f"with the axes in the order ({', '.join(names[axis] for axis in order)})"
+            finding = wrong("layout", f"The right values are stored {how}.", permutation=order)
+            yield finding, _stored_as(order, shape), 1 if order in named else len(orders)
+    for order, layout in named.items():
+        finding = wrong(
+            "layout", f"The right values were converted from {layout} needlessly.", permutation=np.argsort(order)
+        )
+        yield finding, _read_as(order, shape), 1
+    for axis in long:
+        yield (
+            wrong("layout", f"The right values are reversed along {names[axis]}.", axis=axis),
+            _moved(shape, axis, -1, -1),
+            8,
+        )
+
+
+def _stored_as(order: tuple[int, ...], shape: Shape) -> Placement:
+    return lambda index: np.ravel_multi_index([index[axis] for axis in order], [shape[axis] for axis in order])
+
+
+def _read_as(order: tuple[int, ...], shape: Shape) -> Placement:
+    def place(index: Index) -> Array:
+        seen = np.unravel_index(np.ravel_multi_index(index, shape), [shape[axis] for axis in order])
+        return np.ravel_multi_index([seen[axis] for axis in np.argsort(order)], shape)
+
+    return place
+
+
+def _moved(shape: Shape, axis: int, sign: int, step: int) -> Placement:
+    def place(index: Index) -> Array:
+        target = index[axis] * sign + (step if sign > 0 else shape[axis] - 1)
+        offsets = np.ravel_multi_index(index, shape) + (target - index[axis]) * math.prod(shape[axis + 1 :])
+        return np.where((target >= 0) & (target < shape[axis]), offsets, -1)
+
+    return place
+
+
+def _shifts(failure: Failure, probe: Sample) -> Iterator[tuple[Finding, Placement, float]]:
+    actual, names = failure.actual, axis_names(failure.signature)
+    shape = actual.shape
+    for axis, step in itertools.product(range(len(shape)), (1, -1, 2, -2)):
+        if shape[axis] > abs(step):
+            message = f"The right values are shifted by {step:+d} along {names[axis]}."
+            yield wrong("layout", message, axis=axis, offset=step), _moved(shape, axis, 1, step), 4 * len(shape)
+    steps = []
+    for offset, value, width in zip(np.ravel_multi_index(probe.index, shape), probe.expected, probe.width, strict=True):
+        reach = min(_SEARCH, max(actual.size // 16, 256))
+        start = max(offset - reach, 0)
+        steps.append(
+            np.flatnonzero(np.abs(widen(actual.flat[start : offset + reach]) - value) <= 2 * width) + start - offset
+        )
+    values, votes = np.unique(np.concatenate(steps), return_counts=True)
+    for step in values[np.lexsort((np.abs(values), -votes))[:2]].tolist():
+        finding = wrong("layout", f"The right values are shifted by {step:+d} in memory.", offset=step)
+        yield finding, lambda index, step=step: np.ravel_multi_index(index, shape) + step, 4 * _SEARCH  # type: ignore[misc]

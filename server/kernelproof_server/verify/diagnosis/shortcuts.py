@@ -1,0 +1,172 @@
+"""Recognises cheaper arithmetic. Each kind found comes with the arithmetic under which the output would be right."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kernelproof._expression import Apply, walk
+
+from ...reference.conv import ConvReference
+from .. import causes
+from ..arithmetic import Arithmetic
+from ..causes import Cause
+from ..findings import imprecise
+from ..formats import BFLOAT16, FLOAT16, FLOAT32, Format, format_of, is_float
+from ..function_errors import ACCURACY
+from ..hidden import is_truncated
+from ..sums import TF32_ROUNDINGS, SumSubject
+from .failure import Failure
+from .half_sums import HalfSums
+from .transforms import Transforms
+
+Test = Callable[[], Cause | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Shortcuts:
+    failure: Failure
+
+    def reproduced(self) -> dict[str, Test]:
+        """Tests that reproduce the output so closely that they go before any known mistake."""
+        if not is_float(self.failure.signature.data_dtype):
+            return {}
+        return {
+            "flushed_subnormals": self._flushed_subnormals,
+            "truncation": self._truncation,
+            "narrow_output": self._narrow_output,
+            "tf32": self._tf32,
+            "half_accumulate": lambda: self._half_sums and self._half_sums.identify(surely=True),
+        }
+
+    def resembled(self) -> dict[str, Test]:
+        """Tests that go by the size and pattern of the errors, for when no known mistake reproduces the output."""
+        return {
+            "half_accumulate": lambda: self._half_sums and self._half_sums.identify(surely=False),
+            "fast_math": self._fast_math,
+            "transform": lambda: self._transforms and self._transforms.identify(),
+        }
+
+    def allowance(self, kind: str) -> Arithmetic | None:
+        """What an allowed kind permits when nothing shows that the kernel uses it."""
+        if kind == "half_accumulate":
+            return self._half_sums and self._half_sums.allowance()
+        if kind == "transform":
+            return self._transforms and self._transforms.allowance()
+        if kind in ("truncation", "fast_math", "flushed_subnormals"):
+            return replace(self._arithmetic, **{kind: True})  # type: ignore[arg-type]
+        return None
+
+    @property
+    def _arithmetic(self) -> Arithmetic:
+        return self.failure.subject.arithmetic
+
+    @cached_property
+    def _half_sums(self) -> HalfSums | None:
+        subject = self.failure.subject
+        return HalfSums(subject, self.failure.sample) if isinstance(subject, SumSubject) else None
+
+    @cached_property
+    def _transforms(self) -> Transforms | None:
+        subject = self.failure.subject
+        if isinstance(subject, SumSubject) and isinstance(subject.reference, ConvReference):
+            return Transforms(self.failure, subject, subject.reference)
+        return None
+
+    def _explains(self, arithmetic: Arithmetic) -> bool:
+        """Most of the mismatches, without being at odds with the elements that are right."""
+        subject, sample, probe = self.failure.subject.under(arithmetic), self.failure.sample, self.failure.probe
+        if probe.under(subject).bad.all():
+            return False
+        hits = replace(sample, output=arithmetic.output).hits(subject.band(sample.index), strictly=True)
+        return bool(hits[sample.bad].mean() >= 0.6 and hits.mean() >= 0.75)
+
+    def _flushed_subnormals(self) -> Cause | None:
+        signature, sample = self.failure.signature, self.failure.sample
+        if FLOAT16 not in (format_of(signature.data_dtype), sample.output):
+            return None
+        kept = (FLOAT16.flush(sample.actual) != sample.actual) & np.isfinite(sample.actual)
+        results = replace(self._arithmetic, flushed_subnormals=not kept.any())
+        variants = {"results": results} if not kept.any() else {}
+        if format_of(signature.data_dtype) == FLOAT16:
+            variants["inputs"] = replace(results, operands=FLOAT16.flush)
+        left = {what: self._left_under(way) for what, way in variants.items() if self._explains(way)}
+        if not left:
+            return None
+        what = min(left, key=left.__getitem__)
+        message = f"The output matches float16 subnormal {what} (below 6.1e-05) flushed to zero."
+        return Cause(imprecise("flushed_subnormals", message, flushed=what), variants[what])
+
+    def _truncation(self) -> Cause | None:
+        sample, cheaper = self.failure.sample, replace(self._arithmetic, truncation=True)
+        toward_zero = np.abs(sample.actual) < np.abs(sample.expected)
+        if toward_zero[sample.bad].mean() < 0.6 or not self._explains(cheaper):
+            return None
+        inexact = sample.typical & (sample.error != 0) & np.isfinite(sample.error)
+        at_every_step = np.count_nonzero(inexact) >= 32 and toward_zero[inexact].mean() > 0.8
+        if at_every_step or is_truncated(sample.band, sample.actual, sample.output).mean() >= 0.95:
+            return Cause(causes.truncation(sample.output), cheaper)
+        return None
+
+    def _narrow_output(self) -> Cause | None:
+        sample, due = self.failure.sample, format_of(self.failure.signature.outputs[0].dtype)
+        best, fewest = None, len(sample.bad) + 1
+        for narrow, how, arithmetic in self._narrower():
+            if fewest and self._explains(arithmetic) and (left := self._left_under(arithmetic)) < fewest:
+                best, fewest = Cause(causes.narrow_output(narrow, due, how), arithmetic), left
+        return best
+
+    def _left_under(self, arithmetic: Arithmetic) -> int:
+        return int(np.count_nonzero(self.failure.sample.under(self.failure.subject.under(arithmetic)).bad))
+
+    def _narrower(self) -> Iterator[tuple[Format, str, Arithmetic]]:
+        sample, arithmetic = self.failure.sample, self._arithmetic
+        due, data = (
+            format_of(dtype) for dtype in (self.failure.signature.outputs[0].dtype, self.failure.signature.data_dtype)
+        )
+        for narrow in (BFLOAT16, FLOAT16, FLOAT32):
+            if narrow.bits >= due.bits:
+                continue
+            stored = (narrow.round(sample.actual) == sample.actual) | np.isnan(sample.actual)
+            if stored.mean() >= 0.9:
+                cheaper = replace(arithmetic, compute=FLOAT32, storage=narrow, output=narrow)
+                yield narrow, "cast up afterwards", cheaper
+                if narrow.bits < data.bits:
+                    yield narrow, "computed from inputs cast down to it", replace(cheaper, operands=narrow.round)
+            elif narrow.bits < data.bits and not (narrow == FLOAT16 and self._transforms):  # for Conv, that is TF32
+                yield narrow, "computed from inputs cast down to it", replace(arithmetic, operands=narrow.round)
+
+    def _tf32(self) -> Cause | None:
+        subject, sample, probe = self.failure.subject, self.failure.sample, self.failure.probe
+        if (
+            not isinstance(subject, SumSubject)
+            or not self._transforms
+            or subject.data != FLOAT32
+            or self._arithmetic.tf32
+        ):
+            return None
+        x, w, _ = self._transforms.reference.operands(probe.index)
+        for name, rounding in TF32_ROUNDINGS.items():
+            if probe.near(subject.band_of_terms(probe.index, rounding(x) * rounding(w)).value).mean() < 0.5:
+                continue
+            band = subject.under(replace(self._arithmetic, operands=rounding)).band(sample.index)
+            hits = sample.hits(band, strictly=True) | (np.abs(sample.actual - band.value) < 0.1 * np.abs(sample.error))
+            if hits[sample.bad].mean() >= 0.6 and hits.mean() >= 0.75 and sample.evidence(hits).sum() >= 2:
+                return Cause(causes.tf32(name), replace(self._arithmetic, tf32=True))
+        return None
+
+    def _fast_math(self) -> Cause | None:
+        failure, tree = self.failure, self.failure.signature.tree
+        names = {node.function for node in walk(tree) if isinstance(node, Apply)} if tree else set()
+        fast, cheaper = sorted(name for name in names if ACCURACY[name].fast), replace(self._arithmetic, fast_math=True)
+        if not fast or self._arithmetic.compute != FLOAT32:
+            return None
+        sample = failure.sample
+        lenient = sample.under(failure.subject.under(cheaper))
+        would_show_everywhere = np.nanmedian((lenient.width / sample.width)[sample.typical]) > 8
+        rare = failure.scan.stats.mismatches < failure.actual.size / 50
+        if lenient.bad.sum() > 0.1 * sample.bad.sum() or (rare and would_show_everywhere):
+            return None
+        message = f"The errors are within those of a fast approximation of {' or '.join(fast)}, such as a GPU's own."
+        return Cause(imprecise("fast_math", message, functions=fast), cheaper)

@@ -1,0 +1,73 @@
+"""NaN and infinities that were made or lost."""
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._report import Finding
+from kernelproof._signature import input_names
+
+from ...reference.tiling import split, widen
+from ..findings import counted, position, wrong
+from ..subject import ElementwiseSubject
+from .failure import Failure
+
+_LARGE = 4.0  # no sensible formula overflows on smaller inputs
+
+
+def special_values(failure: Failure) -> list[Finding]:
+    stats, sample = failure.scan.stats, failure.sample
+    bad = sample.take(np.flatnonzero(sample.bad))
+    made_nan, lost_nan = np.isnan(bad.actual), np.isnan(bad.expected)
+    findings = []
+    broken = ~np.isfinite(bad.actual) | (np.abs(bad.error) > np.abs(bad.expected) / 4)
+    # Finite results are put down to overflow only if there are many to draw the line between good and bad.
+    telling = not np.isfinite(bad.actual).all() or min(len(bad.actual), np.count_nonzero(~sample.bad)) >= 8
+    if telling and broken.all() and not lost_nan.any() and (onset := _onset(failure)):
+        findings.append(onset)
+    elif stats.inf_mismatches:
+        made = np.isinf(bad.actual) & np.isfinite(bad.expected)
+        smallest = float(np.abs(bad.expected[made]).min(initial=np.inf))
+        message = f"{counted(stats.inf_mismatches, 'infinite value')} came out finite, or with the other sign."
+        if made.any():
+            message = f"{counted(stats.inf_mismatches, 'value')} overflowed, for results as small as {smallest:.6g}."
+        findings.append(wrong("overflow", message, count=stats.inf_mismatches))
+    if stats.nan_mismatches:
+        first = int(np.argmax(made_nan | lost_nan))
+        where, count = position([axis[first] for axis in bad.index]), counted(stats.nan_mismatches, "element")
+        if lost_nan[first]:
+            message = f"NaN was dropped in {count}: {where} is {bad.actual[first]:.6g}, but NaN is due."
+        else:
+            message = f"NaN was made in {count}: {where} is NaN, but {bad.expected[first]:.6g} is due."
+        findings.append(wrong("nan", message, count=stats.nan_mismatches, dropped=bool(lost_nan[first])))
+    return findings
+
+
+def _onset(failure: Failure) -> Finding | None:
+    """An input whose large values, and only those, go wrong."""
+    subject, sample = failure.subject, failure.sample
+    if not isinstance(subject, ElementwiseSubject):
+        return None
+    for name, tensor in zip(input_names(failure.signature.op, len(subject.inputs)), subject.inputs, strict=True):
+        values = widen(tensor[sample.index])
+        if not (np.abs(values[sample.bad]) >= _LARGE).all() or not np.isfinite(values[sample.bad]).any():
+            continue
+        above, below = _nearest_mismatches(tensor, failure.mismatched)
+        beyond = ((values >= above) | (values <= below)) & np.isfinite(values)
+        if np.count_nonzero(beyond & ~sample.bad) > 0.1 * np.count_nonzero(beyond & sample.typical):
+            continue
+        edges = [f"{name} {sign} {edge:.6g}" for sign, edge in ((">=", above), ("<=", below)) if np.isfinite(edge)]
+        shown = sample.actual[sample.bad][0]
+        message = f"An intermediate value overflows for {' and for '.join(edges)}, giving results like {shown:.6g}."
+        starts = [edge for edge in (above, below) if np.isfinite(edge)]
+        return wrong("overflow", message, input=name, starts_at=starts)
+    return None
+
+
+def _nearest_mismatches(tensor: Array, mismatched: Array) -> tuple[float, float]:
+    """The smallest positive input at a mismatch, and the negative one nearest to zero."""
+    above, below = np.inf, -np.inf
+    for box in split(tensor.shape):
+        values = widen(tensor[box][mismatched[box]])
+        above = min(above, values.min(initial=np.inf, where=values > 0))
+        below = max(below, values.max(initial=-np.inf, where=values < 0))
+    return float(above), float(below)

@@ -1,0 +1,70 @@
+"""Notes on any verdict: inputs that would hide a fault, and zeros of the other sign."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._expression import ELEMENTWISE_NAMES, Apply, Input, walk
+from kernelproof._ops import Conv, Elementwise, Pool
+from kernelproof._report import Finding
+from kernelproof._signature import Signature
+
+from ..backend import Inputs
+from ..reference.tiling import split, widen
+from .findings import counted, note
+from .scan import Scan
+
+_IDENTITY_IF_POSITIVE = ("relu", "abs", "leaky_relu", "elu")
+
+
+def notes(signature: Signature[Any], inputs: Inputs, scan: Scan) -> list[Finding]:
+    if not scan.stats.count:
+        return [note("weak_inputs", "The output is empty, so no value was checked.")]
+    found = [note("weak_inputs", message) for message in _weaknesses(signature, inputs, scan)]
+    if scan.signed_zeros:
+        message = f"The sign of {counted(scan.signed_zeros, 'zero')} differs from the reference's; the value is equal."
+        found.append(note("signed_zero", message, count=scan.signed_zeros))
+    return found
+
+
+def _weaknesses(signature: Signature[Any], inputs: Inputs, scan: Scan) -> Iterator[str]:
+    op, x = signature.op, inputs[0]
+    assert x is not None
+    if scan.all_zero:
+        yield "The right answer is all zeros, which a kernel that computes nothing can give too."
+    elif scan.zeros_would_pass:
+        yield "With this tolerance an output of all zeros would pass."
+    elif scan.no_finite_value:
+        yield "The right answer holds no finite value, so little arithmetic was checked."
+    if isinstance(op, Elementwise):
+        assert signature.tree is not None
+        for node in dict.fromkeys(walk(signature.tree)):
+            if isinstance(node, Apply) and node.function in _IDENTITY_IF_POSITIVE:
+                argument = node.arguments[0]
+                if isinstance(argument, Input) and _never_negative(inputs[argument.index]):
+                    name = ELEMENTWISE_NAMES[argument.index]
+                    yield f"{name} has no negative value, so a kernel that skips {node.function} would pass."
+    elif isinstance(op, Conv) and _constant(inputs[1]):
+        yield "All weights are equal, which hides a flipped filter and mixed-up taps or channels."
+    elif _constant(x):
+        yield "All values of x are equal, which hides mistakes in indexing."
+    elif isinstance(op, Pool) and op.kind == "max" and x.dtype.kind != "u":
+        if any(axis.before or axis.after for axis in signature.geometry.axes) and _never_negative(x):
+            yield "x has no negative value, so a kernel that pads with zeros would pass."
+
+
+def _constant(tensor: Array | None) -> bool:
+    return tensor is not None and tensor.size > 1 and _everywhere(tensor, lambda tile: tile == float(tensor.flat[0]))
+
+
+def _never_negative(tensor: Array | None) -> bool:
+    return tensor is not None and _everywhere(tensor, lambda tile: ~(tile < 0))
+
+
+def _everywhere(tensor: Array, holds: Callable[[Array], Array]) -> bool:
+    tensor = np.atleast_1d(tensor)
+    return bool(holds(widen(tensor.flat[:64])).all()) and all(
+        holds(widen(tensor[box])).all() for box in split(tensor.shape)
+    )

@@ -1,0 +1,126 @@
+"""A few elements of an output, and the tests of whether an explanation reproduces them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+from ..reference.tiling import Index
+from .band import Band, bound_ratio, bounds
+from .formats import Format
+from .marks import AT_BOUND
+from .scan import Scan, in_float64, spread
+from .subject import Subject
+
+_TERMS = 1 << 18  # recomputed for one sample, unless that would leave too few elements to judge by
+_MOST_TERMS = 1 << 21
+
+
+def sample_size(subject: Subject, most: int) -> int:
+    terms = max(subject.term_count, 1)
+    return max(min(max(_TERMS // terms, min(32, _MOST_TERMS // terms)), most), 1)
+
+
+def spread_index(subject: Subject, most: int) -> Index:
+    return np.unravel_index(spread(math.prod(subject.shape), sample_size(subject, most)), subject.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    index: Index
+    actual: Array
+    band: Band
+    bad: Array
+    typical: Array  # chosen without regard to its error
+    output: Format
+
+    @classmethod
+    def of_failure(cls, subject: Subject, actual: Array, scan: Scan) -> "Sample":
+        """Mismatches from all over the output, the worst among them, and as many elements taken blindly."""
+        size = sample_size(subject, 96)
+        worst = [np.ravel_multi_index(element.index, actual.shape) for element in scan.worst[: 1 + size // 16]]
+        blind = spread(actual.size, size)
+        offsets = np.unique(np.concatenate([worst, scan.picks[spread(len(scan.picks), size)], blind]))
+        index = np.unravel_index(offsets, actual.shape)
+        band, values, _ = in_float64(subject.band(index), actual[index])
+        return cls(
+            index, values, band, scan.marks[index] > AT_BOUND, np.isin(offsets, blind), subject.arithmetic.output
+        )
+
+    def under(self, subject: Subject) -> "Sample":
+        """The same elements, with those that a more lenient subject accepts no longer bad."""
+        band, output = subject.band(self.index).in_float64(), subject.arithmetic.output
+        bad = self.bad & (bound_ratio(band, self.actual, output) > 1)
+        return Sample(self.index, self.actual, band, bad, self.typical, output)
+
+    def take(self, which: Array) -> "Sample":
+        index = tuple(axis[which] for axis in self.index)
+        return Sample(
+            index, self.actual[which], self.band.take(which), self.bad[which], self.typical[which], self.output
+        )
+
+    @property
+    def expected(self) -> Array:
+        return self.band.value
+
+    @cached_property
+    def error(self) -> Array:
+        return np.asarray(self.actual - self.expected)
+
+    @cached_property
+    def width(self) -> Array:
+        """The bound on each element's error."""
+        return np.asarray(np.maximum(*bounds(self.band, self.actual, self.output)))
+
+    def mismatches(self, most: int) -> "Sample":
+        """Some of the bad elements, finite ones if there are any."""
+        finite = self.bad & np.isfinite(self.error)
+        offsets = np.flatnonzero(finite if finite.any() else self.bad)
+        return self.take(offsets[spread(len(offsets), most)])
+
+    def near(self, values: Array) -> Array:
+        """A quick, lenient test of predicted values, to rule explanations out before their bands are computed."""
+        residual = np.abs(values - self.actual)
+        return np.asarray((residual <= 0.8 * np.abs(self.error)) | (values == self.actual) | ~np.isfinite(self.actual))
+
+    def hits(self, band: Band, strictly: bool = False) -> Array:
+        """Which elements a band reproduces. Unless strictly, it leaves room for the faulty kernel's own roundings."""
+        ratio = bound_ratio(band.in_float64(), self.actual, self.output)
+        if strictly:
+            return np.asarray(ratio <= 1)
+        residual, error = np.abs(self.actual - band.value), np.abs(self.error)
+        hits = (ratio <= 1) | ((ratio <= 3) & ((residual <= 0.75 * error) | ~self.bad))
+        sizes = np.unique(error[self.bad & np.isfinite(error)])
+        if len(sizes) >= 16:  # the kernel may also use cheaper arithmetic, which a gross mistake stands far above
+            hits |= residual <= 0.03 * np.minimum(sizes[len(sizes) // 2], np.where(self.bad, 10 * error, np.inf))
+        return np.asarray(hits)
+
+    def evidence(self, hits: Array, band: Band | None = None) -> Array:
+        """For each distinct mismatch that is reproduced, how unlikely that is by chance, in bits."""
+        width = self.width if band is None else np.maximum(*bounds(band.in_float64(), self.actual, self.output))
+        counts = hits & self.bad & np.isfinite(self.actual)
+        _, first = np.unique(self.error[counts], return_index=True)
+        bits = np.log2(np.abs(self.error) / np.maximum(width, self.output.ulp(self.expected, 0.5)))[counts][first]
+        return np.asarray(np.clip(np.nan_to_num(bits, nan=8), 0, 24))
+
+
+def follows(error: Array, predicted: Array, expected: Array, size: Array) -> bool:
+    """Whether errors match predicted ones too well for chance, a common factor aside.
+
+    The common factor is set aside because truncation gives one, and so does almost any mistake on one-signed data.
+    `size` is each element's scale.
+    """
+    usable = np.isfinite(error + predicted + expected) & (size > 0) & (size < np.inf)
+    _, distinct = np.unique(expected[usable], return_index=True)
+    error, predicted, expected = ((part / size)[usable][distinct] for part in (error, predicted, expected))
+    if len(error) < 3 or not expected.any():
+        return False
+    unit = expected / np.linalg.norm(expected)
+    error, predicted = error - unit * (unit @ error), predicted - unit * (unit @ predicted)
+    # Errors that few elements carry are few pieces of evidence, however many elements there are.
+    carriers = np.abs(error).sum() ** 2 / (error @ error)
+    left = np.linalg.norm(error - predicted) / np.linalg.norm(error)
+    return bool(left < 0.6 and left ** (min(1.5 * carriers, len(error)) - 1) < 1e-6)
