@@ -1,5 +1,6 @@
 """Every kernel, by op and in order of preference. The last of each op is plain and takes any problem."""
 
+import functools
 from typing import Any
 
 from kernelproof._errors import InvalidArgument
@@ -17,6 +18,7 @@ KERNELS: dict[type[Op], dict[str, Planner]] = {
 }
 
 
+@functools.lru_cache(maxsize=1024)
 def plan(signature: Signature[Any], target: Target, only: str | None = None) -> tuple[str, Program]:
     """The first kernel that supports the problem, and its launches."""
     if signature.outputs[0].size == 0:

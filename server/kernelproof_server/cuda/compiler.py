@@ -7,6 +7,7 @@ import atexit
 import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -19,12 +20,13 @@ from kernelproof._errors import DeviceError
 from .program import Source
 
 KERNELS = Path(__file__).parent / "kernels"
+_INCLUDE = re.compile(r'#include "(.+)"')
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cubin_path(source: Source, arch: str) -> Path:
     """A file that holds the machine code. Cubins, unlike PTX, load on a driver that is older than NVRTC."""
-    key = repr((source, _options(source, arch), _file_text(source.file), _shared_headers(), _compiler_version()))
+    key = repr((source, _options(source, arch), _file_text(source.file), _headers(source), _compiler_version()))
     name = f"{Path(source.file).stem}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"
     for folder in (cache_folder(), *_fallback_folders):
         if _is_whole(folder / name):
@@ -47,7 +49,7 @@ def cache_folder() -> Path:
 
 def compile_cubin(source: Source, arch: str) -> bytes:
     _compiler_version()
-    headers = [(name.encode(), text.encode()) for name, text in (*_shared_headers(), *source.headers)]
+    headers = [(name.encode(), text.encode()) for name, text in _headers(source)]
     text = _file_text(source.file).encode()
     names, texts = [name for name, _ in headers], [text for _, text in headers]
     program = _checked(nvrtc.nvrtcCreateProgram(text, source.file.encode(), len(headers), texts, names))
@@ -73,9 +75,15 @@ def _file_text(name: str) -> str:
     return (KERNELS / name).read_text(encoding="utf-8")
 
 
-@functools.cache
-def _shared_headers() -> tuple[tuple[str, str], ...]:
-    return tuple((path.name, _file_text(path.name)) for path in sorted(KERNELS.glob("*.cuh")))
+def _headers(source: Source) -> list[tuple[str, str]]:
+    """The name and text of every header that the source includes, directly or not."""
+    found, unread = dict(source.headers), [_file_text(source.file), *(text for _, text in source.headers)]
+    while unread:
+        for name in _INCLUDE.findall(unread.pop()):
+            if name not in found and (KERNELS / name).exists():
+                found[name] = _file_text(name)
+                unread.append(found[name])
+    return sorted(found.items())
 
 
 @functools.cache

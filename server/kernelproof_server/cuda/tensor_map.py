@@ -18,7 +18,7 @@ def encode_tensor_map(spec: TensorMap, address: int) -> Array:
     """The descriptor as a by-value kernel argument. Reads outside the tensor give zeros."""
     type_name = "TFLOAT32" if spec.round_to_tf32 else _TYPES[spec.dtype.name]
     tensor = (
-        driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{type_name}"],
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{type_name}"),
         len(spec.sizes),
         address,
         [driver.cuuint64_t(size) for size in spec.sizes],
@@ -27,7 +27,7 @@ def encode_tensor_map(spec: TensorMap, address: int) -> Array:
     access = (
         [driver.cuuint32_t(step) for step in spec.steps or (1,) * len(spec.sizes)],
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{f'{spec.swizzle}B' if spec.swizzle else 'NONE'}"],
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{spec.swizzle}B' if spec.swizzle else 'NONE'}"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

@@ -12,7 +12,9 @@ SHAPES = {
     "dilated": ((1, 16, 17, 19), (8, 16, 2, 3), {"dilation": (5, 2), "padding": (3, 1)}, "wgmma"),
     "pointwise": ((3, 72, 10, 12), (40, 72, 1, 1), {}, "wgmma"),
     "odd channels": ((2, 21, 7, 6), (13, 21, 3, 3), {"padding": 4}, "wgmma"),
-    "stem": ((2, 3, 23, 29), (64, 3, 7, 7), {"stride": 2, "padding": 3}, "wgmma"),
+    "stem": ((2, 3, 23, 29), (64, 3, 7, 7), {"stride": 2, "padding": 3}, "stem"),
+    "3-D stem": ((2, 4, 4, 21, 70), (21, 4, 2, 3, 3), {"dilation": (2, 1, 2), "padding": (1, 0, 2)}, "stem"),
+    "1-D stem": ((300, 1, 90), (96, 1, 10), {"stride": 5}, "stem"),
     "few channels": ((2, 5, 9, 8), (7, 5, 3, 3), {"padding": 1}, "wgmma"),
     "1-D": ((3, 40, 301), (33, 40, 5), {"padding": [(4, 0)]}, "wgmma"),
     "3-D": ((2, 16, 5, 6, 7), (16, 16, 3, 2, 3), {"stride": (2, 1, 1), "padding": (1, 0, 2)}, "wgmma"),
@@ -23,7 +25,7 @@ SHAPES = {
     "groups of 4": ((2, 72, 9, 10), (72, 4, 3, 3), {"groups": 18, "padding": 1}, "grouped"),
     "groups of 8": ((2, 80, 21, 37), (80, 8, 3, 3), {"groups": 10, "padding": ((0, 2), (1, 0))}, "grouped"),
     "groups of 16": ((1, 48, 15, 14), (48, 16, 2, 3), {"groups": 3, "stride": 2, "dilation": (1, 2)}, "grouped"),
-    "groups of 32": ((1, 96, 8, 8), (96, 32, 3, 3), {"groups": 3, "padding": 1}, "grouped"),
+    "groups of 32": ((1, 96, 8, 8), (96, 32, 3, 3), {"groups": 3, "padding": 1}, "wgmma"),
     "depthwise": ((2, 36, 15, 13), (36, 1, 3, 3), {"groups": 36, "stride": 2, "padding": 1}, "depthwise"),
     "depthwise 7": ((2, 35, 11, 16), (35, 1, 7, 7), {"groups": 35, "padding": 3}, "depthwise"),
     "multiplier": ((2, 6, 70), (18, 1, 4), {"groups": 6, "dilation": 3, "padding": [(9, 0)]}, "depthwise"),
@@ -55,7 +57,7 @@ def test_each_shape_reaches_the_kernel_it_is_meant_for(name, layout):
 
 def test_ieee_float32_never_reaches_tensor_cores():
     reached = {kernel for name in SHAPES for kernel in plans(signature(*problem(name, "float32")), HOPPER)}
-    assert reached == {"conv_depthwise", "conv_fma", "conv_plain"}
+    assert reached == {"conv_depthwise", "conv_stem", "conv_fma", "conv_plain"}
 
 
 def test_tensors_beyond_32_bit_offsets_go_to_the_plain_kernel():
@@ -70,8 +72,9 @@ def test_every_kernel_compiles(target):
         problem("pointwise", "bfloat16", "channels_first"),
         (*problem("groups of 4", "float32", precision="tf32", epilogue="relu(y + 2 * a)"), normal(72, "float16", 4)),
         problem("depthwise"),
+        problem("stem"),
     ]
-    expected = {"conv_depthwise", "conv_grouped", "conv_mma", "conv_fma", "conv_plain"}
+    expected = {"conv_depthwise", "conv_stem", "conv_grouped", "conv_mma", "conv_fma", "conv_plain"}
     assert compile_all(problems, [target]) == expected | ({"conv_wgmma"} if target == HOPPER else set())
 
 
@@ -92,7 +95,7 @@ def test_float64(name, layout):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", ["dense", "pointwise", "3-D", "groups of 8", "depthwise"])
+@pytest.mark.parametrize("name", ["dense", "pointwise", "3-D", "3-D stem", "groups of 8", "depthwise"])
 def test_epilogue_with_broadcast_extras(name, layout):
     op, x, w, bias = problem(name, layout=layout, epilogue="silu(y + a) * b - 0.5")
     shape = op.output_shape(x.shape, w.shape, None, (), ())

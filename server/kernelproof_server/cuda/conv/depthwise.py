@@ -23,7 +23,7 @@ class Tile(NamedTuple):
     channels: int
     height: int
     width: int
-    blocks: int = 1
+    blocks: int  # resident on a multiprocessor, which caps the registers
 
 
 def plan_depthwise(signature: Signature[Conv], target: Target) -> Program | None:
@@ -36,16 +36,12 @@ def plan_depthwise(signature: Signature[Conv], target: Target) -> Program | None
         return None
     if any(axis.span > _MOST_SPAN or axis.stride > 4 for axis in geometry.axes):
         return None
-    return plan_tile(signature, _choose_tile(signature))
-
-
-def plan_tile(signature: Signature[Conv], tile: Tile) -> Program:
-    geometry, filters = signature.geometry, signature.geometry.out_channels
+    tile, filters = _choose_tile(signature), geometry.out_channels
     h, w = padded_axes(geometry.axes, 2)
     tiles_h, tiles_w = ceil_div(h.outputs, tile.height), ceil_div(w.outputs, tile.width)
     tiles, vectors = geometry.batch * tiles_h * tiles_w, filters // tile.channels
-    lanes = min((32, 16, 8, min(vectors, 32)), key=lambda n: ceil_div(vectors, n) * (1 + n) / (_THREADS // n * n))
-    filter_blocks = ceil_div(vectors, lanes)
+    filter_blocks = ceil_div(vectors, 32)
+    lanes = ceil_div(vectors, filter_blocks)
     grid = ceil_div(tiles * filters, _THREADS)
     if geometry.channels_last:
         grid = ceil_div(tiles, _THREADS // lanes) * filter_blocks
@@ -75,11 +71,12 @@ def plan_tile(signature: Signature[Conv], tile: Tile) -> Program:
 def _choose_tile(signature: Signature[Conv]) -> Tile:
     geometry = signature.geometry
     h, w = padded_axes(geometry.axes, 2)
-    if not geometry.channels_last:
-        return Tile(1, 7, 2) if h.outputs > 1 else Tile(1, 1, 4)
     taps = h.taps * w.taps
-    widest = 1 if geometry.out_channels != geometry.channels else 4 if taps <= 9 else 2 if taps <= 25 else 1
+    blocks = 3 if taps <= 49 else 1
+    if not geometry.channels_last:
+        return Tile(1, 7, 2, blocks + 1) if h.outputs > 1 else Tile(1, 1, 8, blocks)
+    widest = 1 if geometry.out_channels != geometry.channels else 4 if taps <= 9 else 2 if taps <= 32 else 1
     channels = math.gcd(widest, geometry.channels)
     if h.outputs == 1:
-        return Tile(channels, 1, 8)
-    return Tile(channels, 4, {4: 2, 2: 4, 1: 7}[channels])
+        return Tile(channels, 1, 32 // channels, blocks)
+    return Tile(channels, 4, {4: 2, 2: 4, 1: 7}[channels], blocks)

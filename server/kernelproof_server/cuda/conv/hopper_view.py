@@ -12,8 +12,8 @@ from kernelproof._ops.window import Axis
 from kernelproof._signature import Signature
 
 from ..program import Buffer, Program, TensorMap, ceil_div, round_up
-from .packing import Rows, pack
-from .shapes import CHUNK_BYTES, W, X
+from .packing import pack
+from .shapes import CHUNK_BYTES, W, X, is_planar_product
 
 PLANAR_PIXELS = 64
 _ROW_SIZES = (128, 64, 32)
@@ -25,12 +25,9 @@ _LARGEST_STRIDE = 8
 class View:
     signature: Signature[Conv]
     axes: tuple[Axis, ...]
-    channels: int  # of a group, as the GEMM sees them
-    packed_channels: int
-    x_rows: Rows | None = None  # set where the taps of a row are folded into the channels
-    w_rows: Rows | None = None
-    slides: bool = False
-    planar: bool = False
+    channels: int  # of a group, with padding
+    slides: bool = False  # one load of x serves all the taps of a row
+    planar: bool = False  # x is read as channels_first
 
     @property
     def row_bytes(self) -> int:
@@ -63,9 +60,7 @@ class View:
 
     def tensor_maps(self, program: Program, pixels: int, filters: int) -> tuple[TensorMap, TensorMap] | None:
         """Adds whatever packing is needed to `program`."""
-        buffers = (
-            (X, W) if self.planar else pack(program, self.signature, self.packed_channels, self.x_rows, self.w_rows)
-        )
+        buffers = (X, W) if self.planar else pack(program, self.signature, self.channels)
         return buffers and (self._x_map(buffers[0], pixels), self._w_map(buffers[1], filters))
 
     def _x_map(self, buffer: Buffer, pixels: int) -> TensorMap:
@@ -73,37 +68,31 @@ class View:
         axes, step_channels = self.axes[::-1], self.row_bytes // itemsize
         if self.planar:
             planes = (axes[0].size, geometry.channels, geometry.batch)
-            return self._map(buffer, planes, _dense(planes, itemsize), (PLANAR_PIXELS, step_channels, 1))
+            return self._map(buffer, planes, (PLANAR_PIXELS, step_channels, 1))
         sizes = (self.channels * geometry.groups, *(axis.size for axis in axes), geometry.batch)
-        strides = _dense(sizes, itemsize)
-        if self.x_rows:  # neighbouring pixels overlap
-            stored = _dense((self.packed_channels, self.x_rows.width, *sizes[2:]), itemsize)
-            strides = (stored[0] * geometry.axes[-1].stride, *stored[1:])
         lower, upper = [-axis.before for axis in axes], [axis.after - axis.span + 1 for axis in axes]
         upper[0] += self.halo
-        return self._map(buffer, sizes, strides, (step_channels, pixels + self.halo))._replace(
+        return self._map(buffer, sizes, (step_channels, pixels + self.halo))._replace(
             steps=(1, *(axis.stride for axis in axes), 1), corners=(tuple(lower), tuple(upper))
         )
 
     def _w_map(self, buffer: Buffer, filters: int) -> TensorMap:
         itemsize = self.signature.data_dtype.itemsize
         sizes = (self.channels, math.prod(axis.taps for axis in self.axes), self.signature.geometry.out_channels)
-        stored = self.packed_channels * (self.w_rows.width if self.w_rows else 1)
-        return self._map(
-            buffer, sizes, _dense((stored, *sizes[1:]), itemsize), (self.row_bytes // itemsize, 1, filters)
-        )
+        return self._map(buffer, sizes, (self.row_bytes // itemsize, 1, filters))
 
-    def _map(self, buffer: Buffer, sizes: tuple[int, ...], strides: tuple[int, ...], box: tuple[int, ...]) -> TensorMap:
+    def _map(self, buffer: Buffer, sizes: tuple[int, ...], box: tuple[int, ...]) -> TensorMap:
         dtype = self.signature.data_dtype
+        strides = tuple(accumulate(sizes[:-1], mul, initial=dtype.itemsize))[1:]
         return TensorMap(buffer, dtype, sizes, strides, box, self.row_bytes, round_to_tf32=dtype == FLOAT32)
 
 
 def views_of(signature: Signature[Conv]) -> Iterator[View]:
-    """Every view that the hardware can serve and that is worth its packing."""
+    """Every view that the hardware can serve."""
     if planar := _planar(signature):
         yield planar
         return
-    view = _folded(signature) or _direct(signature)
+    view = _direct(signature)
     limit = 1 << (_CORNER_BITS[len(view.axes)] - 1)
     if all(max(axis.before, axis.after, axis.span) < limit and axis.stride <= _LARGEST_STRIDE for axis in view.axes):
         yield view
@@ -116,32 +105,14 @@ def _direct(signature: Signature[Conv]) -> View:
     # With groups, a step must not reach into the next group: zero weights would turn its infinities into NaN.
     multiple = (CHUNK_BYTES if geometry.groups == 1 else _ROW_SIZES[-1]) // signature.data_dtype.itemsize
     channels = round_up(geometry.channels // geometry.groups, multiple)
-    return View(signature, geometry.axes, channels, channels)
-
-
-def _folded(signature: Signature[Conv]) -> View | None:
-    """With few channels, the cells under one row of taps are contiguous, and serve as the channels of one tap."""
-    geometry, chunk = signature.geometry, CHUNK_BYTES // signature.data_dtype.itemsize
-    row = geometry.axes[-1]
-    if geometry.groups > 1 or geometry.channels > chunk or row.taps == 1 or row.dilation > 1:
-        return None
-    channels = round_up(geometry.channels, chunk // math.gcd(chunk, row.stride))
-    cells = chunk // math.gcd(chunk, channels)  # in the shortest row of whole chunks
-    x_rows = Rows(row.before, round_up((row.outputs - 1) * row.stride + row.taps, cells))
-    axes = (*geometry.axes[:-1], Axis(row.outputs, 1, 1, 1, 0, 0))
-    return View(signature, axes, row.taps * channels, channels, x_rows, Rows(0, round_up(row.taps, cells)))
+    return View(signature, geometry.axes, channels)
 
 
 def _planar(signature: Signature[Conv]) -> View | None:
     """wgmma can transpose 16-bit operands, so a pointwise Conv needs no copy of a channels_first x."""
     geometry, plane = signature.geometry, math.prod(axis.size for axis in signature.geometry.axes)
-    pointwise = all((axis.taps, axis.stride, axis.before, axis.after) == (1, 1, 0, 0) for axis in geometry.axes)
-    if geometry.channels_last or not pointwise or geometry.groups > 1 or signature.data_dtype.itemsize != 2:
+    if not is_planar_product(signature) or signature.data_dtype.itemsize != 2:
         return None
-    if plane % 8 or geometry.channels % 8 or len(signature.inputs) > 3:  # extras need the axes kept apart
+    if len(signature.inputs) > 3:  # extras need the axes kept apart
         return None
-    return View(signature, (Axis(plane, 1, 1, 1, 0, 0),), geometry.channels, geometry.channels, planar=True)
-
-
-def _dense(sizes: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(accumulate(sizes[:-1], mul, initial=itemsize))[1:]
+    return View(signature, (Axis(plane, 1, 1, 1, 0, 0),), geometry.channels, planar=True)

@@ -28,6 +28,14 @@ def strides_of(shape: Shape, channels_last: bool) -> Shape:
     return (strides[0], channel, *[0] * (4 - len(strides)), *strides[1:])
 
 
+def is_planar_product(signature: Signature[Conv]) -> bool:
+    """Whether a channels_first Conv is a plain matrix product on each image, with rows of whole chunks."""
+    geometry, chunk = signature.geometry, CHUNK_BYTES // signature.data_dtype.itemsize
+    pointwise = all((axis.taps, axis.stride, axis.before, axis.after) == (1, 1, 0, 0) for axis in geometry.axes)
+    aligned = math.prod(axis.size for axis in geometry.axes) % chunk == geometry.channels % chunk == 0
+    return pointwise and aligned and geometry.groups == 1 and not geometry.channels_last
+
+
 def fits_fast_kernels(signature: Signature[Conv]) -> bool:
     """They sum in float32 and index with 32 bits."""
     geometry = signature.geometry

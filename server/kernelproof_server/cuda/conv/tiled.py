@@ -12,7 +12,7 @@ from kernelproof._signature import Signature
 from ..program import Launch, Program, Target, ceil_div, divisor, round_up, struct
 from .output import conv_source, longest_store_run, output_record, output_tile_bytes, pixel_grid
 from .packing import pack
-from .shapes import CHUNK_BYTES, fits_fast_kernels, padded_axes, uses_tensor_cores
+from .shapes import CHUNK_BYTES, W, X, fits_fast_kernels, is_planar_product, padded_axes, uses_tensor_cores
 
 _ROW_BYTES = 80
 
@@ -25,7 +25,6 @@ class Tiling(NamedTuple):
     stages: int
     blocks: int  # resident on one multiprocessor
     efficiency: float  # of a full tile, relative to the others in its table
-    unroll: int = 4
 
     @property
     def pixels(self) -> int:
@@ -43,30 +42,31 @@ MMA_TILINGS = (
     Tiling(32, 8, 4, 1, 3, 4, 0.15),
 )
 FMA_TILINGS = (
-    Tiling(32, 64, 4, 2, 3, 2, 1.0),
-    Tiling(32, 64, 4, 1, 3, 3, 0.95),
-    Tiling(16, 32, 4, 1, 3, 4, 0.6),
-    Tiling(32, 8, 4, 1, 3, 4, 0.25),
+    Tiling(64, 64, 4, 1, 3, 2, 1.0),
+    Tiling(32, 64, 2, 1, 3, 6, 0.96),
+    Tiling(16, 32, 4, 1, 3, 4, 0.7),
+    Tiling(32, 8, 4, 1, 3, 4, 0.35),
 )
 
 
 def plan_mma(signature: Signature[Conv], target: Target) -> Program | None:
     if not uses_tensor_cores(signature, target):
         return None
-    return plan_tiling(signature, _best(signature, target, MMA_TILINGS), tensor_cores=True)
+    return _plan(signature, _best(signature, target, MMA_TILINGS), tensor_cores=True)
 
 
 def plan_fma(signature: Signature[Conv], target: Target) -> Program | None:
     if signature.data_dtype != FLOAT32 or target.capability < 80 or not fits_fast_kernels(signature):
         return None
-    return plan_tiling(signature, _best(signature, target, FMA_TILINGS), tensor_cores=False)
+    return _plan(signature, _best(signature, target, FMA_TILINGS), tensor_cores=False)
 
 
-def plan_tiling(signature: Signature[Conv], tiling: Tiling, *, tensor_cores: bool) -> Program | None:
+def _plan(signature: Signature[Conv], tiling: Tiling, *, tensor_cores: bool) -> Program | None:
     geometry, chunk = signature.geometry, CHUNK_BYTES // signature.data_dtype.itemsize
     channels, filters = round_up(geometry.channels // geometry.groups, chunk), geometry.out_channels // geometry.groups
     program, axes = Program(), padded_axes(geometry.axes)
-    if (operands := pack(program, signature, channels)) is None:
+    planar = signature.data_dtype == FLOAT32 and is_planar_product(signature)
+    if (operands := (X, W) if planar else pack(program, signature, channels)) is None:
         return None
     chunks = channels // chunk
     divisors = (chunks, axes[2].taps, axes[1].taps, ceil_div(filters, tiling.filters), geometry.groups)
@@ -75,6 +75,7 @@ def plan_tiling(signature: Signature[Conv], tiling: Tiling, *, tensor_cores: boo
         *pixel_grid(geometry.batch, tuple(axis.outputs for axis in axes)),
         *(field for axis in axes for field in (axis.size, axis.stride, axis.dilation, axis.before)),
         *(chunks * geometry.groups, chunks * math.prod(axis.taps for axis in axes), filters),
+        math.prod(axis.size for axis in axes),
         *(field for value in divisors for field in divisor(value)),
     )
     code = conv_source(
@@ -88,7 +89,7 @@ def plan_tiling(signature: Signature[Conv], tiling: Tiling, *, tensor_cores: boo
         FILTER_WARPS=tiling.filter_warps,
         STAGES=tiling.stages,
         BLOCKS=tiling.blocks,
-        FMA_UNROLL=tiling.unroll,
+        X_PLANAR=planar,
     )
     stages_bytes = tiling.stages * (tiling.pixels + tiling.filters) * _ROW_BYTES
     shared = max(stages_bytes, output_tile_bytes(signature, tiling.pixels, tiling.filters))
@@ -99,7 +100,8 @@ def plan_tiling(signature: Signature[Conv], tiling: Tiling, *, tensor_cores: boo
 
 def _best(signature: Signature[Conv], target: Target, tilings: tuple[Tiling, ...]) -> Tiling:
     def busiest_multiprocessor(tiling: Tiling) -> float:
-        tiles = ceil_div(_tiles(signature, tiling), target.multiprocessors)
+        # A block that has a multiprocessor to itself cannot keep it busy.
+        tiles = round_up(ceil_div(_tiles(signature, tiling), target.multiprocessors), 2)
         return tiles * tiling.pixels * tiling.filters / tiling.efficiency
 
     return min(tilings, key=busiest_multiprocessor)

@@ -11,14 +11,12 @@ from kernelproof._signature import Signature
 from ..program import Launch, Program, Target, ceil_div, divisor, round_up, struct
 from .hopper_view import PLANAR_PIXELS, View, views_of
 from .output import conv_source, longest_store_run, output_record, pixel_grid
-from .shapes import INDEX_LIMIT, padded_axes, uses_tensor_cores
+from .shapes import INDEX_LIMIT, is_planar_product, padded_axes, uses_tensor_cores
 
 _MAX_STAGES = 16
 _BARRIER_BYTES = 32 * _MAX_STAGES
-_STAGING_BYTES = 64 * 40 * 4  # of one warpgroup
-_BLOCK_RESERVE = 1024  # shared memory that the system keeps for each block
-# Warpgroups along the filters and along the pixels, and blocks resident on one multiprocessor.
-_TEAMS = ((2, 1, 1, 1), (1, 2, 1, 1), (1, 1, 1, 2))
+# Warpgroups along the filters and along the pixels, of a tile, and teams that take turns.
+_TEAMS = ((2, 1, 1), (1, 2, 1), (1, 1, 2))
 _GROUP_PIXELS = (32, 64, 96, 128, 160, 192, 224, 256)
 
 
@@ -28,7 +26,6 @@ class Schedule:
     target: Target
     filter_groups: int
     pixel_groups: int
-    blocks: int
     turns: int
     group_pixels: int
 
@@ -66,12 +63,17 @@ class Schedule:
         return self.filters * self.view.row_bytes
 
     @property
+    def store_pixels(self) -> int:
+        """Short sums leave the stores as the larger cost, and need fewer stages."""
+        return 64 if self.view.steps <= 4 and self.group_pixels % 64 == 0 else 32
+
+    @property
     def fixed_bytes(self) -> int:
-        return self.turns * self.warpgroups * _STAGING_BYTES + _BARRIER_BYTES
+        return self.turns * self.warpgroups * 64 * (self.store_pixels + 8) * 4 + _BARRIER_BYTES
 
     def stages(self) -> tuple[int, int]:
         """Of x and of w, so that both rings reach about as many steps ahead."""
-        room = (self.target.shared_bytes + _BLOCK_RESERVE) // self.blocks - _BLOCK_RESERVE - self.fixed_bytes
+        room = self.target.shared_bytes - self.fixed_bytes
         x_pitch = round_up(self.x_bytes, 1024)
         splits = [(x, min((room - x * x_pitch) // self.w_bytes, _MAX_STAGES)) for x in range(1, _MAX_STAGES + 1)]
         return max(splits, key=lambda split: min((split[0] - 1) * self.slide, split[1] - 1))
@@ -83,6 +85,8 @@ def plan_wgmma(signature: Signature[Conv], target: Target) -> Program | None:
         return None
     if geometry.groups > 1 and geometry.out_channels // geometry.groups < 32:
         return None  # most of each tile's 64 filters would belong to other groups
+    if is_planar_product(signature) and signature.data_dtype.itemsize == 4 and geometry.out_channels <= 128:
+        return None  # x would need a transposed copy, which mma.sync does without
     best = min(schedules(signature, target), key=estimated_cycles, default=None)
     return best and plan_schedule(best)
 
@@ -98,11 +102,14 @@ def schedules(signature: Signature[Conv], target: Target) -> Iterator[Schedule]:
 
 
 def estimated_cycles(s: Schedule) -> float:
-    rounds = ceil_div(s.tiles, s.target.multiprocessors)
-    math_cycles = s.warpgroups * max(s.group_pixels, 96) * s.view.row_bytes / 64
-    load_cycles = (s.x_bytes / s.slide + s.w_bytes) / 40
-    store_cycles = 8 * s.group_pixels * (1 if s.blocks * s.turns == 1 else 0.3)
-    return rounds * (s.view.steps * max(math_cycles, load_cycles) + store_cycles)
+    """A fit to timings on an H200. TMA's cost goes by rows, not bytes."""
+    rounds, (x_stages, w_stages) = ceil_div(s.tiles, s.target.multiprocessors), s.stages()
+    arithmetic = s.warpgroups * s.group_pixels * s.view.row_bytes / 64
+    loading = 0.8 * ((s.pixels + s.view.halo) / s.slide + s.filters)
+    latency = (1300 + loading) / min((x_stages - 1) * s.slide, w_stages - 1)
+    step = max(arithmetic, loading, latency, 310) + min(arithmetic, loading)
+    exposed_stores = rounds if s.turns == 1 else 1
+    return rounds * s.view.steps * step + exposed_stores * 4 * s.group_pixels
 
 
 def plan_schedule(s: Schedule) -> Program | None:
@@ -126,11 +133,11 @@ def plan_schedule(s: Schedule) -> Program | None:
         GROUP_PIXELS=s.group_pixels,
         FILTER_GROUPS=s.filter_groups,
         PIXEL_GROUPS=s.pixel_groups,
-        BLOCKS=s.blocks,
+        STORE_PIXELS=s.store_pixels,
         TURNS=s.turns,
         X_PLANAR=view.planar,
     )
-    grid, shared = min(s.tiles, s.target.multiprocessors * s.blocks), x_stages * x_pitch + w_stages * s.w_bytes
+    grid, shared = min(s.tiles, s.target.multiprocessors), x_stages * x_pitch + w_stages * s.w_bytes
     arguments = (*maps, problem, output_record(signature))
     program.launches.append(
         Launch(code, "conv_wgmma", grid, 128 * (s.warpgroups * s.turns + 1), arguments, shared + s.fixed_bytes)

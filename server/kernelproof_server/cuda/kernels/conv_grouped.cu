@@ -46,7 +46,7 @@ DEVICE void add(float (&sums)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
 conv_grouped(const IN* x, const IN* weights, const __grid_constant__ Problem p, const __grid_constant__ Output out) {
   extern __shared__ __align__(16) char shared[];
   int n = blockIdx.x;
@@ -104,12 +104,13 @@ conv_grouped(const IN* x, const IN* weights, const __grid_constant__ Problem p, 
   __syncthreads();
   const OutputTile<PIXELS, CHANNELS, THREADS> tile{reinterpret_cast<float*>(shared)};
 #pragma unroll
-  for (int i = 0; i < ROW_TILES; ++i)
+  for (int j = 0; j < 2 * COLUMN_TILES; ++j) {
+    const int column = bundle + j / 2 * 8 + lane % 4 * 2 + j % 2;
+    const float bias = out.bias_of<float>(first_channel + column);
 #pragma unroll
-    for (int j = 0; j < COLUMN_TILES; ++j)
-#pragma unroll
-      for (int k = 0; k < 4; ++k)
-        tile(first_pixel + 16 * i + k / 2 * 8 + lane / 4, bundle + 8 * j + lane % 4 * 2 + k % 2) = sums[i][j][k];
+    for (int i = 0; i < 2 * ROW_TILES; ++i)
+      tile(first_pixel + 8 * i + lane / 4, column) = sums[i / 2][j / 2][i % 2 * 2 + j % 2] + bias;
+  }
   __syncthreads();
   tile.store(out, threadIdx.x, first_channel, p.channels, [&](int row) {
     const int w = left + p.tile_width.peel(row), h = top + row;

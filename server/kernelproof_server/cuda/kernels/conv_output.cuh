@@ -42,8 +42,9 @@ struct Output {
   double numbers[NUMBER_COUNT];
 #endif
 
+  // A tile may hang over the last channel.
   template <class Real> DEVICE Real bias_of(i64 channel) const {
-    return bias.type == Operand::NONE ? Real(0) : bias.at<Real>(channel);
+    return bias.type == Operand::NONE || channel >= channels ? Real(0) : bias.at<Real>(channel);
   }
 
   template <class Real, class Index> DEVICE Real epilogue(Real value, const PixelOf<Index>& at, i64 channel) const {
@@ -87,7 +88,7 @@ struct PixelGrid {
   }
 };
 
-// Passes a tile of sums through shared memory, so that whatever layout the threads held it in, stores coalesce.
+// Passes a tile of sums, bias added, through shared memory, so that stores coalesce however the threads held it.
 template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
   static constexpr int PITCH = CHANNELS_LAST ? CHANNELS + 4 : PIXELS + 8;
   static constexpr int WIDTH = sizeof(OUT) == 2 ? 8 : 4, HALF = CHANNELS / 2 + 4;
@@ -107,18 +108,13 @@ template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
   }
 
  private:
-  static constexpr int UNROLL = EPILOGUE_INPUTS ? 1 : 4;
+  static constexpr int UNROLL = EPILOGUE_INPUTS ? 1 : 8;
 
   template <class Locate>
   DEVICE void store_along_channels(const Output& out, int thread, int first, int end, Locate locate) const {
     constexpr int LANES = CHANNELS / WIDTH, STEP = THREADS / LANES;
     const int column = thread % LANES * WIDTH, channel = first + column;
     if (channel >= end) return;
-    float bias[WIDTH] = {};
-    if (out.bias.type != Operand::NONE) {
-#pragma unroll
-      for (int i = 0; i < WIDTH; ++i) bias[i] = out.bias.at<float>(min(channel + i, end - 1));
-    }
     const float* from = &(*this)(thread / LANES, column);
     OUT* const to = out.y + channel;
 #pragma unroll UNROLL
@@ -131,7 +127,7 @@ template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
       const Pixel at = locate(pixel);
       if (EPILOGUE_INPUTS > 1 && !at.valid) continue;
 #pragma unroll
-      for (int i = 0; i < WIDTH; ++i) values[i] = out.epilogue(values[i] + bias[i], at, min(channel + i, end - 1));
+      for (int i = 0; i < WIDTH; ++i) values[i] = out.epilogue(values[i], at, min(channel + i, end - 1));
       const auto pack = convert_pack<OUT>(values);
       if constexpr (STORE_RUN == WIDTH) {
         if (at.valid) store_pack(to + at.flat * int(out.channels), pack);
@@ -150,17 +146,17 @@ template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
     for (int pixel = thread % LANES * STORE_RUN; pixel < PIXELS; pixel += LANES * STORE_RUN) {
       const Pixel at = locate(pixel);
       if (!at.valid) continue;
-      OUT* to = out.address(at, first + thread / LANES);
+      const int column = thread / LANES, columns = min(end - first, CHANNELS);
+      OUT* const to = out.address(at, first + column);
 #pragma unroll UNROLL
-      for (int base = 0; base < CHANNELS; base += STEP, to += STEP * out.plane) {
-        const int column = base + thread / LANES, channel = first + column;
-        if (column >= CHANNELS || channel >= end) continue;
-        auto values = load_pack<STORE_RUN>(&(*this)(pixel, column));
-        const float bias = out.bias_of<float>(channel);
+      for (int base = 0; base < CHANNELS; base += STEP) {
+        const bool wanted = column + base < columns;
+        if ((EPILOGUE_INPUTS > 1 || CHANNELS % STEP) && !wanted) break;
+        auto values = load_pack<STORE_RUN>(&(*this)(pixel, column + base));
 #pragma unroll
         for (int i = 0; i < STORE_RUN; ++i)
-          values.at[i] = out.epilogue(values.at[i] + bias, Pixel{at.n, at.d, at.h, at.w + i}, channel);
-        store_pack(to, convert_pack<OUT>(values.at));
+          values.at[i] = out.epilogue(values.at[i], Pixel{at.n, at.d, at.h, at.w + i}, first + column + base);
+        if (wanted) store_pack(to + base * int(out.plane), convert_pack<OUT>(values.at));
       }
     }
   }

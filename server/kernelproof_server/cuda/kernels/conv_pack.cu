@@ -6,36 +6,32 @@ constexpr int THREADS = 256;
 constexpr int CHUNK = 16 / sizeof(WORD);
 constexpr int TILE_PIXELS = 8 * CHUNK, TILE_CHANNELS = 64;
 
-// From any layout to [outer][row][padded width][group][padded channels], with `before` zeros ahead of each row.
+// From either layout to [outer][plane][group][padded channels].
 struct Packing {
   int blocks, transposes, count;  // count: elements to write; pixels if it transposes
-  int width, before, group_channels;
-  int outer_stride, pixel_stride, channel_stride;
-  Divisor rows, padded_width, groups, padded_channels, plane;
+  int group_channels, outer_stride, pixel_stride, channel_stride;
+  Divisor plane, groups, padded_channels;
 };
 
 DEVICE void gather(const WORD* from, WORD* to, const Packing& p, int block) {
   const int first = (block * THREADS + threadIdx.x) * CHUNK;
   if (first >= p.count) return;
   int outer = first;
-  int channel = p.padded_channels.peel(outer), group = p.groups.peel(outer);
-  int column = p.padded_width.peel(outer), row = p.rows.peel(outer);
+  int channel = p.padded_channels.peel(outer), group = p.groups.peel(outer), place = p.plane.peel(outer);
   Pack<WORD, CHUNK> pack;
 #pragma unroll
   for (int i = 0; i < CHUNK; ++i) {
-    const int cell = column - p.before;
-    const int offset = outer * p.outer_stride + (row * p.width + cell) * p.pixel_stride +
-                       (group * p.group_channels + channel) * p.channel_stride;
-    pack.at[i] = channel < p.group_channels && u32(cell) < u32(p.width) && first + i < p.count ? from[offset] : 0;
+    const int offset =
+        outer * p.outer_stride + place * p.pixel_stride + (group * p.group_channels + channel) * p.channel_stride;
+    pack.at[i] = channel < p.group_channels && first + i < p.count ? from[offset] : 0;
     if (++channel == p.padded_channels.value) channel = 0, ++group;
-    if (group == p.groups.value) group = 0, ++column;
-    if (column == p.padded_width.value) column = 0, ++row;
-    if (row == p.rows.value) row = 0, ++outer;
+    if (group == p.groups.value) group = 0, ++place;
+    if (place == p.plane.value) place = 0, ++outer;
   }
   store_pack(to + first, pack);
 }
 
-// The same result for wide channels-first tensors with no row padding, coalesced on both sides.
+// The same result for wide channels-first tensors, coalesced on both sides.
 DEVICE void transpose(const WORD* from, WORD* to, const Packing& p, int block) {
   __shared__ alignas(16) WORD tile[TILE_CHANNELS][TILE_PIXELS];
   auto cell = [](int channel, int pixel) { return &tile[channel][pixel ^ channel / CHUNK % 8 * CHUNK]; };

@@ -1,14 +1,15 @@
 // Conv as an implicit GEMM, fed by cp.async: on tensor cores with mma.sync, or in IEEE float32 with FMA.
 // x and w are channels-last, and a group's channels fill whole 16-byte chunks. The sum runs over (tap, chunk).
 // Defines: IN, TENSOR_CORES, WARP_PIXELS, WARP_FILTERS, PIXEL_WARPS, FILTER_WARPS, STAGES, BLOCKS (resident on an SM),
-// and those of conv_output.cuh.
+// X_PLANAR (a pointwise float32 Conv read straight from channels_first), and those of conv_output.cuh.
 #include "ampere.cuh"
 #include "conv_output.cuh"
 
 constexpr int THREADS = 32 * PIXEL_WARPS * FILTER_WARPS;
 constexpr int PIXELS = WARP_PIXELS * PIXEL_WARPS, FILTERS = WARP_FILTERS * FILTER_WARPS;
-constexpr int STEP_CHUNKS = 4, CHUNK_UNROLL = FMA_UNROLL;
+constexpr int STEP_CHUNKS = 4;
 constexpr int PITCH = 16 * (STEP_CHUNKS + 1);  // an odd number of chunks puts eight rows in different banks
+constexpr int PLANAR_PITCH = PIXELS + 8;  // floats from one channel of a planar x to the next
 constexpr int STAGE_BYTES = (PIXELS + FILTERS) * PITCH;
 
 using Tile = OutputTile<PIXELS, FILTERS, THREADS>;
@@ -17,17 +18,18 @@ struct Axis { int size, stride, dilation, before; };
 struct Problem {
   PixelGrid grid;
   Axis d, h, w;
-  int pixel_chunks, filter_chunks, group_filters;
+  int pixel_chunks, filter_chunks, group_filters, plane;
   Divisor group_chunks, taps_w, taps_h, filter_tiles, groups;
 };
 
 // Each thread copies one chunk of every ROW_STEP-th row, of x and of w.
 class Loader {
-  static constexpr int ROW_STEP = THREADS / STEP_CHUNKS, X_ROWS = PIXELS / ROW_STEP;
+  static constexpr int ROW_STEP = THREADS / STEP_CHUNKS, X_ROWS = PIXELS / ROW_STEP, RUNS = PIXELS / 4;
   const Problem& p;
   const uint4 *x, *weights;
   const int row = threadIdx.x / STEP_CHUNKS, column = threadIdx.x % STEP_CHUNKS, filters;
   struct { int offset, d, h, w; } origins[X_ROWS];
+  int planar_origin;  // negative past the last pixel
 
  public:
   DEVICE Loader(const Problem& p, const uint4* x, const uint4* weights, int first_pixel, int filters)
@@ -35,10 +37,13 @@ class Loader {
 #pragma unroll
     for (int i = 0; i < X_ROWS; ++i) {
       const Pixel at = p.grid(first_pixel + row + i * ROW_STEP);
-      const int d = at.d * p.d.stride - p.d.before, h = at.h * p.h.stride - p.h.before, w = at.w * p.w.stride - p.w.before;
+      const int d = at.d * p.d.stride - p.d.before, h = at.h * p.h.stride - p.h.before,
+                w = at.w * p.w.stride - p.w.before;
       origins[i] = {(((at.n * p.d.size + d) * p.h.size + h) * p.w.size + w) * p.pixel_chunks, d, h, w};
       if (!at.valid) origins[i].d = p.d.size;
     }
+    const Pixel run = p.grid(first_pixel + threadIdx.x % RUNS * 4);
+    planar_origin = run.valid ? (run.flat + run.n * (4 * p.pixel_chunks - 1) * p.plane) / 4 : -1;
   }
 
   DEVICE void load(int step, u32 stage) const {
@@ -51,15 +56,23 @@ class Loader {
     const u32 to = stage + row * PITCH + column * 16;
 #pragma unroll
     for (int i = 0; i < X_ROWS; ++i) {
-      const auto& o = origins[i];
-      const bool inside = real & (u32(o.d + d) < p.d.size) & (u32(o.h + h) < p.h.size) & (u32(o.w + w) < p.w.size);
-      copy_async(to + i * ROW_STEP * PITCH, x + (inside ? o.offset + shift : 0), inside);
+      if (X_PLANAR) {
+        const int local = i * (THREADS / RUNS) + threadIdx.x / RUNS, plane = 4 * STEP_CHUNKS * step + local;
+        const bool inside = (planar_origin >= 0) & (plane < 4 * p.pixel_chunks);
+        const uint4* from = x + (inside ? planar_origin + plane * (p.plane / 4) : 0);
+        copy_async(stage + 4 * (local * PLANAR_PITCH + threadIdx.x % RUNS * 4), from, inside);
+      } else {
+        const auto& o = origins[i];
+        const bool inside = real & (u32(o.d + d) < p.d.size) & (u32(o.h + h) < p.h.size) & (u32(o.w + w) < p.w.size);
+        copy_async(to + i * ROW_STEP * PITCH, x + (inside ? o.offset + shift : 0), inside);
+      }
     }
 #pragma unroll
     for (int base = 0; base < FILTERS; base += ROW_STEP) {
       const bool inside = real & (base + row < filters);
       if (FILTERS % ROW_STEP == 0 || base + row < FILTERS)
-        copy_async(to + (PIXELS + base) * PITCH, weights + (inside ? (base + row) * p.filter_chunks + chunk : 0), inside);
+        copy_async(to + (PIXELS + base) * PITCH, weights + (inside ? (base + row) * p.filter_chunks + chunk : 0),
+                   inside);
     }
   }
 };
@@ -79,21 +92,28 @@ struct WarpSums {
 #pragma unroll
       for (int i = 0; i < WARP_PIXELS / 16; ++i) {
         u32 a[4];
-        load_matrices<IN>(a, shared_address(x) + (16 * i + lane % 16) * PITCH + (chunk + lane / 16) * 16);
+        if (X_PLANAR) {
+          const u32* cell = reinterpret_cast<const u32*>(x) + (4 * chunk + lane % 4) * PLANAR_PITCH + 16 * i + lane / 4;
+#pragma unroll
+          for (int k = 0; k < 4; ++k) a[k] = as_operand<IN>(cell[k / 2 * 4 * PLANAR_PITCH + k % 2 * 8]);
+        } else {
+          load_matrices<IN>(a, shared_address(x) + (16 * i + lane % 16) * PITCH + (chunk + lane / 16) * 16);
+        }
 #pragma unroll
         for (int j = 0; j < WARP_FILTERS / 8; ++j) mma<IN>(sums[i][j], a, b[j]);
       }
     }
   }
 
-  DEVICE void put(const Tile& tile, int pixel, int filter) const {
+  template <class Bias> DEVICE void put(const Tile& tile, int pixel, int filter, Bias bias_of) const {
 #pragma unroll
-    for (int i = 0; i < WARP_PIXELS / 16; ++i)
+    for (int j = 0; j < WARP_FILTERS / 4; ++j) {
+      const int column = filter + j / 2 * 8 + lane % 4 * 2 + j % 2;
+      const float bias = bias_of(column);
 #pragma unroll
-      for (int j = 0; j < WARP_FILTERS / 8; ++j)
-#pragma unroll
-        for (int k = 0; k < 4; ++k)
-          tile(pixel + 16 * i + k / 2 * 8 + lane / 4, filter + 8 * j + lane % 4 * 2 + k % 2) = sums[i][j][k];
+      for (int i = 0; i < WARP_PIXELS / 8; ++i)
+        tile(pixel + 8 * i + lane / 4, column) = sums[i / 2][j / 2][i % 2 * 2 + j % 2] + bias;
+    }
   }
 };
 #else
@@ -103,38 +123,47 @@ struct WarpSums {
   // Neighbouring lanes share a row or a column, which halves the passes that a 16-byte shared load takes.
   const int row = (threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2), column = (threadIdx.x & 1) | (threadIdx.x >> 1 & 6);
 
+  DEVICE int pixel_of(int i) const { return X_PLANAR ? i / 4 * 16 + 4 * row + i % 4 : 4 * i + row; }
+
   DEVICE void add(const char* x, const char* weights) {
-#pragma unroll CHUNK_UNROLL
+#pragma unroll 1
     for (int chunk = 0; chunk < STEP_CHUNKS; ++chunk) {
-      float4 b[COLUMNS];
+      Pack<float, 4> b[COLUMNS];
 #pragma unroll
-      for (int j = 0; j < COLUMNS; ++j) b[j] = reinterpret_cast<const float4*>(weights + (8 * j + column) * PITCH)[chunk];
+      for (int j = 0; j < COLUMNS; ++j)
+        b[j] = load_pack<4>(reinterpret_cast<const float*>(weights + (8 * j + column) * PITCH + 16 * chunk));
 #pragma unroll
-      for (int i = 0; i < ROWS; ++i) {
-        const float4 a = reinterpret_cast<const float4*>(x + (4 * i + row) * PITCH)[chunk];
+      for (int first = 0; first < ROWS; first += 4) {
+        // Four pixels by four channels, and each load takes the four that are contiguous.
 #pragma unroll
-        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a.x * b[j].x;
+        for (int outer = 0; outer < 4; ++outer) {
+          const int offset = X_PLANAR ? 4 * ((4 * chunk + outer) * PLANAR_PITCH + pixel_of(first))
+                                      : pixel_of(first + outer) * PITCH + 16 * chunk;
+          const auto a = load_pack<4>(reinterpret_cast<const float*>(x + offset));
 #pragma unroll
-        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a.y * b[j].y;
+          for (int inner = 0; inner < 4; ++inner)
 #pragma unroll
-        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a.z * b[j].z;
-#pragma unroll
-        for (int j = 0; j < COLUMNS; ++j) sums[i][j] += a.w * b[j].w;
+            for (int j = 0; j < COLUMNS; ++j)
+              sums[first + (X_PLANAR ? inner : outer)][j] += a.at[inner] * b[j].at[X_PLANAR ? outer : inner];
+        }
       }
     }
   }
 
-  DEVICE void put(const Tile& tile, int pixel, int filter) const {
+  template <class Bias> DEVICE void put(const Tile& tile, int pixel, int filter, Bias bias_of) const {
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i)
+    for (int j = 0; j < COLUMNS; ++j) {
+      const float bias = bias_of(filter + 8 * j + column);
 #pragma unroll
-      for (int j = 0; j < COLUMNS; ++j) tile(pixel + 4 * i + row, filter + 8 * j + column) = sums[i][j];
+      for (int i = 0; i < ROWS; ++i) tile(pixel + pixel_of(i), filter + 8 * j + column) = sums[i][j] + bias;
+    }
   }
 };
 #endif
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-conv_tiled(const uint4* x, const uint4* weights, const __grid_constant__ Problem p, const __grid_constant__ Output out) {
+    conv_tiled(const uint4* x, const uint4* weights, const __grid_constant__ Problem p,
+               const __grid_constant__ Output out) {
   extern __shared__ __align__(16) char shared[];
   int block = blockIdx.x;
   const int filter_tile = p.filter_tiles.peel(block), group = p.groups.peel(block), first_pixel = block * PIXELS;
@@ -155,14 +184,14 @@ conv_tiled(const uint4* x, const uint4* weights, const __grid_constant__ Problem
     __syncthreads();
     if (step + STAGES - 1 < steps) loader.load(step + STAGES - 1, shared_address(shared) + writing);
     commit_copies();
-    sums.add(shared + reading + warp_pixel * PITCH, shared + reading + (PIXELS + warp_filter) * PITCH);
+    sums.add(shared + reading + warp_pixel * (X_PLANAR ? 4 : PITCH), shared + reading + (PIXELS + warp_filter) * PITCH);
     writing = reading;
     reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
   }
 
   __syncthreads();
   const Tile tile{reinterpret_cast<float*>(shared)};
-  sums.put(tile, warp_pixel, warp_filter);
+  sums.put(tile, warp_pixel, warp_filter, [&](int filter) { return out.bias_of<float>(first_filter + filter); });
   __syncthreads();
   tile.store(out, threadIdx.x, first_filter, end_filter, [&](int pixel) { return p.grid(first_pixel + pixel); });
 }

@@ -1,12 +1,16 @@
 // Conv as a persistent implicit GEMM on Hopper. One warp feeds two rings of shared memory through TMA, and each
-// warpgroup multiplies 64 filters by GROUP_PIXELS pixels. Pixels are wgmma's N, which can be cut to fill the GPU evenly.
+// warpgroup multiplies 64 filters by GROUP_PIXELS pixels. Pixels are wgmma's N, which can be cut to fill the GPU
+// evenly.
 //
 // At stride 1, neighbouring taps of a row read the same pixels, shifted. So one load of x, with a halo, serves `slide`
 // taps. The price is that a row's halo positions are computed as well, and dropped.
 //
+// Two warpgroups either share a tile, or take turns on tiles of their own, so that one stores while the other
+// multiplies.
+//
 // Defines: IN, NDIM, ROW_BYTES (of channels in a step), GROUP_PIXELS, FILTER_GROUPS and PIXEL_GROUPS (warpgroups along
-// each), BLOCKS (resident on an SM), X_PLANAR (a pointwise Conv read straight from channels_first), and those of
-// conv_output.cuh.
+// each side of a tile), TURNS, STORE_PIXELS (staged at a time), X_PLANAR (a pointwise Conv read straight from
+// channels_first), and those of conv_output.cuh.
 #include "conv_output.cuh"
 #include "hopper.cuh"
 
@@ -14,7 +18,7 @@ constexpr int TEAM = FILTER_GROUPS * PIXEL_GROUPS, CONSUMERS = 128 * TEAM * TURN
 constexpr int FILTERS = 64 * FILTER_GROUPS, PIXELS = GROUP_PIXELS * PIXEL_GROUPS;
 constexpr int STEP_CHANNELS = ROW_BYTES / sizeof(IN), W_BYTES = FILTERS * ROW_BYTES;
 constexpr int PLANAR_PIXELS = 64, PLANAR_BYTES = PLANAR_PIXELS * ROW_BYTES;
-constexpr int MAX_STAGES = 16, STORE_PIXELS = 32, STORE_FLOATS = 64 * (STORE_PIXELS + 8);
+constexpr int MAX_STAGES = 16, STORE_FLOATS = 64 * (STORE_PIXELS + 8);
 
 struct Axis { int taps, stride, dilation, before; };
 struct Problem {
@@ -97,7 +101,8 @@ DEVICE void multiply(Sums& sums, const Problem& p, Ring& x, Ring& w, int x_offse
     for (int tap = 0; tap < p.slide; ++tap) {
       w.full().await(w.parity);
       const u64 a = matrix_at<ROW_BYTES>(w.buffer() + w_offset);
-      const u64 b = matrix_at<ROW_BYTES>(x.buffer() + x_offset + tap * p.w.dilation * ROW_BYTES, X_PLANAR ? PLANAR_BYTES : 16);
+      const u64 b =
+          matrix_at<ROW_BYTES>(x.buffer() + x_offset + tap * p.w.dilation * ROW_BYTES, X_PLANAR ? PLANAR_BYTES : 16);
       const bool started = load | tap;
       begin_wgmma();
 #pragma unroll
@@ -121,12 +126,15 @@ DEVICE void multiply(Sums& sums, const Problem& p, Ring& x, Ring& w, int x_offse
 
 using Staged = OutputTile<STORE_PIXELS, 64, 128>;
 
+// A thread holds the sums of this filter, and of the one 8 further on.
+DEVICE int own_row() { return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4; }
+
 // Registers need constant indices, so each part has code of its own.
-template <int FIRST = 0> DEVICE void stage_part(const Staged& staged, Sums& sums, int part) {
+template <int FIRST = 0> DEVICE void stage_part(const Staged& staged, const Sums& sums, int part) {
   if (part == FIRST) {
-    const int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < STORE_PIXELS / 2; ++i) staged(i / 4 * 8 + column + i % 2, row + i / 2 % 2 * 8) = sums[FIRST / 2 + i];
+    for (int i = 0; i < STORE_PIXELS / 2; ++i)
+      staged(i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2, own_row() + i / 2 % 2 * 8) = sums[FIRST / 2 + i];
     asm volatile("// part %0" ::"n"(FIRST) : "memory");  // keeps the parts from merging into one with a variable index
   } else if constexpr (FIRST + STORE_PIXELS < GROUP_PIXELS) {
     stage_part<FIRST + STORE_PIXELS>(staged, sums, part);
@@ -139,33 +147,38 @@ DEVICE void consume(const Problem& p, const Output& out, Ring x, Ring w, float* 
   const Staged staged{staging + warpgroup * STORE_FLOATS};
   Sums sums;
   for (int tile = blockIdx.x + warpgroup / TEAM * gridDim.x; tile < p.tiles; tile += TURNS * gridDim.x) {
+    const Work work(p, tile);
+    const int filter = work.first_filter + own_filter;
+    const float bias[2] = {out.bias_of<float>(filter + own_row()), out.bias_of<float>(filter + own_row() + 8)};
     if (TURNS > 1 && tile != blockIdx.x) {
       x.skip(p.loads), w.skip(p.loads * p.slide);
       await_turn(warpgroup);
     }
-    multiply(sums, p, x, w, own_pixel * ROW_BYTES, own_filter * ROW_BYTES, tile + gridDim.x < p.tiles ? warpgroup ^ 1 : -1);
-#ifdef SKIP_STORE
-    if (sums[0] != 12345.678f) continue;
-#endif
-    const Work work(p, tile);
+    multiply(sums, p, x, w, own_pixel * ROW_BYTES, own_filter * ROW_BYTES,
+             tile + gridDim.x < p.tiles ? warpgroup ^ 1 : -1);
+    if (out.bias.type != Operand::NONE) {
+#pragma unroll
+      for (int i = 0; i < GROUP_PIXELS / 2; ++i) sums[i] += bias[i / 2 % 2];
+    }
 #pragma unroll 1
     for (int part = 0; part < GROUP_PIXELS; part += STORE_PIXELS) {
       sync_warpgroup(warpgroup);
       stage_part(staged, sums, part);
       sync_warpgroup(warpgroup);
-      staged.store(out, thread, work.first_filter + own_filter, (work.group + 1) * p.group_filters,
+      staged.store(out, thread, filter, (work.group + 1) * p.group_filters,
                    [&](int pixel) { return p.grid(work.first_pixel + own_pixel + part + pixel); });
     }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, BLOCKS)
+extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, 1)
 conv_wgmma(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap w_map,
            const __grid_constant__ Problem p, const __grid_constant__ Output out) {
   extern __shared__ __align__(1024) char shared[];
   const int w_start = p.x_stages * p.x_pitch, staging_start = w_start + p.w_stages * W_BYTES;
   const u32 base = shared_address(shared), barriers = base + staging_start + CONSUMERS / 128 * STORE_FLOATS * 4;
-  const Ring x{base, barriers, p.x_stages, p.x_pitch}, w{base + w_start, barriers + 16 * MAX_STAGES, p.w_stages, W_BYTES};
+  const Ring x{base, barriers, p.x_stages, p.x_pitch},
+      w{base + w_start, barriers + 16 * MAX_STAGES, p.w_stages, W_BYTES};
   if (threadIdx.x == CONSUMERS) prefetch(x_map), prefetch(w_map);
   if (threadIdx.x < 4 * MAX_STAGES) {
     Barrier{barriers + 8 * threadIdx.x}.init(threadIdx.x % 2 ? 4 * TEAM : 1);
@@ -173,7 +186,7 @@ conv_wgmma(const __grid_constant__ TensorMap x_map, const __grid_constant__ Tens
   }
   __syncthreads();
   if (__shfl_sync(FULL_WARP, threadIdx.x, 0) < CONSUMERS) {
-    take_registers<BLOCKS == 1 ? 232 : 216>();
+    take_registers<232>();
     consume(p, out, x, w, reinterpret_cast<float*>(shared + staging_start));
   } else {
     keep_registers<40>();

@@ -15,8 +15,11 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
   DEVICE void await(int parity) const {
-    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
-                 ::"r"(address), "r"(parity) : "memory");
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
+            address),
+        "r"(parity)
+        : "memory");
   }
 };
 
@@ -36,7 +39,8 @@ DEVICE void load_box(u32 to, const TensorMap& map, Barrier full, int i, int j, i
 }
 
 // Loads a run of pixels that starts at window origin `at` of image n, each moved by `tap`. x, y, z are w, h, d.
-template <int AXES> DEVICE void load_pixels(u32 to, const TensorMap& map, Barrier full, int channel, int3 at, int n, int3 tap) {
+template <int AXES>
+DEVICE void load_pixels(u32 to, const TensorMap& map, Barrier full, int channel, int3 at, int n, int3 tap) {
 #define OPERANDS                                                                                             \
   ::"r"(to), "l"(&map), "r"(full.address), "r"(channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(n), "h"(u16(tap.x)), \
       "h"(u16(tap.y)), "h"(u16(tap.z)) : "memory"
@@ -55,7 +59,10 @@ template <int ROW> DEVICE u64 matrix_at(u32 address, u32 next_block = 16) {
 
 DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> DEVICE void await_wgmma() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+template <int PENDING>
+DEVICE void await_wgmma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 
 // Keeps the compiler from reading sums ahead of the wait that completes them.
 template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
