@@ -1,5 +1,6 @@
 """The kernelproof command. Modules that define commands import NumPy and the engine only once a command runs."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in SystemExit: 0 pass, 1 verification failed, 2 bad usage or input, 3 server or device trouble."""
     from .app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:
         app(args=arguments, prog_name="kernelproof")
     except Exception as error:

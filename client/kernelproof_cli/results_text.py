@@ -60,9 +60,8 @@ def _print_trouble(run: Run, place: str) -> None:
         say(f"FAIL: {result.name}{place}\n{result.text}\n")
     rest = failures[_MOST_IN_FULL:] + [result for result in run.results if result.status == "error"]
     for result in rest[:_MOST_LISTED]:
-        say(
-            f"{'FAIL' if result.failed else 'ERROR'}: {result.name}{place}: {result.summary if result.failed else result.reason}"
-        )
+        word, why = ("FAIL", result.summary) if result.failed else ("ERROR", result.reason)
+        say(f"{word}: {result.name}{place}: {why}")
     if len(rest) > _MOST_LISTED:
         say(f"... and {len(rest) - _MOST_LISTED:,} more; see --html or --json")
 

@@ -68,9 +68,9 @@ def test_a_damaged_case_does_not_pass(damage, words, code):
 
 
 def test_cases_overwrites_nothing_and_ignores_nothing():
-    answered_cases("--cases", "1")
+    assert [case.name for case in answered_cases("topk", "--cases", "1")] == ["0001-topk"]
     assert_refused(kernelproof("cases"), "--output", "empty")
-    assert_refused(kernelproof("cases", "conv", "--stride", "2", "-o", "other"), "not both")
+    assert_refused(kernelproof("cases", "conv -n 1", "--stride", "2", "-o", "other"), "not both")
     assert_refused(kernelproof("cases", "-k", "1", "--stride", "2", "-o", "other"), "no op fits")
 
 

@@ -2,6 +2,7 @@ import dataclasses
 import itertools
 import json
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -18,7 +19,7 @@ from kernelproof_cli.fills import reseeded
 from kernelproof_cli.suite import built_in_suite, composable_kernel
 from tests.support import flipping_node
 from tests.support.cli import assert_refused, kernelproof
-from tests.support.servers import running_server, shared_server
+from tests.support.servers import COMMAND, environment, running_server, shared_server, wait_until
 
 CONV, MAX_POOL = "mb1ic4ih8oc4kh3", "pool --input 1x4x8x8 -F 1"
 
@@ -69,6 +70,11 @@ def test_the_suite_covers_every_op_dtype_layout_and_function():
     used = {node.function for s in signatures if s.tree for node in walk(s.tree) if isinstance(node, Apply)}
     assert used == set(ARITY)
     assert len({problem.name for problem in suite}) == len(suite)
+
+
+def test_an_ops_name_picks_its_part_of_the_suite():
+    [run] = kernelproof("check", "topk", "--device", "cpu", "--json").json["runs"]
+    assert {case["report"]["problem"][:4] for case in run["cases"]} == {"TopK"}
 
 
 def test_a_known_answer_can_fail(monkeypatch):
@@ -156,6 +162,20 @@ def test_a_node_that_dies_during_a_burn_in_does_not_pass():
         threading.Timer(1, node.process.kill).start()
         flags = ["--device", "cpu", "--duration", "10m", "--timeout", "2"]
         assert_refused(kernelproof("check", CONV, "--server", node.target, *flags), "1 not judged", code=3)
+
+
+@pytest.mark.slow
+def test_an_interrupted_burn_in_reports_and_does_not_pass():
+    with running_server("--device", "cpu", "--metrics-port", "0") as node:
+        flags = ["--server", node.target, "--device", "cpu", "--duration", "10m"]
+        with subprocess.Popen([*COMMAND, "check", CONV, *flags], env=environment(), stdout=subprocess.PIPE) as check:
+            try:
+                wait_until(lambda: node.metric("kernelproof_calls_total") > 10)
+                check.send_signal(signal.SIGINT)
+                assert b"interrupted" in check.communicate(timeout=30)[0]
+            finally:
+                check.kill()
+    assert check.returncode == 130
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")

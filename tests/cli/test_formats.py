@@ -107,7 +107,7 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
         "",
         MIOPEN.replace(" -k", " \\\n -k"),
         f"# {MIOPEN}",
-        f"\t{CK} # ck",
+        f"\t{CK} # from ckProfiler runs",
         BENCHDNN,
         " ",
     ]
@@ -168,7 +168,7 @@ def document(**changes):
 
 
 def test_our_own_json():
-    Path("p.json").write_text(document(out_dtype="float16"), "utf-16")
+    Path("p.json").write_text("// a comment\n" + document(out_dtype="float16"), "utf-16")
     [problem] = load_problems(["p.json"]).problems
     assert (problem.name, problem.op, problem.out_dtype.name) == ("mine", kp.Conv(padding=[(0, 1)]), "float16")
     assert set(problem.inputs[0].array().flat) == {0, 1, 2}

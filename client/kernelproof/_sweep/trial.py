@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arguments import choice
 from .._client import Client, _as_actual
-from .._dtypes import BFLOAT16, Array
+from .._dtypes import BFLOAT16, FLOATS, Array
 from .._errors import InvalidArgument, Unavailable
 from .._ops import Conv, Op
 from .._report import Report
@@ -143,4 +143,12 @@ def _same_bits(one: Array | None, other: Array | None) -> bool:
 
 
 def _same_answer(first: Actual, second: Actual) -> bool:
-    return len(first) == len(second) and all(map(_same_bits, first, second))
+    """Bit for bit, but that one NaN is as good as another."""
+
+    def plain(output: Array | None) -> Array | None:
+        if output is None or output.dtype not in FLOATS:
+            return output
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isnan(output), np.array(np.nan, output.dtype), output)
+
+    return len(first) == len(second) and all(map(_same_bits, map(plain, first), map(plain, second)))

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from pathlib import Path
 from typing import Annotated
@@ -36,8 +37,11 @@ def cases(
 
     from ..case_folders import write_cases
     from ..formats import Loaded, load_problems
+    from ..formats.op_document import are_op_names
     from ..output import print_json, remark, say
 
+    if problems and are_op_names(problems):
+        problems, narrowing = None, dataclasses.replace(narrowing, op=[*problems, *(narrowing.op or ())])
     if problems and (count or parameters.given() or any(value not in (None, []) for value in vars(narrowing).values())):
         raise InvalidArgument("PROBLEMS: expected either problems or the options that generate them, not both")
     loaded = load_problems(problems, seed) if problems else Loaded()

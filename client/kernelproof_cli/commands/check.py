@@ -29,13 +29,14 @@ def check(
 ) -> None:
     """Run a suite on each GPU of a node, and verify every case.
 
-    With no PROBLEMS it runs the built-in suite.
+    With no PROBLEMS it runs the built-in suite, and with the names of ops, their part of it.
     """
     from kernelproof._transport import Criteria, as_device
 
     from ..checking import Plan
     from ..fleet import check_fleet
     from ..formats import Loaded, load_problems
+    from ..formats.op_document import are_op_names, op_name
     from ..output import check_destinations, remark
     from ..publish import publish
     from ..results import Result
@@ -44,7 +45,11 @@ def check(
     allowed = Criteria(tuple(split_commas(allow))).allow
     seconds = None if duration is None else _seconds(duration)
     check_destinations(problems or [], html=html, junit=junit)
-    loaded = load_problems(problems) if problems else Loaded(built_in_suite())
+    built_in = are_op_names(problems or [])
+    if built_in:
+        loaded = Loaded([problem for problem in built_in_suite() if not problems or op_name(problem.op) in problems])
+    else:
+        loaded = load_problems(problems or [])
     for text in loaded.remarks:
         remark(text)
     plan = Plan(loaded.problems, seed, allowed, seconds if loaded.problems else None)
@@ -52,7 +57,7 @@ def check(
     for name, reason in loaded.skipped:
         runs[0].counts["skipped"] += 1
         runs[0].results.append(Result(name, "skipped", reason=reason))
-    every_case = verbose or (bool(problems) and len(runs) == 1)
+    every_case = verbose or (not built_in and len(runs) == 1)
     raise Exit(publish(runs, as_json=as_json, html=html, junit=junit, every_case=every_case))
 
 

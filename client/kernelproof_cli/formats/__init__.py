@@ -21,6 +21,7 @@ _LOG_LINE = re.compile(r"\bMIOpen[(: ]|\S\s+\S*MIOpenDriver\s")
 # Among the lines of a log, a problem without its program's name must look more like one than "conv layers: 3" does.
 _BARE_PROBLEM = re.compile(r"(conv|pool)\w*\s+-|\w+\s+[0-9]+\s+[0-9]|.*[io]c[0-9]|--(dt|dir|mb|stag)=|--(deconv|reset)")
 _COMMENT = re.compile(r"(^|\s)(#|//).*")
+_COMMENT_LINE = re.compile(r"(?:^|(?<=\r))[ \t]*(#|//|```)[^\r\n]*", re.MULTILINE)
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNKNOWN = "a MIOpenDriver line, ckProfiler arguments or a benchdnn descriptor"
 
@@ -71,6 +72,7 @@ def _regrouped(sources: Sequence[str]) -> list[str]:
 
 
 def _read_document(loaded: Loaded, file: str, text: str, folder: Path) -> None:
+    text = _COMMENT_LINE.sub(" ", text)
     try:
         if re.match(r"\s*(\{|\[\s*[{\]])", text):
             items: list[Problem | Skipped] = [*own_json.read(text, Path(file).name or "JSON", folder)]
@@ -120,7 +122,8 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate([*re.split(r"\r\n|\r|\n", text), ""], 1):
         line = _TERMINAL_COLOUR.sub("", line).strip("\ufeff\x1a").strip()
         program = _PROGRAM.search(line)
-        start = program.start() if program and not _COMMENT.match(line) else 0  # a log's prefix may hold a "#"
+        # A log's prefix may hold a "#", but a problem's comment may name a program.
+        start = program.start() if program and not _format_of(_COMMENT.sub("", line)) else 0
         pending += line[:start] + _COMMENT.sub("", line[start:])
         if pending.endswith("\\"):
             pending = pending[:-1] + " "

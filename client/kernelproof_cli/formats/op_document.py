@@ -1,6 +1,8 @@
 """Ops by name, and as JSON objects."""
 
 import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from kernelproof import Conv, Elementwise, InvalidArgument, Pool, TopK
@@ -12,6 +14,11 @@ OP_TYPES: dict[str, type[Op]] = {"conv": Conv, "pool": Pool, "elementwise": Elem
 
 def op_name(op: Op) -> str:
     return type(op).__name__.lower()
+
+
+def are_op_names(arguments: Sequence[str]) -> bool:
+    """Given as PROBLEMS, "conv" means that op's usual problems, unless there is such a file."""
+    return all(argument in OP_TYPES and not Path(argument).is_file() for argument in arguments)
 
 
 def op_type_named(argument: str, name: object) -> type[Op]:

@@ -72,6 +72,8 @@ def _tensor(op: Op, position: int, document: Any, folder: Path) -> Tensor | None
         return default_fill(op, position, *spec)
     numbers = ["seed", "low", "high", "mean", "std", "start", "step", "value"]
     fill = check_keys("fill", document["fill"], ["kind"], numbers)
+    if nulls := [key for key, value in fill.items() if value is None]:
+        raise refuse(f"fill {nulls[0]}", "a value", None)
     settings: dict[str, Any] = {"seed": position} if fill["kind"] in RANDOM_KINDS else {}
     return Fill(shape=spec.shape, dtype=spec.dtype, **settings | fill)
 
