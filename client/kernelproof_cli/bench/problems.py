@@ -1,9 +1,10 @@
 """The benchmark's problems: layers of well-known models, in the groups that are summarised together."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kernelproof import Conv, Elementwise, Fill, Pool, TopK
-from kernelproof._arguments import Shape, choice
+from kernelproof._arguments import Shape
 from kernelproof._problem import Problem
 
 # x and w in channels_first order, then stride, padding, dilation and groups.
@@ -48,12 +49,23 @@ TOPKS = (
 )
 
 
+def group_names() -> list[str]:
+    """Each op, and each of its groups."""
+    return list({name: None for group, _ in grouped_problems() for name in (group.partition("-")[0], group)})
+
+
 def select_problems(names: list[str]) -> list[tuple[str, Problem]]:
-    """Those of the named groups or ops; all, if none is named."""
-    everything = list(grouped_problems())
-    known = {name: None for group, _ in everything for name in (group.partition("-")[0], group)}
-    chosen = {choice("GROUPS", name, known) for name in names} or known.keys()
-    return [(group, problem) for group, problem in everything if chosen & {group, group.partition("-")[0]}]
+    return [(group, problem) for group, problem in grouped_problems() if {group, group.partition("-")[0]} & set(names)]
+
+
+def with_batch(problem: Problem, factor: float) -> Problem:
+    """The problem with its batch scaled, to at least 1. Weights have no batch."""
+    inputs = list(problem.inputs)
+    for index in range(1 if isinstance(problem.op, Conv) else len(inputs)):
+        fill = inputs[index]
+        assert isinstance(fill, Fill)
+        inputs[index] = replace(fill, shape=(max(round(fill.shape[0] * factor), 1), *fill.shape[1:]))
+    return replace(problem, inputs=tuple(inputs))
 
 
 def grouped_problems() -> Iterator[tuple[str, Problem]]:

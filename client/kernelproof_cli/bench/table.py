@@ -1,16 +1,48 @@
 """Prints the benchmark's results."""
 
 from dataclasses import asdict
+from statistics import geometric_mean
 
 from ..output import print_json, print_table, say
+from .comparison import Comparison
 from .results import Results, summarise
 
 
-def print_results(results: Results, *, as_json: bool) -> None:
-    summaries = summarise(results.rows)
+def print_results(kernels: Results | None, host: list[Comparison], *, as_json: bool) -> None:
     if as_json:
-        print_json(asdict(results) | {"summaries": [asdict(summary) for summary in summaries]})
+        measured = kernels and asdict(kernels) | {"summaries": [asdict(row) for row in summarise(kernels.rows)]}
+        print_json({"kernels": measured, "host": [asdict(row) | {"advantage": row.advantage} for row in host]})
         return
+    if kernels:
+        _print_kernels(kernels)
+    if host:
+        _print_host(host)
+
+
+def _print_host(rows: list[Comparison]) -> None:
+    def amount(value: float, unit: str) -> str:
+        return f"{value / 2**20:.0f} MiB" if unit == "bytes" else f"{value * 1000:.4g} ms"
+
+    print_table(
+        ("group", "problem", ">ours", ">baseline", ">baseline / ours", "baseline is"),
+        (
+            (
+                r.group,
+                r.name,
+                amount(r.ours, r.unit),
+                amount(r.baseline, r.unit),
+                f"{r.advantage:.2f}x",
+                r.baseline_name,
+            )
+            for r in rows
+        ),
+    )
+    for group in dict.fromkeys(row.group for row in rows if row.group.startswith("verify")):
+        say(f"{group}: geometric mean {geometric_mean(row.advantage for row in rows if row.group == group):.2f}x")
+
+
+def _print_kernels(results: Results) -> None:
+    summaries = summarise(results.rows)
     limits = (
         f"{name} {value / 1e12:.3g} {'TB' if name == 'bandwidth' else 'TFLOP'}/s"
         for name, value in results.limits.items()

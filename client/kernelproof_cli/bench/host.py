@@ -1,0 +1,33 @@
+"""The measurements that need no GPU."""
+
+from kernelproof._problem import Problem
+from kernelproof._progress import progress_bar
+
+from .comparison import Comparison
+from .footprint import measure_memory, measure_startup
+from .problems import grouped_problems, with_batch
+from .verdicts import measure_verdict
+from .wire import measure_wire
+
+_VERIFIED = ("conv-float16", "pool-channels_last", "pool-channels_first", "elementwise", "topk")
+
+
+def measure_host(names: list[str], shrink: int) -> list[Comparison]:
+    by_op: dict[str, list[Problem]] = {}
+    for group, problem in grouped_problems():
+        if group in _VERIFIED:
+            by_op.setdefault(group, []).append(with_batch(problem, 1 / shrink))
+    rows = []
+    if "verify" in names:
+        with progress_bar("Verifying", sum(map(len, by_op.values()))) as advance:
+            for group, problems in by_op.items():
+                for problem in problems:
+                    rows.append(measure_verdict(f"verify {group}", problem))
+                    advance()
+    if "memory" in names:
+        rows += [row for group, problems in by_op.items() for row in measure_memory(f"memory {group}", problems[0])]
+    if "wire" in names:
+        rows += [Comparison("wire", row.name, row.ours, row.baseline, "s", "bare grpcio") for row in measure_wire()]
+    if "startup" in names:
+        rows.append(measure_startup())
+    return rows
