@@ -30,11 +30,7 @@ template <int N> DEVICE Pack<IN, N> load_or_pad(const IN* from, bool inside) {
   for (int j = 0; j < N; ++j) pack.at[j] = neutral<IN>();
   typename WordOf<sizeof(pack)>::type word;  // choosing between whole words keeps the load a predicated one
   memcpy(&word, &pack, sizeof(pack));
-#ifdef STREAM
-  if (inside) word = __ldcs(reinterpret_cast<const decltype(word)*>(from));
-#else
   if (inside) word = *reinterpret_cast<const decltype(word)*>(from);
-#endif
   memcpy(&pack, &word, sizeof(pack));
   return pack;
 }

@@ -10,7 +10,7 @@ DEVICE void increment(u64* count) {  // shared memory has no 64-bit atomic add, 
   if (atomicAdd(halves, 1u) == ~0u) atomicAdd(halves + 1, 1u);
 }
 
-struct Bin { Index digit, above, count; };
+struct alignas(16) Bin { Index digit, above, count; };  // padded, or the one wide load of it reads a neighbour too
 
 // The bin that holds the entry of this rank, counting from 1 and from the highest digit.
 DEVICE Bin find_bin(const Index* histogram, Index rank) {

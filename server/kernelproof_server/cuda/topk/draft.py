@@ -49,7 +49,9 @@ class Draft:
     def lists(self, entries_in_row: int) -> Buffer:
         return self.program.scratch(self.rows * entries_in_row * self.entry_bytes)
 
-    def source(self, file: str, *, read_once: bool = False, **defines: int | str) -> Source:
+    def source(
+        self, file: str, *, read_once: bool = False, in_flight: int = LOADS_IN_FLIGHT, **defines: int | str
+    ) -> Source:
         return source(
             file,
             None,
@@ -58,7 +60,7 @@ class Draft:
             KEY="u64" if self.dtype.itemsize == 8 else "u32",
             KEY_BITS=self.key_bits,
             INDEX=f"u{8 * self.index_bytes}",
-            IN_FLIGHT=LOADS_IN_FLIGHT,
+            IN_FLIGHT=in_flight,
             READ_ONCE=read_once,
             **defines,
         )

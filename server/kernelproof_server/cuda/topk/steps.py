@@ -10,8 +10,7 @@ HELD = 8  # entries in a thread's registers
 MAX_BLOCK_K = 8192  # above this, many blocks sort a row sooner than one
 ELEMENTS_PER_THREAD = 32
 STRETCH = 5  # entries that a thread merges; an odd number spreads a warp over the banks of shared memory
-FIRST_RUN = 3 * STRETCH
-SLACK = 4
+FIRST_RUN = 6 * STRETCH
 
 # Sizes that follow from the CUDA source.
 HISTOGRAM_BYTES_PER_THREAD = 32
@@ -42,7 +41,7 @@ def finish_in_block(draft: Draft, rows: Rows) -> Program:
 
 def finish_in_pieces(draft: Draft, rows: Rows) -> Program:
     lists, spare = _best_of_pieces(draft, rows), draft.lists(draft.k)
-    tile = FIRST_RUN * 1024 // draft.entry_bytes
+    tile = FIRST_RUN * 512 // draft.entry_bytes  # twice this fits in static shared memory
     tiles = ceil_div(draft.k, tile)
     kernel = draft.source("topk_merge.cu", TILE=tile, STRETCH=STRETCH, FIRST_RUN=FIRST_RUN)
     draft.launch(kernel, "sort_tiles", draft.rows * tiles, lists, draft.problem, threads=tile // STRETCH)
@@ -106,8 +105,15 @@ def _best_of_pieces(draft: Draft, rows: Rows) -> Buffer:
 
 
 def _select(draft: Draft, entry: str, rows: Rows, capacity: int, threads: int, shared: int, *rest: Argument) -> None:
+    # A load of narrow elements brings so much work that fewer in flight, and so less code, is faster.
+    in_flight = 2 if rows.element == "IN" and draft.dtype.itemsize <= 2 else LOADS_IN_FLIGHT
     kernel = draft.source(
-        "topk_block.cu", ELEMENT=rows.element, SORTS=entry == "select_and_sort", STRETCH=STRETCH, FIRST_RUN=FIRST_RUN
+        "topk_block.cu",
+        in_flight=in_flight,
+        ELEMENT=rows.element,
+        SORTS=entry == "select_and_sort",
+        STRETCH=STRETCH,
+        FIRST_RUN=FIRST_RUN,
     )
     blocks = min(draft.rows, 64 * draft.target.multiprocessors)  # starting a block costs as much as a short row
     arguments = (rows.data, rows.lengths, np.int64(rows.pitch), draft.problem, np.int32(capacity), *rest)
@@ -116,7 +122,7 @@ def _select(draft: Draft, entry: str, rows: Rows, capacity: int, threads: int, s
 
 def _capacity(draft: Draft) -> int:
     """Room for more than k lets a search stop a pass early. It is even, to keep what follows a list aligned."""
-    return round_up(min(draft.k + min(max(draft.k, 24), 128) + draft.k // SLACK, draft.length), 2)
+    return round_up(min(draft.k + min(max(draft.k, 24), 128) + draft.k // 4, draft.length), 2)
 
 
 def _sorting_bytes(draft: Draft, threads: int) -> int:
