@@ -71,7 +71,8 @@ class Gpu:
             end.record()
             end.synchronize()
             checkpoint()
-            return Execution(bound.download(), self.device, name, cupy.cuda.get_elapsed_time(start, end) / 1000)
+            outputs, seconds = bound.download(), cupy.cuda.get_elapsed_time(start, end) / 1000
+        return Execution(outputs, self.device, f"{type(signature.op).__name__.lower()}_{name}", seconds)
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[None]:

@@ -52,17 +52,17 @@ def problem(name, dtype="float16", layout="channels_last", **options):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", SHAPES)
 def test_each_shape_reaches_the_kernel_it_is_meant_for(name, layout):
-    assert next(iter(plans(signature(*problem(name, layout=layout)), HOPPER))) == f"conv_{SHAPES[name][3]}"
+    assert next(iter(plans(signature(*problem(name, layout=layout)), HOPPER))) == SHAPES[name][3]
 
 
 def test_ieee_float32_never_reaches_tensor_cores():
     reached = {kernel for name in SHAPES for kernel in plans(signature(*problem(name, "float32")), HOPPER)}
-    assert reached == {"conv_depthwise", "conv_stem", "conv_fma", "conv_plain"}
+    assert reached == {"depthwise", "stem", "fma", "plain"}
 
 
 def test_tensors_beyond_32_bit_offsets_go_to_the_plain_kernel():
     call = signature(kp.Conv(), normal((64, 64, 1024, 1024), "float16", 1), normal((8, 64, 1, 1), "float16", 2))
-    assert list(plans(call, HOPPER)) == ["conv_plain"]
+    assert list(plans(call, HOPPER)) == ["plain"]
 
 
 @pytest.mark.nvrtc
@@ -74,8 +74,8 @@ def test_every_kernel_compiles(target):
         problem("depthwise"),
         problem("stem"),
     ]
-    expected = {"conv_depthwise", "conv_stem", "conv_grouped", "conv_mma", "conv_fma", "conv_plain"}
-    assert compile_all(problems, [target]) == expected | ({"conv_wgmma"} if target == HOPPER else set())
+    expected = {"depthwise", "stem", "grouped", "mma", "fma", "plain"}
+    assert compile_all(problems, [target]) == expected | ({"wgmma"} if target == HOPPER else set())
 
 
 @pytest.mark.gpu

@@ -9,11 +9,11 @@ from .tiled import plan_fma, plan_mma
 from .wgmma import plan_wgmma
 
 KERNELS: dict[str, Planner] = {
-    "conv_depthwise": plan_depthwise,
-    "conv_stem": plan_stem,
-    "conv_grouped": plan_grouped,
-    "conv_wgmma": plan_wgmma,
-    "conv_mma": plan_mma,
-    "conv_fma": plan_fma,
-    "conv_plain": plan_plain,
+    "depthwise": plan_depthwise,
+    "stem": plan_stem,
+    "grouped": plan_grouped,
+    "wgmma": plan_wgmma,
+    "mma": plan_mma,
+    "fma": plan_fma,
+    "plain": plan_plain,
 }
