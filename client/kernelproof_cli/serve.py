@@ -24,7 +24,10 @@ def _amount(text: str | int) -> int:
 
 
 def _flag(name: str, metavar: str, help: str, **more: Any) -> Any:
-    return Option(envvar=f"KERNELPROOF_{name.upper()}", metavar=metavar, help=help, **more)
+    # The flag is spelled out: some releases of typer would rename --port after its metavar, to --PORT.
+    return Option(
+        "--" + name.replace("_", "-"), envvar=f"KERNELPROOF_{name.upper()}", metavar=metavar, help=help, **more
+    )
 
 
 def _port(name: str, help: str) -> Any:

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
@@ -85,7 +85,7 @@ def _serve_bare() -> None:
     def discard(chunks: Iterator[bytes], _: object) -> bytes:
         return str(sum(map(len, chunks))).encode()
 
-    methods = {
+    methods: dict[str, Any] = {
         "Empty": grpc.unary_unary_rpc_method_handler(lambda *_: b""),
         "Discard": grpc.stream_unary_rpc_method_handler(discard),
     }

@@ -1,5 +1,8 @@
 """A node from start to finish: its ports, its health, and how it stops."""
 
+import ctypes
+import os
+import platform
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +24,7 @@ from .limits import Limits
 from .logs import log
 from .security import Security
 
+_M_ARENA_MAX = -8  # from <malloc.h>
 _TICK = 0.1
 _NOTICE_SECONDS = 1.0  # how long health says NOT_SERVING before the port closes
 _LAST_ANSWER_SECONDS = 2.0
@@ -51,6 +55,7 @@ class Node:
     """Listens from the moment it is made. Make it on the main thread, which is where signals arrive."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
+        _share_heaps()
         self._settings, self._stop_requests = settings, 0
         self.device = engine.backend("auto").device
         self._service = KernelService(engine, settings.limits, settings.security.token)
@@ -142,6 +147,12 @@ class Node:
         log.info("listening", extra={"facts": facts})
         if warning := security.warning_for(self.addresses["grpc"]):
             log.warning("open_address", extra={"facts": {"warning": warning}})
+
+
+def _share_heaps() -> None:
+    """glibc gives threads up to eight heaps a core, and each keeps what its own calls have freed."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 def _cannot_listen(flag: str, address: Endpoint) -> Unavailable:
