@@ -1,5 +1,6 @@
 """Makes calls on a channel, and repeats those that no server answered."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -81,7 +82,7 @@ class GrpcTransport:
                 return result
             pauses = _PAUSES if self._answered else _PAUSES[:_RETRIES_UNTIL_FIRST_ANSWER]
             if not repeatable or retries >= len(pauses) or time.monotonic() + 1.2 * pauses[retries] > deadline:
-                raise error
+                raise (repeatable and self._refusal_of_certificate(deadline)) or error
             time.sleep(pauses[retries] * random.SystemRandom().uniform(0.8, 1.2))
             retries += 1
 
@@ -122,6 +123,23 @@ class GrpcTransport:
                 return Unauthenticated(f"{self._target} hung up after the TLS handshake; it probably {problem}"), True
             details += "; does the server require TLS?"
         return Unavailable(f"no answer from {self._target}: {details}"), True
+
+    def _refusal_of_certificate(self, deadline: float) -> Error | None:
+        """gRPC reports only the last address that failed. For localhost that may be ::1, where nothing listens."""
+        if self._tls is None or self._answered:
+            return None
+        endpoint = parse_target(self._target)[0]
+        tls = dataclasses.replace(self._tls, server_name=self._tls.server_name or endpoint.host)
+        with contextlib.suppress(Unavailable):
+            for address in endpoint.resolve()[:2]:
+                with open_channel([address], tls) as channel:
+                    probe: Any = channel.unary_unary(f"/{SERVICE}/GetInfo")
+                    try:
+                        probe(b"", timeout=min(deadline - time.monotonic(), 1), metadata=self._metadata)
+                    except grpc.RpcError as failure:
+                        if isinstance(error := self._explain(failure)[0], Unauthenticated):
+                            return error
+        return None
 
     def _closed_error(self) -> Error:
         return Unavailable(f"the client for {self._target} has been closed")

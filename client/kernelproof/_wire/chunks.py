@@ -3,7 +3,9 @@
 All three stream messages keep their chunk in field 2.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from .messages import parse
 from .tensors import Announced
 
 CHUNK_BYTES = 1 << 20
+_COPIES_AHEAD = 3
 _CHUNK_TAG = 2 << 3 | 2  # field 2, length-delimited
 
 
@@ -29,22 +32,52 @@ def chunk_messages(tensors: Iterable[Tensor | None]) -> Iterator[bytes]:
 
 def receive_tensors(named: Sequence[tuple[str, Announced | None]], messages: Iterable[bytes]) -> list[Any]:
     """The tensors, with each TensorSpec replaced by an array read from `messages`, which must then end."""
-    chunks = filter(None, map(_payload, messages))
-    chunk = memoryview(b"")
-    tensors = [np.empty(*tensor) if isinstance(tensor, TensorSpec) else tensor for _, tensor in named]
-    for (name, spec), tensor in zip(named, tensors, strict=True):
-        if not (isinstance(spec, TensorSpec) and isinstance(tensor, np.ndarray)):
-            continue
-        destination, filled = _bytes_of(tensor), 0
-        while filled < destination.size:
-            if not (chunk := chunk or next(chunks, chunk)):
-                raise InvalidArgument(f"{name}: expected {spec.nbytes} bytes for {spec}; the stream ended at {filled}")
-            count = min(len(chunk), destination.size - filled)
-            destination[filled : filled + count] = np.frombuffer(chunk, np.uint8, count)
-            chunk, filled = chunk[count:], filled + count
-    if chunk or next(chunks, chunk):
-        raise InvalidArgument("chunk: expected the stream to end with the last tensor of its header, got more bytes")
+    with ThreadPoolExecutor(1, "copy") as copier:
+        reader = _Reader(messages, copier)
+        tensors = [reader.read(name, tensor) if isinstance(tensor, TensorSpec) else tensor for name, tensor in named]
+        reader.finish()
     return tensors
+
+
+class _Reader:
+    """Copies on another thread: gRPC fetches a message only when asked, and fresh pages are slow to fault in."""
+
+    def __init__(self, messages: Iterable[bytes], copier: Executor) -> None:
+        self._chunks = filter(None, map(_payload, messages))
+        self._unread = memoryview(b"")
+        self._copier = copier
+        self._copies: deque[Future[None]] = deque()
+
+    def read(self, name: str, spec: TensorSpec) -> Array:
+        array = np.empty(spec.shape, spec.dtype)
+        destination, filled = _bytes_of(array), 0
+        while filled < destination.size:
+            if not self._has_more():
+                raise InvalidArgument(f"{name}: expected {spec.nbytes} bytes for {spec}; the stream ended at {filled}")
+            piece = np.frombuffer(self._unread[: destination.size - filled], np.uint8)
+            self._copy(destination[filled : filled + piece.size], piece)
+            self._unread, filled = self._unread[piece.size :], filled + piece.size
+        return array
+
+    def finish(self) -> None:
+        self._await_copies(0)
+        if self._has_more():
+            raise InvalidArgument("chunk: expected the stream to end with its header's last tensor, got more bytes")
+
+    def _has_more(self) -> bool:
+        self._unread = self._unread or next(self._chunks, self._unread)
+        return bool(self._unread)
+
+    def _copy(self, destination: Array, piece: Array) -> None:
+        self._await_copies(_COPIES_AHEAD)
+        try:
+            self._copies.append(self._copier.submit(np.copyto, destination, piece))
+        except RuntimeError:  # no thread can be started, or the main thread has ended
+            destination[:] = piece
+
+    def _await_copies(self, leaving: int) -> None:
+        while len(self._copies) > leaving:
+            self._copies.popleft().result()
 
 
 def _contiguous_pieces(array: Array) -> Iterator[Array]:

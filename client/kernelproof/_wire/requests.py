@@ -96,8 +96,9 @@ class Header:
         names = input_names(self.op, len(self.inputs)) + ["actual.values"] + ["actual.indices"] * len(self.actual)
         return list(zip(names, self.inputs + self.actual, strict=False))
 
-    def complete(self, chunks: Iterable[bytes]) -> tuple[Call, Actual | None]:
-        tensors = tuple(receive_tensors(self.tensors, chunks))
+    def complete(self, chunks: Iterable[bytes] | None) -> tuple[Call, Actual | None]:
+        """With the rest of a stream's messages, or None for a unary call."""
+        tensors: Any = self.inputs + self.actual if chunks is None else tuple(receive_tensors(self.tensors, chunks))
         count = len(self.inputs)
         return Call(self.op, tensors[:count], self.out_dtype, self.device), tensors[count:] or None
 

@@ -35,8 +35,8 @@ def measure_wire(mebibytes: int = 256, rounds: int = 9) -> list[WireRow]:
         Client(our_target, token="", tls=False) as client,
         grpc.insecure_channel(bare_target, [("grpc.enable_http_proxy", 0)]) as channel,
     ):
-        empty: Callable[[bytes], bytes] = channel.unary_unary("/Bare/Empty")
-        discard: Callable[[Iterator[bytes]], bytes] = channel.stream_unary("/Bare/Discard")
+        empty: Any = channel.unary_unary("/Bare/Empty")
+        discard: Any = channel.stream_unary("/Bare/Discard")
 
         def bare_stream() -> None:
             data = large.reshape(-1).view(np.uint8)

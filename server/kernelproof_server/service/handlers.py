@@ -108,12 +108,12 @@ class KernelService:
             if self.broken.is_set():
                 raise Leaving("the server's GPU has failed")
             try:
-                yield from self._compute(exchange, header, messages if exchange.rpc in STREAMING_RPCS else iter(()))
+                yield from self._compute(exchange, header, messages if exchange.rpc in STREAMING_RPCS else None)
             except DeviceError:
                 self._examine_gpus(header.device)
                 raise
 
-    def _compute(self, exchange: Exchange, header: Header, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def _compute(self, exchange: Exchange, header: Header, chunks: Iterator[bytes] | None) -> Iterator[bytes]:
         call, actual = header.complete(chunks)
         if header.criteria is None:
             execution = self._engine.run(call, exchange.checkpoint)

@@ -150,9 +150,9 @@ class Node:
 
 
 def _share_heaps() -> None:
-    """glibc gives threads up to eight heaps a core, and each keeps what its own calls have freed."""
+    """One heap a core, where glibc would make eight: each keeps what its own calls have freed."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, len(os.sched_getaffinity(0)))
 
 
 def _cannot_listen(flag: str, address: Endpoint) -> Unavailable:

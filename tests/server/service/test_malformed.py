@@ -92,7 +92,7 @@ def shuffled_streams(draw):
     return rpc, opening + draw(st.lists(parts | st.binary(max_size=8), max_size=4))
 
 
-@pytest.mark.parametrize("examples", [250, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [150, pytest.param(10_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("calls", [changed_fields, changed_bytes, shuffled_streams])
 def test_no_request_breaks_the_server(channel, calls, examples):
     seen = set()

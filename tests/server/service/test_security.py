@@ -84,7 +84,8 @@ def test_every_rpc_needs_the_token_and_the_certificate(node, pki, client, author
     ],
 )
 def test_the_client_raises_unauthenticated(node, pki, x, token, tls):
-    with kp.Client(node.target, token=token, tls=tls_of(pki, **tls)) as client, pytest.raises(kp.Unauthenticated):
+    target = f"localhost:{node.port}"  # often two addresses, with a server at only one
+    with kp.Client(target, token=token, tls=tls_of(pki, **tls)) as client, pytest.raises(kp.Unauthenticated):
         client.topk(x, 1)
 
 

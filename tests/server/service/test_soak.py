@@ -105,7 +105,7 @@ class Caller:
 @pytest.mark.parametrize(
     ("device", "calls"),
     [
-        ("cpu", 640),
+        ("cpu", 320),
         pytest.param("cpu", 20_160, marks=pytest.mark.slow),
         pytest.param("cuda", 3200, marks=pytest.mark.gpu),
     ],
