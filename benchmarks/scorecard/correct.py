@@ -10,7 +10,12 @@ from .plain import FUNCTIONS, compute_dtype, elementwise, topk
 
 _ONNX_UNARY = {
     **{name: name.capitalize() for name in FUNCTIONS},
-    "hardswish": "HardSwish", "gelu_tanh": "Gelu", "square": None, "rsqrt": None, "expm1": None, "log1p": None,
+    "hardswish": "HardSwish",
+    "gelu_tanh": "Gelu",
+    "square": None,
+    "rsqrt": None,
+    "expm1": None,
+    "log1p": None,
 }
 
 

@@ -85,6 +85,7 @@ class Scorer:
             noisy = (plain.exact + min(level, 0.2) * shape * self.rng.standard_normal(plain.exact.shape)).astype(
                 self.case.dtype
             )
+            noisy = np.where(np.isfinite(plain.values), noisy, plain.values)
             if self.stands_out("noise", noisy, rounding) and np.array_equal(
                 np.isfinite(noisy), np.isfinite(plain.values)
             ):

@@ -28,7 +28,7 @@ class PoolReference:
 
     @property
     def term_count(self) -> int:
-        return math.prod(axis.taps for axis in self.geometry.axes)
+        return math.prod(windows.taps_read(axis, skip_padding=True) for axis in self.geometry.axes)
 
     @property
     def padding_value(self) -> Any:
@@ -41,7 +41,10 @@ class PoolReference:
 
     def boxes(self) -> list[Box]:
         cells_per_output = math.prod(
-            min(-(-(axis.size + axis.before + axis.after) // axis.outputs), 2 * axis.taps)
+            min(
+                -(-(axis.size + axis.before + axis.after) // axis.outputs),
+                2 * windows.taps_read(axis, skip_padding=True),
+            )
             for axis in self.geometry.axes
         )
         return split(self.geometry.output_shape, min(TILE, 4 * TILE // cells_per_output))
@@ -65,7 +68,7 @@ class PoolReference:
         """For chosen elements: their windows as (element, 1, *taps), and which cells are real."""
         batch, channel, *outputs = channels_first(self.geometry, index)
         x = channels_first_view(self.geometry, self.x)
-        found, real = windows.gather(x, self.geometry.axes, batch, channel[:, None], tuple(outputs), self.border)
+        found, real = windows.gather(x, self.geometry.axes, batch, channel[:, None], tuple(outputs), self.border, True)
         return np.where(real, self.read(found), self.padding_value), real
 
     def terms(self, index: Index) -> Array:
@@ -96,7 +99,9 @@ class PoolReference:
     def _slab(self, box: Box) -> tuple[Array, list[Axis]]:
         batch, channels, *spatial = channels_first(self.geometry, box)
         x = self.x[batch, ..., channels] if self.geometry.channels_last else self.x[batch, channels]
-        return windows.slab(x, self._first_spatial, self.geometry.axes, tuple(spatial), self.padding_value, self.read)
+        return windows.slab(
+            x, self._first_spatial, self.geometry.axes, tuple(spatial), self.padding_value, self.read, True
+        )
 
     def _reduce(self, combine: np.ufunc, padded: Array, slides: list[Axis]) -> Array:
         for dimension, axis in enumerate(slides, self._first_spatial):

@@ -29,9 +29,19 @@ def channels_first_view(geometry: Geometry, tensor: Array) -> Array:
     return tensor.transpose(channels_first(geometry, tuple(range(tensor.ndim))))
 
 
-def cells(axis: Axis, outputs: Array) -> Array:
-    """The cell that each tap of each output reads, with the taps in a new last axis."""
-    return np.asarray(outputs[..., None] * axis.stride - axis.before + np.arange(axis.taps) * axis.dilation)
+def cells(axis: Axis, outputs: Array, skip_padding: bool = False) -> Array:
+    """The cell that each tap of each output reads, with the taps in a new last axis.
+
+    With `skip_padding`, a window far longer than x is cut down to taps_read, keeping every tap that falls in x.
+    """
+    origin, taps = outputs * axis.stride - axis.before, taps_read(axis, skip_padding)
+    if taps < axis.taps:
+        origin = origin + np.clip(-(origin // axis.dilation), 0, axis.taps - taps) * axis.dilation
+    return np.asarray(origin[..., None] + np.arange(taps) * axis.dilation)
+
+
+def taps_read(axis: Axis, skip_padding: bool) -> int:
+    return axis.size if skip_padding and axis.taps > 2 * axis.size + 16 else axis.taps
 
 
 def taps_between(axis: Axis, outputs: Array, start: int, stop: int) -> Array:
@@ -41,7 +51,9 @@ def taps_between(axis: Axis, outputs: Array, start: int, stop: int) -> Array:
     return np.asarray(last - first)
 
 
-def slab(x: Array, first: int, axes: Sequence[Axis], box: Box, fill: Any, load: Load) -> tuple[Array, list[Axis]]:
+def slab(
+    x: Array, first: int, axes: Sequence[Axis], box: Box, fill: Any, load: Load, skip_padding: bool = False
+) -> tuple[Array, list[Axis]]:
     """The padded part of x that a tile reads, and unpadded axes that slide over it.
 
     The spatial axes of x start at `first`, and `box` slices only those.
@@ -51,13 +63,14 @@ def slab(x: Array, first: int, axes: Sequence[Axis], box: Box, fill: Any, load: 
     for dimension, (axis, part) in enumerate(zip(axes, box, strict=True), first):
         count, lead = part.stop - part.start, (slice(None),) * dimension
         start, length = part.start * axis.stride - axis.before, (count - 1) * axis.stride + axis.span
-        if length > 2 * count * axis.taps:  # mostly gaps, perhaps vast ones: fetch only the cells that are read
-            read = cells(axis, np.arange(part.start, part.stop)).ravel()
+        taps = taps_read(axis, skip_padding)
+        if length > 2 * count * taps or taps < axis.taps:  # mostly gaps, perhaps vast: fetch only what is read
+            read = cells(axis, np.arange(part.start, part.stop), skip_padding).ravel()
             inside: Any = (*lead, read.clip(0, axis.size - 1))
             x = x[inside] if axis.size else x
             margins[dimension] = (0, read.size - x.shape[dimension])
             holes.append((*lead, (read < 0) | (read >= axis.size)))
-            slides.append(Axis(read.size, axis.taps, axis.taps, 1, 0, 0))
+            slides.append(Axis(read.size, taps, taps, 1, 0, 0))
         else:
             x = x[(*lead, slice(max(start, 0), max(start + length, 0)))]
             before = min(max(-start, 0), length)
@@ -82,7 +95,13 @@ def slide(padded: Array, dimension: int, axis: Axis) -> Array:
 
 
 def gather(
-    x: Array, axes: Sequence[Axis], batch: Array, channels: Array, outputs: Index, border: Border = "constant"
+    x: Array,
+    axes: Sequence[Axis],
+    batch: Array,
+    channels: Array,
+    outputs: Index,
+    border: Border,
+    skip_padding: bool = False,
 ) -> tuple[Array, Array]:
     """The cells under chosen windows of a channels-first x, as (element, channel, *taps), and which are real.
 
@@ -92,11 +111,11 @@ def gather(
     read, real = [], np.ones((len(batch), 1, *[1] * rank), bool)
     for dimension, (axis, output) in enumerate(zip(axes, outputs, strict=True)):
         shape = [len(batch), 1, *[1] * rank]
-        shape[2 + dimension] = axis.taps
-        read.append(cells(axis, output).reshape(shape))
+        shape[2 + dimension] = -1
+        read.append(cells(axis, output, skip_padding).reshape(shape))
         if border == "constant" or (border == "next_row" and dimension < rank - 1):
             real = real & (read[-1] >= 0) & (read[-1] < axis.size)
-    real = np.broadcast_to(real, (len(batch), 1, *(axis.taps for axis in axes)))
+    real = np.broadcast_to(real, (len(batch), 1, *(taps_read(axis, skip_padding) for axis in axes)))
     if not x.size:
         return np.zeros((*channels.shape, *real.shape[2:]), x.dtype), real
     if border == "next_row":
@@ -104,7 +123,17 @@ def gather(
         read[-1] = read[-1] % axes[-1].size
         real = real & (read[-2] >= 0) & (read[-2] < axes[-2].size)
     read = [_fold(cell, axis.size, border) for cell, axis in zip(read, axes, strict=True)]
-    return x[(batch.reshape(-1, 1, *[1] * rank), channels.reshape(*channels.shape, *[1] * rank), *read)], real
+    return _pick(x, (batch.reshape(-1, 1, *[1] * rank), *read), channels.reshape(*channels.shape, *[1] * rank)), real
+
+
+def _pick(x: Array, places: Index, channels: Array) -> Array:
+    """x[batch, channels, *cells]. One flat offset for each cell is several times faster than an index for each axis."""
+    order = np.argsort(x.strides, kind="stable")[::-1]
+    if not (dense := x.transpose(order)).flags.c_contiguous:
+        return x[(places[0], channels, *places[1:])]
+    batch_step, channel_step, *steps = (stride // x.itemsize for stride in x.strides)
+    offsets = sum(place * step for place, step in zip(places, (batch_step, *steps), strict=True))
+    return dense.reshape(-1).take(offsets + channels * channel_step)
 
 
 def _fold(cell: Array, size: int, border: Border) -> Array:

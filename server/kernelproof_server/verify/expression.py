@@ -69,7 +69,7 @@ def _apply(name: str, arguments: list[Band], arithmetic: Arithmetic) -> Band:
         band = _image(name, arguments, band.value)
     if accuracy.ulps:
         size = np.abs(band.value) if exact else np.fmax(np.abs(band.low), np.abs(band.high))
-        slack = 2 * accuracy.ulps * compute.unit * size
+        slack = (2 * accuracy.ulps * compute.unit + accuracy.stored_steps * arithmetic.storage.unit) * size
         for error in (accuracy.extra, accuracy.fast if arithmetic.fast_math else None):
             if error:
                 slack += np.fmax(error(size, compute, *values), 0)

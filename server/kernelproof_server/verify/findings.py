@@ -11,6 +11,7 @@ from kernelproof._signature import Signature
 
 from ..reference.windows import in_layout
 
+EVERYWHERE = "everywhere"  # the pattern of a region finding that has none
 _SPATIAL_NAMES = ("depth", "row", "column")
 
 
@@ -24,6 +25,10 @@ def imprecise(kind: str, message: str, **details: Any) -> Finding:
 
 def note(kind: str, message: str, **details: Any) -> Finding:
     return Finding(kind, "note", message, _plain(details))
+
+
+def is_everywhere(finding: Finding) -> bool:
+    return finding.details.get("pattern") == EVERYWHERE
 
 
 def counted(count: int, noun: str) -> str:

@@ -24,6 +24,7 @@ class Accuracy(NamedTuple):
     extra: Error | None = None
     turns: tuple[float, ...] = ()  # of the first argument: turning points, and the ends of the domain
     fast: Error | None = None  # what fast_math adds
+    stored_steps: int = 0  # roundings to the storage type that PyTorch makes inside the function
 
 
 def _exp(y: Array, f: Format, x: Array) -> Array:
@@ -74,7 +75,7 @@ ACCURACY: dict[str, Accuracy] = {
     "div": Accuracy(2),
     "reciprocal": Accuracy(2),
     "sqrt": Accuracy(2, turns=(0,)),
-    "rsqrt": Accuracy(3, turns=(0,)),
+    "rsqrt": Accuracy(3, turns=(0,), stored_steps=1),
     "pow": Accuracy(5, turns=(0, 1), fast=_pow_by_logarithm),
     "exp": Accuracy(3, _exp),
     "expm1": Accuracy(4, _exp, fast=_near_one),

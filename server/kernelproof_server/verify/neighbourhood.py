@@ -42,5 +42,6 @@ def _local_energy(planes: Array, reach: list[int]) -> Array:
     spatial = tuple(range(2, planes.ndim))
     whole = energy.mean(axis=spatial, keepdims=True)
     for axis in spatial:
-        energy = np.add.reduceat(energy, np.arange(0, energy.shape[axis], _CELL), axis) / min(_CELL, energy.shape[axis])
+        energy = np.maximum.reduceat(energy, np.arange(0, energy.shape[axis], _CELL), axis)
+    energy /= 8  # about the mean on normal data, and still near the peak where there is an outlier
     return np.asarray(np.maximum(ndimage.maximum_filter(energy, (1, 1, *(2 * cells + 1 for cells in reach))), whole))

@@ -75,6 +75,16 @@ class Sample:
         """The bound on each element's error."""
         return np.asarray(np.maximum(*bounds(self.band, self.actual, self.output)))
 
+    @cached_property
+    def few_distinct(self) -> bool:
+        """As on constant data or in a tiny problem, where many explanations fit."""
+        return len(np.unique(self.expected[self.bad].astype(np.float32))) < 8
+
+    @cached_property
+    def one_way(self) -> bool:
+        """Whether nearly all mismatches are too small in magnitude, or nearly all too large."""
+        return bool(abs(np.mean(np.sign(np.nan_to_num(self.error * np.sign(self.expected))[self.bad]))) > 0.8)
+
     def mismatches(self, most: int) -> "Sample":
         """Some of the bad elements, finite ones if there are any."""
         finite = self.bad & np.isfinite(self.error)
@@ -95,32 +105,18 @@ class Sample:
         hits = (ratio <= 1) | ((ratio <= 3) & ((residual <= 0.75 * error) | ~self.bad))
         sizes = np.unique(error[self.bad & np.isfinite(error)])
         if len(sizes) >= 16:  # the kernel may also use cheaper arithmetic, which a gross mistake stands far above
-            hits |= residual <= 0.03 * np.minimum(sizes[len(sizes) // 2], np.where(self.bad, 10 * error, np.inf))
+            hits |= residual <= 0.12 * np.minimum(sizes[len(sizes) // 2], np.where(self.bad, 8 * error, np.inf))
         return np.asarray(hits)
 
     def evidence(self, hits: Array, band: Band | None = None) -> Array:
         """For each distinct mismatch that is reproduced, how unlikely that is by chance, in bits."""
-        width = self.width if band is None else np.maximum(*bounds(band.in_float64(), self.actual, self.output))
+        blur = self.output.ulp(self.expected, 0.5)
+        if band is None:
+            blur = np.maximum(blur, self.width)
+        else:
+            width = np.maximum(*bounds(band.in_float64(), self.actual, self.output))
+            blur = np.fmax(np.maximum(blur, width), np.abs(self.actual - band.value))
         counts = hits & self.bad & np.isfinite(self.actual)
-        _, first = np.unique(self.error[counts], return_index=True)
-        bits = np.log2(np.abs(self.error) / np.maximum(width, self.output.ulp(self.expected, 0.5)))[counts][first]
-        return np.asarray(np.clip(np.nan_to_num(bits, nan=8), 0, 24))
-
-
-def follows(error: Array, predicted: Array, expected: Array, size: Array) -> bool:
-    """Whether errors match predicted ones too well for chance, a common factor aside.
-
-    The common factor is set aside because truncation gives one, and so does almost any mistake on one-signed data.
-    `size` is each element's scale.
-    """
-    usable = np.isfinite(error + predicted + expected) & (size > 0) & (size < np.inf)
-    _, distinct = np.unique(expected[usable], return_index=True)
-    error, predicted, expected = ((part / size)[usable][distinct] for part in (error, predicted, expected))
-    if len(error) < 3 or not expected.any():
-        return False
-    unit = expected / np.linalg.norm(expected)
-    error, predicted = error - unit * (unit @ error), predicted - unit * (unit @ predicted)
-    # Errors that few elements carry are few pieces of evidence, however many elements there are.
-    carriers = np.abs(error).sum() ** 2 / (error @ error)
-    left = np.linalg.norm(error - predicted) / np.linalg.norm(error)
-    return bool(left < 0.6 and left ** (min(1.5 * carriers, len(error)) - 1) < 1e-6)
+        _, first = np.unique(self.actual[counts] + 1j * self.expected[counts], return_index=True)
+        bits = np.log2(np.abs(self.error) / blur)[counts][first]
+        return np.asarray(np.clip(np.nan_to_num(bits, nan=8), 0.25, 24))

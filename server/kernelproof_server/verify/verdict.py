@@ -17,7 +17,7 @@ from .arithmetic import Arithmetic, default_arithmetic
 from .diagnosis.explain import Explanation, explain
 from .diagnosis.failure import Failure
 from .diagnosis.indices import explain_pool_indices, explain_topk
-from .findings import axis_names
+from .findings import axis_names, is_everywhere
 from .formats import format_of
 from .hidden import hidden_in_sums, hidden_truncation
 from .marks import error_map
@@ -80,7 +80,7 @@ class _Trial:
         if values_right and choice.indices_right:
             return found.scan, found.shortcuts
         of_choice = explain_topk(choice, values_right, subject.arithmetic.output)
-        patterns = [finding for finding in found.locations if finding.details.get("pattern") != "everywhere"]
+        patterns = [finding for finding in found.locations if not is_everywhere(finding)]
         if choice.indices_right and indices is not None:
             return found.scan, [*found.causes, *found.locations, *of_choice, *found.shortcuts]
         if not of_choice:
@@ -107,30 +107,39 @@ class _Trial:
         criteria, due = self.criteria, format_of(self.signature.outputs[0].dtype)
         classic = criteria.rtol is not None or criteria.atol is not None
         tolerance = Tolerance(criteria.rtol or 0.0, criteria.atol or 0.0) if classic else None
-        shortcuts, mistakes, lenient = [], [], subject
-        while not classic and not mistakes and (cause := hidden_in_sums(lenient, values)):
-            (shortcuts if cause.arithmetic else mistakes).append(cause.finding)
-            lenient = lenient.under(cause.arithmetic or lenient.arithmetic)
+        shortcuts, mistakes, lenient = ([], [], subject) if classic else self._hidden(subject, values)
         # Second looks are costly, and can only acquit: an output that is already known to fail gets none.
-        scan = Scanner(subject, values, self.checkpoint, tolerance, second_looks=lenient is subject).run()
+        scan = Scanner(subject, values, self.checkpoint, tolerance, second_looks=not shortcuts + mistakes).run()
         if not subject.arithmetic.output.holds(due):
             shortcuts.append(causes.narrow_output(subject.arithmetic.output, due, "its dtype"))
         if not scan.stats.mismatches:
             if not classic and (cause := hidden_truncation(subject, values, scan.stats)):
                 shortcuts.append(cause.finding)
-            return Explanation(shortcuts, mistakes, [], scan)
+            return Explanation(shortcuts, mistakes, [], scan, lenient)
 
         sample = Sample.of_failure(subject, values, scan)
         failure = Failure(self.signature, self.inputs, values, lenient, scan, sample, self.checkpoint)
-        found = explain(failure, criteria.allow, widened=lenient.arithmetic != subject.arithmetic, classic=classic)
+        found = explain(failure, criteria.allow, widened=lenient is not subject, classic=classic)
+        if found.subject is not lenient and not found.scan.stats.mismatches and not classic:
+            more, mistakes, _ = self._hidden(found.subject, values)  # the wider bound hides more
+            shortcuts += more
         shortcuts += found.shortcuts
-        locations = [
-            finding for finding in found.locations if not mistakes or finding.details.get("pattern") != "everywhere"
-        ]
+        locations = [finding for finding in found.locations if not (mistakes and is_everywhere(finding))]
         # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.
         allowed = all(finding.kind in criteria.allow for finding in shortcuts)
-        shown = found.scan if allowed or found.scan.stats.mismatches else scan
-        return Explanation(shortcuts, found.causes or mistakes, locations, _with_errors_of(scan, shown))
+        shown = _with_errors_of(scan, found.scan) if allowed or found.scan.stats.mismatches else scan
+        return Explanation(shortcuts, found.causes or mistakes, locations, shown, found.subject)
+
+    def _hidden(self, subject: Subject, values: Array) -> tuple[list[Finding], list[Finding], Subject]:
+        """The cheaper arithmetic and the mistake that the bound hides, and the subject under that arithmetic."""
+        shortcuts = []
+        while cause := hidden_in_sums(subject, values):
+            if cause.arithmetic is None:
+                noisy = is_everywhere(cause.finding) and {"half_accumulate", "transform"} & set(self.criteria.allow)
+                return shortcuts, [] if noisy else [cause.finding], subject
+            shortcuts.append(cause.finding)
+            subject = subject.under(cause.arithmetic)
+        return shortcuts, [], subject
 
     def _arithmetic(self, values: Array) -> Arithmetic:
         output = judged_format(values, self.signature.outputs[0].dtype)

@@ -8,9 +8,10 @@ from kernelproof._report import Finding
 
 from ..arithmetic import Arithmetic
 from ..causes import Cause
+from ..findings import is_everywhere
 from ..sample import Sample
 from ..scan import Scan, Scanner
-from ..subject import ElementwiseSubject, PoolSelection
+from ..subject import ElementwiseSubject, PoolSelection, Subject
 from ..sums import SumSubject
 from . import terms
 from .failure import Failure, Hypothesis
@@ -27,6 +28,7 @@ class Explanation(NamedTuple):
     causes: list[Finding]
     locations: list[Finding]
     scan: Scan  # under that arithmetic; the output is wrong if it still has mismatches
+    subject: Subject  # under that arithmetic
 
 
 def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bool) -> Explanation:
@@ -48,10 +50,12 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
     else:
         scan = Scanner(failure.subject, failure.actual, failure.checkpoint, earlier=failure.scan).run()
         if not scan.stats.mismatches:
-            return Explanation(list(found.values()), [], [], scan)
+            return Explanation(list(found.values()), [], [], scan, failure.subject)
+        if scan.stats.mismatches > failure.scan.stats.mismatches / 4:  # a mere resemblance has then failed its test
+            found = {kind: finding for kind, finding in found.items() if kind not in ("transform", "fast_math")}
         failure = replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
         causes = causes or _known_mistakes(failure)
-    return Explanation(list(found.values()), *_with_location(failure, causes), failure.scan)
+    return Explanation(list(found.values()), *_with_location(failure, causes), failure.scan, failure.subject)
 
 
 def _under(failure: Failure, arithmetic: Arithmetic) -> Failure:
@@ -63,7 +67,7 @@ def _adopt_all(failure: Failure, found: dict[str, Finding], allow: tuple[str, ..
     """A kernel may take several shortcuts at once, so each one found is set aside and the rest are tried again."""
     while failure.sample.bad.any():
         shortcuts = Shortcuts(failure)
-        cause = _first_cause(shortcuts.reproduced() if reproduced else shortcuts.resembled(), found, allow)
+        cause = _first_cause(shortcuts.reproduced(allow) if reproduced else shortcuts.resembled(), found, allow)
         if cause is None or cause.arithmetic is None:
             break
         found[cause.finding.kind] = cause.finding
@@ -81,7 +85,11 @@ def _known_mistakes(failure: Failure) -> list[Finding]:
     if not failure.sample.bad.any():
         return []
     findings = failure.first_fit(_hypotheses(failure))
-    if failure.widespread and (layout := layout_mistake(failure)):
+    moved = failure.scan.stats.mismatches > failure.actual.size / 50 and not failure.blank
+    settled = not failure.sample.few_distinct and any(
+        finding.kind in ("scale", "bias", "divisor") for finding in findings
+    )
+    if moved and not settled and (layout := layout_mistake(failure)):
         whole = [finding for finding in findings if "partial" not in finding.details]
         findings = [layout, *(finding for finding in whole if finding.kind != "layout")]
     return findings
@@ -93,7 +101,7 @@ def _hypotheses(failure: Failure) -> Iterator[Hypothesis]:
         yield from terms.divisor_mistakes(failure, subject)
     if isinstance(subject, SumSubject | PoolSelection):
         yield from WindowMistakes(failure, subject)
-    if isinstance(subject, SumSubject) and subject.term_count:
+    if isinstance(subject, SumSubject) and subject.term_count and not failure.blank:
         yield from terms.bias_mistakes(failure, subject)
         yield from terms.dropped_from_sum(failure, subject)
     if isinstance(subject, PoolSelection):
@@ -118,5 +126,5 @@ def _with_location(failure: Failure, causes: list[Finding]) -> tuple[list[Findin
     if only_specials and not explained and locations and locations[0].details.get("block") is not None:
         return [locations[0], *specials], locations[1:]  # a buffer that was filled with NaN beforehand
     if only_specials:
-        locations = [finding for finding in locations if finding.details.get("pattern") != "everywhere"]
+        locations = [finding for finding in locations if not is_everywhere(finding)]
     return (specials + causes if only_specials else causes + specials), locations

@@ -50,7 +50,13 @@ class Failure:
     @cached_property
     def widespread(self) -> bool:
         """Whether enough mismatches for a mistake that touches every element, or a whole part of the output."""
-        return self.scan.stats.mismatches > min(self.actual.size / 1000, 16)
+        return self.scan.stats.mismatches > min(self.actual.size / 1000, 16) and not self.blank
+
+    @cached_property
+    def blank(self) -> bool:
+        """Whether the mismatches are all zero or all NaN, where many different values are due."""
+        values = self.sample.actual[self.sample.bad]
+        return not self.sample.few_distinct and bool(np.isnan(values).all() or not values.any())
 
     def first_fit(self, hypotheses: Iterable[Hypothesis]) -> list[Finding]:
         """For each kind, the first hypothesis that reproduces the output; failing all, one that does so in part."""
@@ -67,6 +73,8 @@ class Failure:
                 continue
             if hits.mean() >= 0.99:
                 whole[finding.kind] = finding
+                if bits > 200 and self.sample.hits(band, strictly=True).all():
+                    break  # nothing else will fit as well
             elif bits >= 24 and len(np.unique(self.sample.actual[bad])) >= 4:
                 message = f"In part of the output only: {finding.message[0].lower()}{finding.message[1:]}"
                 partial.append(replace(finding, message=message, details=finding.details | {"partial": True}))

@@ -106,6 +106,7 @@ def _misreadings(tensor: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, C
 
 def _mutations(node: Node) -> Iterator[tuple[Node, str, float]]:
     """Trees one mistake away, the likeliest first, each with its kind and its number of rivals."""
+    yield Input(0), "other_function", 1
     yield from _mutated(node, _likely)
     yield from _mutated(node, _unlikely)
 

@@ -3,42 +3,27 @@
 Rounding errors are as good as a fingerprint: only a replay that rounds the same partial sums correlates with them.
 """
 
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof import _dtypes
-from kernelproof._dtypes import Array, DType
+from kernelproof._dtypes import BFLOAT16, FLOAT16, Array, DType
 
-from ...reference.sums import sums_of
+from ...reference.sums import Sums, sums_of
 from ..arithmetic import Arithmetic
 from ..causes import Cause
 from ..findings import imprecise
-from ..formats import format_of
-from ..partial_sums import in_blocks, orders
+from ..formats import Format, format_of
+from ..partial_sums import orders
 from ..sample import Sample
 from ..scan import spread
 from ..sums import SumSubject
+from .half_schemes import Scheme, schemes
 
-_BLOCKS = (16, 32, 8, 4, 2, 64, 128, 256, 512, 1024)
-_SPLITS = (2, 4, 8, 3, 16, 32)
-_LANES = (2, 4, 8, 16, 32)
-_STEPPED = 600  # the most roundings that are replayed one by one
-
-
-class _Scheme(NamedTuple):
-    text: str
-    dtype: DType
-    order: int
-    parts: Callable[[Array], Array]  # from (element, term) to the parts that are rounded
-    running: bool  # the parts are added up in 16 bits too
-    fused: bool = False  # a part is not rounded before it is added
-    bias_first: bool = False
+_PROBE_TERMS = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,37 +33,44 @@ class HalfSums:
 
     def identify(self, surely: bool) -> Cause | None:
         """`surely` asks for a match that no other mistake could give by chance."""
-        if not self._best:
+        exposed = self.sample.typical & (self.sample.expected != 0)
+        gross = np.median(np.abs(self.sample.error / self.sample.width)[self.sample.bad]) > 64
+        spares_many = gross and exposed.sum() >= 32 and self.sample.bad[exposed].mean() < 0.2  # noise spares few
+        best = None if spares_many and self.sample.output.bits < 24 else self._best()
+        if best is None:
             return None
-        rank, scheme = self._best
-        totals = self._replay(scheme, self._all)
-        predicted = self._values(self._all, totals)
-        bad = self.sample.bad
-        exact = (predicted == self.sample.actual) | (np.isnan(predicted) & np.isnan(self.sample.actual))
-        if exact[bad].mean() >= 0.9 and exact.mean() >= 0.9:
-            bits = self.sample.evidence(exact).sum()
-            if surely and bits < math.log2(rank + 1) + 6:
+        (rank, scheme), sample = best, self.sample
+        unit, everything = format_of(scheme.dtype).unit, np.arange(len(sample.actual))
+        totals = self._replay(scheme, everything)
+        predicted = self._values(everything, totals)
+        exact = (predicted == sample.actual) | (np.isnan(predicted) & np.isnan(sample.actual))
+        if exact[sample.bad].mean() >= 0.8 and exact.mean() >= 0.8:
+            slight = self._seen < 2 * unit and sample.output.bits <= 11
+            if surely and not slight and sample.evidence(exact).sum() < 2 * math.log2(rank + 1) + 2:
                 return None
         elif not self._correlates(predicted):
             return None
-        message = f"The output matches sums kept in {scheme.dtype.name}, {scheme.text}; they should be kept in float32."
+        message = f"The output matches sums kept in {scheme.dtype.name}, {scheme.text}; float32 is due."
         finding = imprecise("half_accumulate", message, accumulator=scheme.dtype.name, scheme=scheme.text)
-        noise = self._noise(totals)
-        gain = max(2 * noise.max(initial=0), 10 * np.sqrt(np.mean(noise**2)) if noise.max(initial=0) < 0.02 else 0)
-        return Cause(finding, self._with_gain(max(gain, 3 * format_of(scheme.dtype).unit)))
+        noise = self._shares(totals - self._sums.total)
+        # Noise has tails beyond any sample's. A drift, as of a sum that is stuck, has none.
+        tails = 0 if self.drifts else 10 * math.sqrt(np.mean(noise**2))
+        return Cause(finding, self._with_gain(max(1.5 * noise.max(), tails, 3 * unit)))
 
     def allowance(self) -> Arithmetic | None:
-        """For a kernel that is allowed 16-bit sums but matches no scheme: its own typical noise, if that is plausible."""
-        if not self._dtypes:
+        """For a kernel that may use 16-bit sums but matches no scheme: its own noise, if 16-bit sums can have it."""
+        if not self._accumulators:
             return None
-        return self._with_gain(min(10 * self._typical_error, 4 * self._worst_noise(self._dtypes[0]).max(initial=0)))
+        typical = np.flatnonzero(self.sample.typical)
+        seen = self._shares(self._sum_error[typical], typical)
+        worst = next(schemes(self._accumulators[0], self._terms.shape[1:], 1))
+        possible = self._shares(self._replay(worst, typical) - self._sums.total[typical], typical)
+        if np.median(seen) > 1.5 * np.median(possible) + format_of(BFLOAT16).unit / 2:
+            return None
+        return self._with_gain(max(25 * np.quantile(seen, 0.3), 4 * self.subject.arithmetic.output.unit))
 
     def _with_gain(self, gain: float) -> Arithmetic:
         return replace(self.subject.arithmetic, half_accumulate=float(gain))
-
-    @cached_property
-    def _all(self) -> Array:
-        return np.arange(len(self.sample.actual))
 
     @cached_property
     def _terms(self) -> Array:
@@ -89,142 +81,117 @@ class HalfSums:
         return orders(self._terms)
 
     @cached_property
-    def _total(self) -> Array:
-        return np.asarray(self._rows[0].sum(axis=1))
+    def _sums(self) -> Sums:
+        return sums_of(self._terms)
+
+    @cached_property
+    def _bias(self) -> Array | None:
+        return self.subject.reference.bias_at(self.sample.index)
 
     @cached_property
     def _magnitude(self) -> Array:
-        return self.subject.magnitude(self.sample.index, sums_of(self._terms))
+        return self.subject.magnitude(self.sample.index, self._sums)
 
     @cached_property
-    def _typical_error(self) -> float:
-        """As a share of the magnitude, at the upper quartile."""
-        divisor = self.subject.reference.divisor_at(self.sample.index)
-        shares = np.abs(self.sample.error) * (1 if divisor is None else divisor) / self._magnitude
-        shares = shares[self.sample.typical & np.isfinite(shares)]
-        return float(np.quantile(shares, 0.75)) if shares.size else 0.0
+    def _sum_error(self) -> Array:
+        """The error in the sum that would give each element's error."""
+        index, total, step = self.sample.index, self._sums.total, 2.0**-9 * self._magnitude
+        change = self.subject.values_of(index, total + step) - self.subject.values_of(index, total - step)
+        return np.asarray(self.sample.error * 2 * step / change)
 
-    def _noise(self, totals: Array) -> Array:
-        shares = np.abs(totals - self._total) / self._magnitude
-        return np.asarray(shares[np.isfinite(shares)])
-
-    def _worst_noise(self, dtype: DType) -> Array:
-        totals = self._rows[0].astype(dtype).cumsum(axis=1, dtype=dtype)[:, -1].astype(np.float64)
-        return np.append(self._noise(totals), 2 * format_of(dtype).unit)
+    def _shares(self, errors: Array, which: Array | slice = slice(None)) -> Array:
+        """Of the magnitudes. Never empty."""
+        shares = np.abs(errors) / self._magnitude[which]
+        return shares[np.isfinite(shares)] if np.isfinite(shares).any() else np.zeros(1)
 
     @cached_property
-    def _dtypes(self) -> list[DType]:
-        """The accumulators whose noise is of about the size seen."""
+    def _seen(self) -> float:
+        return float(np.median(self._shares(self._sum_error[self.sample.bad], self.sample.bad)))
+
+    @cached_property
+    def drifts(self) -> bool:
+        """Whether the errors go one way on one-signed data, as those of a sum that is stuck do."""
+        if not self.sample.one_way:
+            return False
+        sums = sums_of(self.subject.reference.terms(self.sample.mismatches(5).index))
+        return bool(np.median(np.abs(sums.total) / sums.norm) > 2.5)
+
+    @cached_property
+    def _accumulators(self) -> list[DType]:
         if self.subject.term_count < 2 or self.subject.arithmetic.compute.bits > 24:
             return []
-        rough = self.subject.term_count * 2 * format_of(_dtypes.BFLOAT16).unit
-        halves = [_dtypes.FLOAT16, _dtypes.BFLOAT16][:: -1 if self.subject.data.name == "bfloat16" else 1]
-        if self._typical_error > rough:
-            return []
-        return [
-            dtype
-            for dtype in halves
-            if self._typical_error <= 3 * np.quantile(self._worst_noise(dtype), 0.9) + 2 * format_of(dtype).unit
-            and (self._typical_error > format_of(dtype).unit / 64 or self.subject.arithmetic.output.bits <= 11)
-        ]
+        return [BFLOAT16, FLOAT16] if self.subject.data.name == "bfloat16" else [FLOAT16, BFLOAT16]
 
-    @cached_property
-    def _best(self) -> tuple[int, _Scheme] | None:
-        schemes = [scheme for dtype in self._dtypes for scheme in self._schemes(dtype)]
-        bad = np.flatnonzero(self.sample.bad)
-        probe = bad[spread(len(bad), 16 if self.subject.term_count < 1 << 16 else 2)]
-        misfits = []
-        for rank, scheme in enumerate(schemes):
-            misfits.append(self._misfit(scheme, probe))
-            if misfits[-1] == 0 and len(probe) > 4:
-                return rank, scheme
-        finalists = []
-        for rank in np.argsort(misfits, kind="stable")[:3].tolist():
-            scheme = schemes[rank]
-            steps = scheme.parts(self._rows[scheme.order][:1]).shape[1]
-            for fused in (False, True) if steps <= _STEPPED else (False,):
-                for first in (
-                    (False, True) if self.subject.reference.bias_at(self.sample.index) is not None else (False,)
-                ):
-                    variant = scheme._replace(running=True, fused=fused, bias_first=first) if fused or first else scheme
-                    finalists.append((self._misfit(variant, bad), rank, variant))
+    def _plausible(self, dtype: DType) -> Iterator[tuple[int, Scheme]]:
+        """The schemes whose noise is of about the size seen, with their ranks."""
+        accumulator, data, seen = format_of(dtype), self.subject.data, self._seen
+        foreign = data.bits < 24 and data != accumulator  # kept only for a few split sums, and only if it is coarser
+        if foreign and accumulator.bits > data.bits:
+            return
+        drifts = self.drifts or self.sample.few_distinct
+        rows = [rows[:8] for rows in self._rows]
+        peaks = np.max([np.abs(part.cumsum(axis=1)).max(axis=1) for part in rows], axis=0)
+        swing, density = max(self._shares(peaks, slice(8)).max(), 1), float(np.mean(rows[0] != 0))
+        may_run = self._totals_fit(accumulator)
+        for rank, scheme in enumerate(schemes(dtype, self._terms.shape[1:], len(rows))):
+            walk = accumulator.unit * math.sqrt(scheme.roundings)
+            least = 0 if drifts else walk * math.sqrt(density) / 16
+            most = max((2 * accumulator.unit + walk) * swing, drifts * scheme.roundings * accumulator.unit)
+            fits = least <= seen <= most if seen else scheme.text == "term by term"  # no size: all are overflows
+            if fits and (may_run or not scheme.running) and not (foreign and scheme.roundings > 32):
+                yield rank, scheme
+
+    def _totals_fit(self, accumulator: Format) -> bool:
+        """Whether the sums behind a wide output can have come out of that accumulator."""
+        if self.sample.output.bits < 24 or self.subject.epilogue:
+            return True
+        totals = (self._sums.total + self._sum_error)[self.sample.bad]
+        candidates = (totals, self.sample.actual[self.sample.bad])
+        off = (np.abs(accumulator.round(values) - values) > accumulator.ulp(values, 1 / 16) for values in candidates)
+        return any(each.mean() < 0.4 for each in off)
+
+    def _best(self) -> tuple[int, Scheme] | None:
+        bad, count = np.flatnonzero(self.sample.bad), self.subject.term_count
+        probe = bad[spread(len(bad), max(min(_PROBE_TERMS // count, 24), 12 if count < 1 << 16 else 2))]
+        ranked = []
+        for dtype in self._accumulators:
+            for rank, scheme in self._plausible(dtype):
+                ranked.append((self._misfit(scheme, probe), rank, scheme))
+                if ranked[-1][0] == 0 and self._misfit(scheme, bad) < 0.02:
+                    return rank, scheme
+        finalists = [
+            (self._misfit(variant, bad), rank, variant)
+            for misfit, rank, scheme in sorted(ranked, key=lambda entry: entry[:2])[:3]
+            if misfit < 0.85
+            for variant in self._variants(scheme)
+        ]
         return min(finalists, key=lambda entry: entry[:2])[1:] if finalists else None
 
-    def _misfit(self, scheme: _Scheme, which: Array) -> float:
-        predicted, actual = self._values(which, self._replay(scheme, which)), self.sample.actual[which]
-        left = np.fmin(np.abs((predicted - actual) / self.sample.error[which]), 1.5)
-        return float(np.where(predicted == actual, 0, left).mean())
+    def _variants(self, scheme: Scheme) -> list[Scheme]:
+        return [scheme, scheme._replace(bias_first=True)] if scheme.running and self._bias is not None else [scheme]
+
+    def _replay(self, scheme: Scheme, which: Array) -> Array:
+        return scheme.replay(self._rows[scheme.order][which], None if self._bias is None else self._bias[which])
 
     def _values(self, which: Array, totals: Array) -> Array:
         index = tuple(axis[which] for axis in self.sample.index)
         return self.sample.output.round(self.subject.values_of(index, totals))
 
-    def _replay(self, scheme: _Scheme, which: Array) -> Array:
-        parts, dtype = scheme.parts(self._rows[scheme.order][which]), scheme.dtype
-        bias = self.subject.reference.bias_at(self.sample.index) if scheme.bias_first else None
-        if bias is not None:
-            parts = np.column_stack([bias[which], parts])
-        if scheme.fused:
-            total = np.zeros(len(parts), dtype)
-            for part in parts.T:
-                total = (total + part).astype(dtype)
-        elif scheme.running:
-            total = parts.astype(dtype).cumsum(axis=1, dtype=dtype)[:, -1]
-        else:
-            total = parts.astype(dtype).astype(np.float64).sum(axis=1)
-        return np.asarray(total.astype(np.float64) - (0 if bias is None else bias[which]))
+    def _misfit(self, scheme: Scheme, which: Array) -> float:
+        predicted, actual = self._values(which, self._replay(scheme, which)), self.sample.actual[which]
+        left = np.fmin(np.abs((predicted - actual) / self.sample.error[which]), 1.5)
+        return float(np.where(predicted == actual, 0, left).mean())
 
     def _correlates(self, predicted: Array) -> bool:
-        """Among the mismatches, and with a common factor set aside, since many mistakes give one."""
+        """Among the mismatches. Errors that all go one way would correlate with any drift, so those must be equal."""
         sample = self.sample
-        usable = np.flatnonzero(sample.bad & np.isfinite(sample.error + predicted) & (self._magnitude > 0))
-        usable = usable[np.unique(sample.expected[usable], return_index=True)[1]]
-        if len(usable) < 10:
-            return False
+        usable = np.flatnonzero(sample.bad & np.isfinite(sample.error + predicted) & (sample.expected != 0))
+        usable = usable[np.unique(sample.expected[usable].astype(np.float32), return_index=True)[1]]
         expected = sample.expected[usable]
         seen, replayed = sample.error[usable], predicted[usable] - expected
-        if not 0.3 < np.median(np.abs(replayed)) / np.median(np.abs(seen)) < 3:
+        if len(usable) < 10 or not 0.3 < np.median(np.abs(replayed)) / np.median(np.abs(seen)) < 3:
             return False
-        seen, replayed = (errors - np.median(errors / expected) * expected for errors in (seen, replayed))
+        if sample.one_way:
+            return bool(np.mean(predicted[usable] == sample.actual[usable]) >= 0.6)
         agree = np.abs(seen - replayed) < 0.6 * np.abs(seen)
         return bool(agree.mean() >= min(0.25 + 2.2 / math.sqrt(len(usable)), 0.9))
-
-    def _schemes(self, dtype: DType) -> Iterator[_Scheme]:
-        count, channels = self.subject.term_count, self._terms.shape[1]
-        for order in range(len(self._rows)):
-            yield _Scheme("term by term", dtype, order, np.asarray, True)
-        yield _Scheme("with each product rounded", dtype, 0, np.asarray, False)
-        yield _Scheme("added in pairs", dtype, 0, functools.partial(_pairwise, dtype=dtype), False)
-        for order in range(len(self._rows)):
-            unit = channels if order and channels > 1 else count // channels if channels > 1 else self._terms.shape[-1]
-            sizes = [unit, *_BLOCKS, *(unit * block for block in _BLOCKS[:5] if not order)]
-            cuts = [np.arange(0, count, size) for size in sizes]
-            for step in (1, unit):
-                for splits in _SPLITS:
-                    even, extra = divmod(count // step, splits)
-                    cuts.append(step * np.arange(0, count // step, even + (extra > 0)))
-                    cuts.append(step * np.unique(np.arange(splits) * even + np.minimum(np.arange(splits), extra)))
-                    cuts.append(step * np.unique(np.arange(splits) * (count // step) // splits))
-            for starts in {starts.tobytes(): starts[starts < count] for starts in cuts}.values():
-                if 1 < len(starts) < count:
-                    parts = functools.partial(np.add.reduceat, indices=starts, axis=1)
-                    yield _Scheme(f"in {len(starts)} parts", dtype, order, parts, True)
-                    if len(starts) > 2:
-                        yield _Scheme(f"in {len(starts)} parts", dtype, order, parts, False)
-            for lanes in _LANES:
-                if 2 * lanes <= count:
-                    for inner in (dtype, _dtypes.FLOAT64):
-                        parts = functools.partial(_in_lanes, lanes=lanes, dtype=inner)
-                        yield _Scheme(f"in {lanes} interleaved lanes", dtype, order, parts, False)
-
-
-def _in_lanes(rows: Array, lanes: int, dtype: DType) -> Array:
-    return np.asarray(in_blocks(rows, lanes).astype(dtype).cumsum(axis=1, dtype=dtype)[:, -1], np.float64)
-
-
-def _pairwise(rows: Array, dtype: DType) -> Array:
-    rows = rows.astype(dtype)
-    while rows.shape[1] > 1:
-        pairs = in_blocks(rows, 2)
-        rows = pairs[..., 0] + pairs[..., 1]
-    return rows.astype(np.float64)

@@ -10,6 +10,7 @@ from kernelproof._dtypes import Array
 from kernelproof._report import Finding
 
 from ...backend import carry_on
+from ...reference import windows
 from ...reference.pool import PoolReference
 from ...reference.tiling import widen
 from ...reference.topk import sortable, top_values
@@ -112,7 +113,7 @@ def explain_pool_indices(reference: PoolReference, indices: Array, checked: Pool
     batch, channel, *outputs = (axis[element] for axis in channels_first(geometry, index))
     axes = geometry.axes
     cells = [
-        out * axis.stride - axis.before + tap * axis.dilation
+        windows.cells(axis, out, skip_padding=True)[np.arange(len(tap)), tap]
         for axis, out, tap in zip(axes, outputs, taps, strict=True)
     ]
     sizes = [axis.size for axis in axes]

@@ -13,7 +13,7 @@ from kernelproof._report import Finding
 from ...reference.tiling import widen
 from ...reference.windows import in_layout
 from ..band import bound_ratio
-from ..findings import axis_names, counted, position, wrong
+from ..findings import EVERYWHERE, axis_names, counted, position, wrong
 from ..formats import is_float
 from ..selection import same
 from .failure import Failure
@@ -40,7 +40,7 @@ class Location:
         if found or cause_named:
             return found
         message = f"{self._share} are wrong, all over the output, and no known mistake reproduces them."
-        return [wrong("region", message, pattern="everywhere", count=self.count)]
+        return [wrong("region", message, pattern=EVERYWHERE, count=self.count)]
 
     @property
     def mask(self) -> Array:

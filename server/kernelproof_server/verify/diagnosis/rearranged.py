@@ -33,24 +33,29 @@ def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
             continue
         ratios, blur = (sample.actual / sample.expected)[part], (sample.width / np.abs(sample.expected))[part]
         sharp = blur <= 4 * np.median(blur)
-        factor, blur = float(np.median(ratios[sharp])), float(np.median(blur)) / math.sqrt(np.count_nonzero(sharp))
+        distinct = len(np.unique(sample.expected[part][sharp].astype(np.float32)))
+        factor, blur = float(np.median(ratios[sharp])), float(np.median(blur)) / math.sqrt(distinct)
         for digits in range(1, 16):  # the shortest number that fits; each digit is a choice among ten
             short = float(f"{factor:.{digits}g}")
             if abs(short - factor) <= blur * abs(factor) and short != 1:
                 break
         told = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
         if short not in (0, 1) and math.isfinite(short):
-            yield Hypothesis(causes.scale(short), _scaled(short), 10.0**told)
+            yield Hypothesis(causes.scale(short), _scaled(short), 1 / 4 if np.count_nonzero(part) >= 8 else 10.0**told)
 
 
 def layout_mistake(failure: Failure) -> Finding | None:
     """Looks for the sample's expected values at other places in the output, so nothing is recomputed."""
     sample, probe = failure.sample, failure.sample.mismatches(6)
-    if len(np.unique(sample.expected[sample.bad])) < 2:
+    due = sample.expected[sample.bad & np.isfinite(sample.expected)]
+    if not due.size or np.ptp(due) <= np.median(probe.width):
         return None
-    for finding, place, rivals in itertools.chain(_permutations(failure), _shifts(failure, probe)):
-        if _found(failure.actual, probe, place(probe.index), quickly=True)[0].mean() < 0.6:
-            continue
+    candidates = [*_permutations(failure), *_shifts(failure, probe)]
+    offsets = np.array([place(probe.index) for _, place, _ in candidates]).reshape(-1, len(probe.actual))
+    inside = (offsets >= 0) & (offsets < failure.actual.size)
+    distance = np.abs(widen(failure.actual.flat[offsets * inside]) - probe.expected)
+    far = inside & (distance > 4 * probe.width + 0.1 * np.abs(probe.error))
+    for finding, place, rivals in itertools.compress(candidates, far.mean(axis=1) <= 0.2):
         found, inside = _found(failure.actual, sample, place(sample.index))
         telling = found & inside & (sample.expected != 0)
         enough = (
@@ -70,14 +75,11 @@ def _scaled(factor: float) -> Callable[[Sample], Band]:
     return predict
 
 
-def _found(actual: Array, sample: Sample, offsets: Array, quickly: bool = False) -> tuple[Array, Array]:
+def _found(actual: Array, sample: Sample, offsets: Array) -> tuple[Array, Array]:
     inside = (offsets >= 0) & (offsets < actual.size)
-    there = widen(actual.flat[np.where(inside, offsets, 0)])
-    if quickly:
-        matches = ~(np.abs(there - sample.expected) > 4 * sample.width + 0.01 * np.abs(sample.error))
-    else:
-        matches = bound_ratio(sample.band, there, sample.output) <= 2
-        matches |= np.abs(there - sample.expected) < 0.003 * np.median(np.abs(sample.error[sample.bad]))
+    there = widen(actual.flat[offsets * inside])
+    matches = bound_ratio(sample.band, there, sample.output) <= 2
+    matches |= np.abs(there - sample.expected) < 0.05 * np.median(np.abs(sample.error[sample.bad]))
     return matches | ~inside, inside
 
 

@@ -28,22 +28,30 @@ Test = Callable[[], Cause | None]
 class Shortcuts:
     failure: Failure
 
-    def reproduced(self) -> dict[str, Test]:
+    def reproduced(self, allow: tuple[str, ...]) -> dict[str, Test]:
         """Tests that reproduce the output so closely that they go before any known mistake."""
         if not is_float(self.failure.signature.data_dtype):
             return {}
-        return {
+        tests: dict[str, Test] = {
             "flushed_subnormals": self._flushed_subnormals,
             "truncation": self._truncation,
-            "narrow_output": self._narrow_output,
+            "narrow_output": lambda: self._narrow_output(share=0.97),
             "tf32": self._tf32,
-            "half_accumulate": lambda: self._half_sums and self._half_sums.identify(surely=True),
         }
+        # A sum that is stuck looks like a common factor or dropped terms. Otherwise this costly test can wait.
+        if self._half_sums and (
+            self.failure.sample.few_distinct or self._half_sums.drifts or "half_accumulate" in allow
+        ):
+            tests["half_accumulate"] = lambda: self._half_accumulate(surely=True)
+        return tests
 
     def resembled(self) -> dict[str, Test]:
         """Tests that go by the size and pattern of the errors, for when no known mistake reproduces the output."""
+        if not is_float(self.failure.signature.data_dtype):
+            return {}
         return {
-            "half_accumulate": lambda: self._half_sums and self._half_sums.identify(surely=False),
+            "half_accumulate": lambda: self._half_accumulate(surely=False),
+            "narrow_output": lambda: self._narrow_output(share=0.6),
             "fast_math": self._fast_math,
             "transform": lambda: self._transforms and self._transforms.identify(),
         }
@@ -74,13 +82,17 @@ class Shortcuts:
             return Transforms(self.failure, subject, subject.reference)
         return None
 
-    def _explains(self, arithmetic: Arithmetic) -> bool:
+    def _half_accumulate(self, surely: bool) -> Cause | None:
+        rare = self.failure.scan.stats.mismatches < self.failure.actual.size / 500
+        return None if rare or self.failure.blank or not self._half_sums else self._half_sums.identify(surely)
+
+    def _explains(self, arithmetic: Arithmetic, share: float = 0.6) -> bool:
         """Most of the mismatches, without being at odds with the elements that are right."""
         subject, sample, probe = self.failure.subject.under(arithmetic), self.failure.sample, self.failure.probe
         if probe.under(subject).bad.all():
             return False
         hits = replace(sample, output=arithmetic.output).hits(subject.band(sample.index), strictly=True)
-        return bool(hits[sample.bad].mean() >= 0.6 and hits.mean() >= 0.75)
+        return bool(hits[sample.bad].mean() >= share and hits.mean() >= 0.75)
 
     def _flushed_subnormals(self) -> Cause | None:
         signature, sample = self.failure.signature, self.failure.sample
@@ -109,11 +121,11 @@ class Shortcuts:
             return Cause(causes.truncation(sample.output), cheaper)
         return None
 
-    def _narrow_output(self) -> Cause | None:
+    def _narrow_output(self, share: float) -> Cause | None:
         sample, due = self.failure.sample, format_of(self.failure.signature.outputs[0].dtype)
         best, fewest = None, len(sample.bad) + 1
         for narrow, how, arithmetic in self._narrower():
-            if fewest and self._explains(arithmetic) and (left := self._left_under(arithmetic)) < fewest:
+            if fewest and self._explains(arithmetic, share) and (left := self._left_under(arithmetic)) < fewest:
                 best, fewest = Cause(causes.narrow_output(narrow, due, how), arithmetic), left
         return best
 
@@ -129,12 +141,14 @@ class Shortcuts:
             if narrow.bits >= due.bits:
                 continue
             stored = (narrow.round(sample.actual) == sample.actual) | np.isnan(sample.actual)
-            if stored.mean() >= 0.9:
+            if stored[sample.bad].mean() >= 0.8 and stored.mean() >= 0.9:
                 cheaper = replace(arithmetic, compute=FLOAT32, storage=narrow, output=narrow)
                 yield narrow, "cast up afterwards", cheaper
                 if narrow.bits < data.bits:
                     yield narrow, "computed from inputs cast down to it", replace(cheaper, operands=narrow.round)
-            elif narrow.bits < data.bits and not (narrow == FLOAT16 and self._transforms):  # for Conv, that is TF32
+            elif (
+                self.failure.widespread and narrow.bits < data.bits and not (narrow == FLOAT16 and self._transforms)
+            ):  # for Conv, that is TF32
                 yield narrow, "computed from inputs cast down to it", replace(arithmetic, operands=narrow.round)
 
     def _tf32(self) -> Cause | None:
@@ -165,8 +179,10 @@ class Shortcuts:
         sample = failure.sample
         lenient = sample.under(failure.subject.under(cheaper))
         would_show_everywhere = np.nanmedian((lenient.width / sample.width)[sample.typical]) > 8
-        rare = failure.scan.stats.mismatches < failure.actual.size / 50
-        if lenient.bad.sum() > 0.1 * sample.bad.sum() or (rare and would_show_everywhere):
+        # Only the logarithms and the circular functions go wrong at a few inputs alone: near their zeros.
+        local = any(name.startswith(("log", "sin", "cos", "exp")) for name in fast)
+        rare = failure.scan.stats.mismatches < failure.actual.size / (50 if would_show_everywhere else 400)
+        if lenient.bad.sum() > 0.1 * sample.bad.sum() or (rare and (would_show_everywhere or not local)):
             return None
         message = f"The errors are within those of a fast approximation of {' or '.join(fast)}, such as a GPU's own."
         return Cause(imprecise("fast_math", message, functions=fast), cheaper)

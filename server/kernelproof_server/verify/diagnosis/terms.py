@@ -1,5 +1,6 @@
 """Mistakes in what is done with a window's terms: some dropped, the wrong bias, divisor or kind of pooling."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -38,12 +39,15 @@ def dropped_from_sum(failure: Failure, subject: SumSubject) -> Iterator[Hypothes
         for best in dict.fromkeys([*likeliest, int(misfit.argmin())]):
             if misfit[best] < 0.5:
                 start, stop = _run(best, size)
+                tail = stop == size and size - start < (start & -start)  # what whole vectors leave over
                 keep = np.ones(size, bool)
                 keep[start:stop] = False
                 ordered = tuple(shape[axis] for axis in order)
                 mask = np.repeat(keep, terms[0].size // size).reshape(ordered).transpose(np.argsort(order))
                 finding = causes.dropped_terms(_name_run(noun, start, stop, size), unit=noun, start=start, stop=stop)
-                yield _without(failure, subject, finding, mask, 1 if best in likeliest else 8 * len(runs))
+                yield _without(
+                    failure, subject, finding, mask, 1 if best in likeliest else 8 if tail else 8 * len(runs)
+                )
     if subject.reference.divisor_at(probe.index) is not None:
         for finding, axes in _shorter_windows(subject):
             yield WindowMistakes(failure, subject).with_reference(finding, geometry=axes)
@@ -106,7 +110,7 @@ def divisor_mistakes(failure: Failure, subject: SumSubject) -> Iterator[Hypothes
     reference = subject.reference
     if not isinstance(reference, PoolReference):
         return
-    count, probe = reference.term_count, failure.probe
+    count, probe = math.prod(axis.taps for axis in reference.geometry.axes), failure.probe
 
     def dividing(counting: str, divisor: Callable[[Index], Any], rivals: float = 1) -> Hypothesis:
         def predict(sample: Sample) -> Band:
@@ -120,13 +124,13 @@ def divisor_mistakes(failure: Failure, subject: SumSubject) -> Iterator[Hypothes
 
     average = replace(reference, kind="avg")
     real, padded = (replace(average, count_include_pad=include).divisor_at for include in (False, True))
-    yield dividing(f"the whole window, {counted(count, 'cell')}, even where it reaches past x", lambda _: count)
+    yield dividing(f"the whole window, {counted(count, 'cell')}, even where it reaches past x", lambda _: float(count))
     yield dividing("the cells of x alone, as with count_include_pad=False", real)
     yield dividing("the cells of x and of the padding, as with count_include_pad=True", padded)
     if reference.kind == "avg":
         yield dividing("1: they are never divided", lambda _: 1)
-        spans = int(np.prod([axis.span for axis in reference.geometry.axes]))
-        yield dividing(f"the window's whole span, {counted(spans, 'cell')}, gaps included", lambda _: spans)
+        spans = math.prod(axis.span for axis in reference.geometry.axes)
+        yield dividing(f"the window's whole span, {counted(spans, 'cell')}, gaps included", lambda _: float(spans))
         for step in (-1, 1):
             yield dividing(f"one cell {'more' if step > 0 else 'fewer'} than is due", _offset(reference, step), 4)
         fitted = np.rint(np.median(sums_of(reference.terms(probe.index)).total / probe.actual))

@@ -1,28 +1,28 @@
 """Recognises Winograd and FFT convolution, whose errors follow the magnitude of a whole tile or plane."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._report import Finding
 
 from ...reference.conv import ConvReference
-from ...reference.windows import channels_first, channels_first_view, in_layout
+from ...reference.tiling import widen
 from ..arithmetic import Arithmetic
 from ..causes import Cause
 from ..findings import imprecise
 from ..formats import FLOAT32, TF32, Format
 from ..sums import SumSubject
+from . import winograd
 from .failure import Failure
 
-# F(2, 3), from Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks": input, filter and output.
-_INPUT = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]], float)
-_FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-_OUTPUT = np.array([[1, 1, 1, 0], [0, 1, -1, -1]], float)
-
-_STEPS_PER_OCTAVE = 16  # of a mark
+# The most error of each algorithm, in roundings of the neighbourhood's magnitude: at the ninth decile, and ever.
+_SMALL_TILES = (6, 24)
+_LARGE_TILES = (48, 256)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,139 +32,105 @@ class Transforms:
     reference: ConvReference
 
     def identify(self) -> Cause | None:
-        arithmetic, sample = self.subject.arithmetic, self.failure.sample
-        if not self._plausible:
-            return None
-        unit, few = arithmetic.compute.unit, sample.bad.size < 64 and self.failure.actual.size < 256
-        quiet = (12 + 2 * math.sqrt(self.subject.term_count)) * unit
-        narrow = self._narrow_format
-        if self._level <= quiet:
-            how = "a Winograd or FFT"
-        elif self._level <= 64 * max(quiet, narrow.unit if narrow else 0) and self._period:
-            how = f"a Winograd (errors repeat every {self._period} outputs)"
-        elif few and self._level <= 8 * quiet:
-            how = "a Winograd or FFT"
-        elif narrow and self._level <= 8 * narrow.unit and self._follows_small_tiles(narrow):
-            how = f"a Winograd F(2,3), {narrow.name},"
-        else:
-            return None
-        allowance = self.allowance()
-        if allowance is None or sample.under(self.subject.under(allowance)).bad.sum() > 0.25 * sample.bad.sum():
-            return None
-        message = (
-            f"The errors are those of {how} algorithm, and follow the size of the neighbouring values; libraries pick "
-            "these unasked (cuDNN, and PyTorch without oneDNN from batch 16)."
-        )
-        return Cause(imprecise("transform", message, period=self._period), allowance)
+        for how, most in self._algorithms() if self._plausible else ():
+            sample = self.failure.sample
+            # Where some neighbourhoods are far larger than others, typical errors say little about theirs.
+            uneven = self._scale.max() > 3 * np.median(self._scale) or np.mean(sample.expected == 0) > 0.05
+            gain = most if uneven else min(max(12 * self._level(0.9), most / 16), most)
+            if np.mean(self._shares[sample.bad] > gain) <= 0.25:
+                return Cause(_finding(how), replace(self.subject.arithmetic, transform=gain))
+        return None
 
     def allowance(self) -> Arithmetic | None:
-        """A multiple of the kernel's own typical noise, up to what a transform can have."""
+        """For a kernel that may use a transform but shows no fingerprint: its own noise, if a transform can have it."""
         arithmetic = self.subject.arithmetic
-        if not self._plausible:
+        narrow = self._narrow if self.subject.data.bits < 24 or arithmetic.tf32 else None
+        unit = narrow.unit if narrow else self._wide_unit
+        if not self._plausible or self._level(0.9) > _LARGE_TILES[0] * unit:
             return None
-        narrow = self._narrow_format if self.subject.data.bits < 24 or arithmetic.tf32 or self._period else None
-        limit = 4096 * arithmetic.compute.unit if narrow is None else (256 if self._period else 24) * narrow.unit
-        floor = (512 if self._period or self._uneven else 64) * arithmetic.compute.unit
-        return replace(arithmetic, transform=min(max(16 * self._level, floor), limit))
+        gain = max(64 * self._level(0.3), _LARGE_TILES[1] * self._wide_unit / 4)
+        return replace(arithmetic, transform=min(gain, _LARGE_TILES[1] * unit))
+
+    def _algorithms(self) -> Iterator[tuple[str, float]]:
+        """Those that the typical errors fit, each with the most error that it can have."""
+        level, unit, narrow = self._level(0.9), self._wide_unit, self._narrow
+        if level <= _SMALL_TILES[0] * unit:
+            yield "Winograd or FFT convolution", _LARGE_TILES[1] * unit
+        geometry = self.reference.geometry
+        period = winograd.error_period(geometry, self.failure.scan.marks)
+        too_small_to_tell = self.failure.actual.size < 256 and all(axis.stride == 1 for axis in geometry.axes)
+        if level <= _LARGE_TILES[0] * unit * (4 if period else too_small_to_tell):
+            yield "Winograd convolution", 8 * _LARGE_TILES[1] * unit
+        if narrow is None:
+            return
+        if period and level <= _LARGE_TILES[0] * narrow.unit:
+            yield f"Winograd convolution in {narrow.name}", _LARGE_TILES[1] * narrow.unit
+        for tile, (typical, most) in ((2, _SMALL_TILES), (4, _LARGE_TILES)):
+            if level <= typical * narrow.unit and self._follows_replay(tile, narrow):
+                yield f"Winograd F({tile},3) in {narrow.name}", most * narrow.unit
 
     @cached_property
     def _plausible(self) -> bool:
         """Checked before the neighbourhoods are computed, which reads all of x."""
-        sample = self.failure.sample
-        if not self.reference.x.size or max(axis.taps for axis in self.reference.geometry.axes) < 2:
+        sample, x, w = self.failure.sample, self.reference.x, self.reference.w
+        if not x.size or max(axis.taps for axis in self.reference.geometry.axes) < 2:
             return False
-        finite = sample.typical & np.isfinite(sample.error)
-        limit = (
-            4096 * self.subject.arithmetic.compute.unit
-            if self._narrow_format is None
-            else 64 * self._narrow_format.unit
-        )
-        return bool(
-            finite.any()
-            and np.median(np.abs(sample.error[finite]))
-            <= limit * np.abs(sample.expected[finite]).max() + self._least_scale
-        )
+        errors = np.abs(sample.error[sample.bad & np.isfinite(sample.error)])
+        typical_sum = math.sqrt(self.subject.term_count) * _glimpse(x) * _glimpse(w)
+        scale = max(np.abs(sample.expected).max(initial=0, where=np.isfinite(sample.expected)), typical_sum)
+        # Only a kernel that errs nearly everywhere can be keeping its transforms in a narrow type.
+        dense = self._narrow and sample.bad[sample.typical].mean() > 0.01
+        unit = self._narrow.unit / 8 if self._narrow and dense else self._wide_unit * 8
+        return bool(errors.size and (not scale or np.median(errors) <= _LARGE_TILES[1] * unit * scale))
 
     @property
-    def _least_scale(self) -> float:
-        """Where the right answer is all zeros, it gives no scale to compare with."""
-        return math.inf if not self.failure.sample.expected[self.failure.sample.typical].any() else 0.0
+    def _wide_unit(self) -> float:
+        """The rounding in the compute type that summing over the channels adds up to."""
+        channels = self.reference.geometry.channels // self.reference.geometry.groups
+        return self.subject.arithmetic.compute.unit * (2 + math.sqrt(channels) / 2)
 
     @property
-    def _narrow_format(self) -> Format | None:
+    def _narrow(self) -> Format | None:
         data = self.subject.data
         return TF32 if data == FLOAT32 else data if data.bits < 24 else None
 
     @cached_property
     def _scale(self) -> Array:
+        return self.subject.neighbourhood.at(self.failure.sample.index)
+
+    @cached_property
+    def _shares(self) -> Array:
+        """Each error beyond the output's rounding, as a share of the neighbourhood's magnitude."""
         sample = self.failure.sample
-        return np.asarray(np.fmax(self.subject.neighbourhood.at(sample.index), np.abs(sample.expected)))
+        allowed = sample.output.ulp(sample.expected, 0.5) if sample.output.bits >= 24 else sample.width
+        beyond = np.maximum(np.abs(sample.error) - allowed, 0)
+        return np.asarray(beyond / np.maximum(self._scale, np.abs(sample.expected)))
 
-    @cached_property
-    def _uneven(self) -> bool:
-        """Whether some neighbourhoods are so much larger than others that typical errors say little of theirs."""
-        return bool(self._scale.max() > 4 * np.median(self._scale))
+    def _level(self, quantile: float) -> float:
+        shares = self._shares[self.failure.sample.typical & np.isfinite(self._shares)]
+        return float(np.quantile(shares, quantile)) if shares.size else 0.0
 
-    @cached_property
-    def _level(self) -> float:
-        """The error beyond the output's rounding, as a share of the neighbourhood's magnitude, at the ninth decile."""
-        sample = self.failure.sample
-        shares = np.maximum(np.abs(sample.error) - sample.output.ulp(sample.expected, 0.5), 0) / self._scale
-        shares = shares[sample.typical & np.isfinite(shares)]
-        return float(np.quantile(shares, 0.9)) if shares.size else 0.0
-
-    @cached_property
-    def _period(self) -> int | None:
-        """Winograd's larger tiles err more at some positions than at others, alike along each transformed axis."""
-        geometry = self.reference.geometry
-        marks = channels_first_view(geometry, self.failure.scan.marks)[:8, :64]
-        marks = marks[(slice(None), slice(None), *[slice(240 if marks.ndim == 3 else 24)] * (marks.ndim - 2))]
-        marks = np.minimum(marks, 0x7000)
-        axes = [n for n, axis in enumerate(geometry.axes, 2) if axis.taps > 1 and axis.outputs >= 4]
-        for period in (4, 6, 3):
-            contrasts = [_contrast(marks, axis, period) for axis in axes[-2:] if marks.shape[axis] >= period]
-            if contrasts and all(0.4 < contrast < 4 for contrast in contrasts):
-                return period
-        return None
-
-    def _follows_small_tiles(self, narrow: Format) -> bool:
-        """F(2, 3) errs evenly, so it is told from noise by replaying the rounding of its transformed operands."""
-        geometry, sample = self.reference.geometry, self.failure.sample
-        if any(axis.taps not in (1, 3) or axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
+    def _follows_replay(self, tile: int, narrow: Format) -> bool:
+        sample = self.failure.sample.mismatches(128)
+        totals = winograd.replay(self.reference, sample.index, tile, narrow)
+        if totals is None:
             return False
-        batch, filters, *outputs = channels_first(geometry, sample.index)
-        tiles = tuple(axis._replace(taps=4, stride=2) if axis.taps == 3 else axis for axis in geometry.axes)
-        starts = [
-            output // 2 if axis.taps == 3 else output for axis, output in zip(geometry.axes, outputs, strict=True)
-        ]
-        reader = replace(self.reference, geometry=geometry._replace(axes=tiles))
-        x, w, _ = reader.operands(in_layout(geometry, (batch, filters, *starts)))
-        wide = [
-            (n, output % 2) for n, (axis, output) in enumerate(zip(tiles, outputs, strict=True), 2) if axis.taps == 4
-        ]
-        for axis, _ in wide:
-            x, w = (
-                np.moveaxis(np.tensordot(part, matrix, (axis, 1)), -1, axis)
-                for part, matrix in ((x, _INPUT), (w, _FILTER))
-            )
-        products = (narrow.round(np.ascontiguousarray(x)) * narrow.round(np.ascontiguousarray(w))).sum(
-            axis=1, keepdims=True
-        )
-        for axis, phase in wide:
-            shape = [len(phase) if n == 0 else 4 if n == axis else 1 for n in range(products.ndim)]
-            products = products * _OUTPUT[phase].reshape(shape)
-        predicted = self.subject.values_of(sample.index, products.reshape(len(batch), -1).sum(axis=1)) - sample.expected
-        usable = np.isfinite(predicted + sample.error) & (predicted != 0)
-        agree = np.count_nonzero(np.sign(predicted[usable]) == np.sign(sample.error[usable]))
-        count = len(np.unique(sample.expected[usable]))
-        return bool(count >= 16 and agree / np.count_nonzero(usable) > 0.5 + 1.9 / math.sqrt(count))
+        predicted = self.subject.values_of(sample.index, totals) - sample.expected
+        agree = (predicted * sample.error > 0) & (np.abs(predicted) > np.abs(sample.error) / 16)
+        count = len(np.unique(sample.error))
+        close = np.abs(predicted - sample.error) < np.abs(sample.error) / 4
+        return bool(agree.mean() > 0.5 + 1.9 / math.sqrt(count) or (count >= 4 and close.mean() > 0.9))
 
 
-def _contrast(marks: Array, axis: int, period: int) -> float:
-    """In octaves, between the typical errors at the best and worst positions of a period; 0 if it may be chance."""
-    others = tuple(other for other in range(marks.ndim) if other != axis)
-    phases = np.arange(marks.shape[axis]) % period
-    counts = np.bincount(phases, np.count_nonzero(marks, axis=others))
-    means = np.bincount(phases, marks.sum(axis=others, dtype=np.int64)) / counts / _STEPS_PER_OCTAVE
-    contrast = float(means.max() - means.min())
-    return contrast if contrast * math.sqrt(counts.min()) > 9 else 0.0
+def _finding(algorithm: str) -> Finding:
+    message = (
+        f"The errors are those of {algorithm}, and follow the size of the neighbouring values; libraries pick such "
+        "algorithms unasked (cuDNN, and PyTorch without oneDNN from batch 16)."
+    )
+    return imprecise("transform", message, algorithm=algorithm)
+
+
+def _glimpse(tensor: Array) -> float:
+    """The largest magnitude among a few thousand elements."""
+    values = widen(tensor.flat[:: max(tensor.size // 4096, 1) | 1])
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))

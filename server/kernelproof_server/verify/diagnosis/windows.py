@@ -56,8 +56,12 @@ class WindowMistakes:
     def _axes(self) -> tuple[Axis, ...]:
         return self.subject.reference.geometry.axes
 
-    def _with_axes(self, finding: Finding, axes: Sequence[Axis]) -> Hypothesis:
-        return self.with_reference(finding, geometry=self.subject.reference.geometry._replace(axes=tuple(axes)))
+    def _with_axes(self, finding: Finding, axes: Sequence[Axis]) -> Iterator[Hypothesis]:
+        reference = self.subject.reference
+        geometry = reference.geometry._replace(axes=tuple(axes))
+        yield self.with_reference(finding, geometry=geometry)
+        if isinstance(reference, PoolReference) and reference.kind == "avg":  # the divisor may still be the right one
+            yield self.with_terms(finding, replace(reference, geometry=geometry).terms)
 
     @cached_property
     def _borders_hit(self) -> list[str]:
@@ -122,7 +126,7 @@ class WindowMistakes:
                 f"The windows are shifted in {' and '.join(moved)}: the output matches padding {pairs}, not {due}."
             )
             shifted = [axis._replace(after=after) for axis, (_, after) in zip(axes, pairs, strict=True)]
-            yield self._with_axes(wrong("padding", message, padding=pairs), shifted)
+            yield from self._with_axes(wrong("padding", message, padding=pairs), shifted)
 
     def _steps(self) -> Iterator[Hypothesis]:
         pool = isinstance(self.subject.reference, PoolReference)
@@ -140,7 +144,7 @@ class WindowMistakes:
             for axes in self._variants(field, its_rules):
                 used, due = (tuple(getattr(axis, field) for axis in each) for each in (axes, self._axes))
                 message = f"The output matches {name}={_folded(used)}, not {name}={_folded(due)}."
-                yield self._with_axes(wrong("parameter", message, parameter=name, value=used), axes)
+                yield from self._with_axes(wrong("parameter", message, parameter=name, value=used), axes)
 
     def _variants(self, field: str, rules: list[Callable[[Axis, Axis], int]]) -> Iterator[tuple[Axis, ...]]:
         """Each rule applied to every axis, then the first few to one axis at a time. A rule also sees the mirror axis."""

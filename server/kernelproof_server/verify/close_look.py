@@ -1,0 +1,148 @@
+"""A few sums with all their terms: what rounding can do to these terms, and whether their errors follow a pattern."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+from ..reference.conv import ConvReference
+from ..reference.sums import Sums, sums_of
+from ..reference.tiling import Index, widen
+from .band import bound_ratio
+from .formats import FLOAT32
+from .partial_sums import drift, exposure, orders, partial_sums
+from .sums import TF32_ROUNDINGS, SumSubject
+
+_UNIT = FLOAT32.unit
+
+
+@dataclass(frozen=True, eq=False)
+class CloseLook:
+    subject: SumSubject
+    index: Index
+    actual: Array
+    terms: Array
+    operands: tuple[Array, Array] | None  # of a Conv
+
+    @classmethod
+    def at(cls, subject: SumSubject, index: Index, actual: Array) -> "CloseLook":
+        if not isinstance(subject.reference, ConvReference):
+            return cls(subject, index, widen(actual[index]), subject.reference.terms(index), None)
+        x, w, _ = subject.reference.operands(index)
+        return cls(subject, index, widen(actual[index]), x * w, (x, w))
+
+    @cached_property
+    def in_tf32(self) -> dict[str, "CloseLook"]:
+        if self.operands is None or self.subject.data != FLOAT32:
+            return {}
+        x, w = self.operands
+        return {name: replace(self, terms=rounding(x) * rounding(w)) for name, rounding in TF32_ROUNDINGS.items()}
+
+    @cached_property
+    def sums(self) -> Sums:
+        return sums_of(self.terms)
+
+    @cached_property
+    def size(self) -> Array:
+        return np.asarray(self.sums.norm + np.abs(self.sums.total))
+
+    @cached_property
+    def expected(self) -> Array:
+        return self.subject.values_of(self.index, self.sums.total)
+
+    @cached_property
+    def error(self) -> Array:
+        return np.asarray(self.actual - self.expected)
+
+    @cached_property
+    def peak(self) -> Array:
+        """The largest partial sum."""
+        return np.asarray(np.max([np.abs(sums).max(axis=1) for sums in partial_sums(self.terms, (1, 2))], axis=0))
+
+    @cached_property
+    def rounding_slack(self) -> Array:
+        """What rounding to nearest does to these terms in any usual order: a random walk, and a drift."""
+        reference, count = self.subject.reference, self.subject.term_count
+        bias, divisor = reference.bias_at(self.index), reference.divisor_at(self.index)
+        peak = self.peak + (0 if bias is None else np.abs(bias))
+        pull = drift(self.terms, peak, FLOAT32)
+        if divisor is not None:  # each term may be divided before it is added
+            shares = self.terms / divisor.reshape(-1, *[1] * (self.terms.ndim - 1))
+            pull = np.maximum(pull, drift(shares, peak / divisor, FLOAT32) * divisor)
+        if self.operands is not None:  # a subnormal operand may be flushed
+            pull += _row_sums(np.abs(self.terms) * (np.minimum(*map(np.abs, self.operands)) < FLOAT32.smallest_normal))
+        return np.asarray(_UNIT * (np.sqrt(count) * peak + 4 * self.size) + pull + count * FLOAT32.smallest_normal)
+
+    def effect(self, change: Array) -> Array:
+        """On the result, of that change to the sum."""
+        return np.asarray(self.subject.values_of(self.index, self.sums.total + change) - self.expected)
+
+    def misfit(self) -> float:
+        """The size of the errors, with a common factor counting for little."""
+        rest = self.actual - self.expected * common_factor(self.actual, self.expected)
+        return float(np.nansum((np.abs(rest) + np.abs(self.error) / 64) / self.sums.norm))
+
+    def accurate(self) -> bool:
+        """To within what even a short sum is allowed."""
+        return not self._outside(self.sums.total, 8 * _UNIT * self.size).any()
+
+    def grossly_wrong(self) -> bool:
+        """Beyond what any order allows. Then the scan will fail, and the diagnosis has more to say."""
+        ceiling = self.subject.slack(self.index, self.sums) + _UNIT * self.subject.term_count**1.5 * self.sums.norm
+        return bool(self._outside(self.sums.total, ceiling).any())
+
+    def quorum(self, slack: Array, shrink: Array | float = 0.0) -> bool:
+        """Whether too many elements for chance lie beyond `slack`, and a further `shrink` toward zero."""
+        finite, total = np.isfinite(self.error), self.sums.total
+        many = len(np.unique(self.expected[finite].astype(np.float32))) >= 16
+        beyond = self._outside(total - np.copysign(shrink, total) / 2, slack * (1 if many else 2) + shrink / 2) & finite
+        return bool(beyond.any() and np.count_nonzero(beyond) >= np.count_nonzero(finite) / 4)
+
+    def beyond_rounding(self, times: float = 1) -> bool:
+        count, total = self.subject.term_count, np.abs(self.sums.total)
+        if not self.quorum(_UNIT * np.sqrt(count) * np.maximum(total, self.sums.norm / 2)):
+            return False
+        if self.operands is None:
+            return self.quorum(times * self.rounding_slack)
+        # Tensor cores truncate, which shrinks every partial sum: the total too, if they all have its sign.
+        either_way = np.maximum(exposure(self.terms, (1, 2)) - 0.48 * count * total, 0)
+        return self.quorum(times * self.rounding_slack + _UNIT * either_way, _UNIT * count * total / 2)
+
+    def follows(self, change: Array) -> bool:
+        """Whether the errors are those that this change to the sum would give."""
+        if not self._matches(self.error, self.effect(change), self.expected):
+            return False
+        # A correct kernel, too, loses whatever is too small to change its running sum.
+        losses = (rows.astype(np.float32).cumsum(axis=1)[:, -1] - self.sums.total for rows in orders(self.terms))
+        if any(self._matches(lost, change, self.sums.total) for lost in losses):
+            return False
+        return bool(np.mean(np.abs(change) > 4 * _UNIT * self.peak) > 0.25)
+
+    def _matches(self, error: Array, predicted: Array, expected: Array) -> bool:
+        """Too well for chance, a common factor aside: truncation gives one, as do most faults on one-signed data."""
+        usable = np.isfinite(error + predicted + expected + self.size) & (self.size > 0)
+        _, distinct = np.unique(expected[usable].astype(np.float32), return_index=True)
+        error, predicted, expected = ((part / self.size)[usable][distinct] for part in (error, predicted, expected))
+        if len(error) < 4 or not expected.any():
+            return False
+        unit = expected / np.linalg.norm(expected)
+        error, predicted = error - unit * (unit @ error), predicted - unit * (unit @ predicted)
+        # Errors that few elements carry are few pieces of evidence, however many elements there are.
+        carriers = np.abs(error).sum() ** 2 / (error @ error)
+        left = np.linalg.norm(error - predicted) / np.linalg.norm(error)
+        return bool(left < 0.6 and left ** (min(1.5 * carriers, len(error)) - 1) < 1e-7)
+
+    def _outside(self, total: Array, slack: Array) -> Array:
+        band = self.subject.arithmetic.as_output(self.subject.finish(self.index, total, slack))
+        return np.asarray(bound_ratio(band, self.actual, self.subject.arithmetic.output) > 1)
+
+
+def common_factor(actual: Array, expected: Array) -> float:
+    usable = np.isfinite(actual + expected)
+    return float(np.sum(actual * np.sign(expected), where=usable) / np.sum(np.abs(expected), where=usable))
+
+
+def _row_sums(terms: Array) -> Array:
+    return np.asarray(terms.reshape(len(terms), -1).sum(axis=1))
