@@ -27,6 +27,7 @@ OP_MESSAGES: dict[type[Op], OpMessages] = {
     Elementwise: OpMessages("elementwise", pb.ElementwiseRequest, pb.ElementwiseResponse),
     TopK: OpMessages("top_k", pb.TopKRequest, pb.TopKResponse),
 }
+OUTPUT_FIELDS = ("values", "indices")
 _LAYOUTS = Names(pb.Layout, "channels_first")
 _PRECISIONS = Names(pb.ConvRequest.Precision, "ieee")
 _POOL_KINDS = Names(pb.PoolRequest.Kind)

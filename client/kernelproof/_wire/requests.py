@@ -16,7 +16,7 @@ from .._transport import Actual, Call, Criteria, as_device
 from ..v1 import kernelproof_pb2 as pb
 from .chunks import CHUNK_BYTES, chunk_messages, receive_tensors
 from .messages import Names, parse, present, refuse_unknown_fields
-from .ops import OP_MESSAGES, input_messages, read_op, write_call
+from .ops import OP_MESSAGES, OUTPUT_FIELDS, input_messages, read_op, write_call
 from .tensors import Announced, array_bytes, read_dtype, read_tensor, write_tensor
 
 REQUEST_TYPES: dict[str, Any] = {
@@ -26,7 +26,6 @@ REQUEST_TYPES: dict[str, Any] = {
     "VerifyStream": pb.VerifyStreamRequest,
 }
 STREAMING_RPCS = ("RunStream", "VerifyStream")
-_OUTPUT_FIELDS = ("values", "indices")
 _MOST_OUTPUTS = 1024
 _REFERENCES = Names(pb.VerifyRequest.Reference, "cpu")
 
@@ -55,7 +54,7 @@ def encode_run(call: Call) -> Outgoing:
 
 
 def encode_verify(call: Call, actual: Actual | None, criteria: Criteria) -> Outgoing:
-    outputs = dict(zip(_OUTPUT_FIELDS, actual or (), strict=False))
+    outputs = dict(zip(OUTPUT_FIELDS, actual or (), strict=False))
     tensors = (*call.inputs, *outputs.values())
     streamed = array_bytes(tensors) > CHUNK_BYTES
     request = pb.VerifyRequest(
@@ -134,7 +133,7 @@ def _read_criteria(message: pb.VerifyRequest) -> Criteria:
 
 
 def _read_actual(message: pb.VerifyRequest.Outputs, op: Op, streamed: bool) -> tuple[Announced | None, ...]:
-    given = present(message, *_OUTPUT_FIELDS)
+    given = present(message, *OUTPUT_FIELDS)
     if not given:
         raise InvalidArgument("actual: expected the output to judge, or else node_kernel to judge the node's own")
     outputs = {field: read_tensor(f"actual.{field}", tensor, streamed) for field, tensor in given.items()}
@@ -145,4 +144,4 @@ def _read_actual(message: pb.VerifyRequest.Outputs, op: Op, streamed: bool) -> t
         count = integer("actual.count", message.count, count, _MOST_OUTPUTS)
     elif isinstance(op, TopK) or (isinstance(op, Pool) and op.return_indices):
         count = 2
-    return (*map(outputs.get, _OUTPUT_FIELDS), *[None] * count)[:count]
+    return (*map(outputs.get, OUTPUT_FIELDS), *[None] * count)[:count]
