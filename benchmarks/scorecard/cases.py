@@ -62,7 +62,7 @@ def draw(rng, data, shape, dtype):
         "tiny": lambda: normal * (1e-4 if dtype == FLOAT16 else 1e-12),
         "huge": lambda: normal * (30 if dtype == FLOAT16 else 1e12),
         "one-signed": lambda: rng.random(shape),
-        "constant": lambda: np.full(shape, _pick(rng, (1, 0.1, 0.7, -1.3))),
+        "constant": lambda: np.full(shape, _pick(rng, (1.0, 0.1, 0.7, -1.3))),
         "sparse": lambda: normal * (rng.random(shape) < 0.05),
         "heavy-tailed": lambda: np.clip(rng.standard_t(1.5, shape), -1e3, 1e3),
         "integer": lambda: rng.integers(-4, 5, shape).astype(float),

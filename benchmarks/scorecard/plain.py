@@ -39,7 +39,7 @@ def compute_dtype(case):
 def evaluate(expression, inputs, functions=FUNCTIONS, names="abcdef"):
     """Our own expressions are valid Python, so any library's functions can be put in."""
     text = f"{expression}({names[0]})" if expression.isidentifier() and len(expression) > 1 else expression
-    return eval(text, {"__builtins__": {}, **functions}, dict(zip(names, inputs, strict=False)))
+    return eval(text, dict(functions), dict(zip(names, inputs, strict=False)))
 
 
 def elementwise(case, dtype=None, functions=FUNCTIONS):

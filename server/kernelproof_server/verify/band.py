@@ -63,6 +63,10 @@ class Band(NamedTuple):
             value, low, low if self.exact else change(self.high), None if self.nan is None else change(self.nan)
         )
 
+    def scaled(self, factor: Array | float) -> "Band":
+        ends = self.low * factor, self.high * factor
+        return Band(self.value * factor, np.minimum(*ends), np.maximum(*ends), self.nan)
+
     def in_float64(self) -> "Band":
         """Only a band of integers is not already."""
         return self if self.value.dtype == np.float64 else Band.exactly(self.value.astype(np.float64))

@@ -17,7 +17,7 @@ from ..reference.elementwise import FUNCTIONS
 from .arithmetic import Arithmetic
 from .band import Band
 from .formats import Format
-from .function_errors import ACCURACY
+from .function_errors import ACCURACY, Accuracy
 
 _GATED = ("silu", "mish", "gelu", "gelu_tanh", "hardswish")
 _NEVER_FALLING = ("relu", "min", "max", "clip", "floor", "ceil")
@@ -69,16 +69,28 @@ def _apply(name: str, arguments: list[Band], arithmetic: Arithmetic) -> Band:
         band = _image(name, arguments, band.value)
     if accuracy.ulps:
         size = np.abs(band.value) if exact else np.fmax(np.abs(band.low), np.abs(band.high))
-        slack = (2 * accuracy.ulps * compute.unit + accuracy.stored_steps * arithmetic.storage.unit) * size
-        for error in (accuracy.extra, accuracy.fast if arithmetic.fast_math else None):
-            if error:
-                slack += np.fmax(error(size, compute, *values), 0)
+        slack = _slack(accuracy, size, values, arithmetic)
         band = _widen_keeping_sign(band, slack) if name in ("exp", "sigmoid", "softplus") else _widen(band, slack)
+    if name in ("sinh", "cosh"):  # exp(x) may overflow before it is halved
+        band = band.or_after(lambda end: np.where(np.abs(end) > compute.largest / 2.001, end * np.inf, end))
     if name in _GATED:
         band = _gate_at_infinity(name, band, arguments[0], compute)
     for argument in arguments:
         band = band.or_nan(argument.nan)
     return band
+
+
+def _slack(accuracy: Accuracy, size: Array, arguments: list[Array], arithmetic: Arithmetic) -> Array:
+    compute = arithmetic.compute
+    if not size.min() >= compute.smallest_normal:  # among the subnormals, an ulp no longer shrinks
+        size = size + compute.smallest_normal * (size > 0)
+    slack = (2 * (accuracy.ulps or 0) * compute.unit + accuracy.stored_steps * arithmetic.storage.unit) * size
+    for error in (accuracy.extra, accuracy.fast if arithmetic.fast_math else None):
+        if error:
+            slack += np.fmax(error(size, compute, *arguments), 0)
+    if accuracy.floor_16_bit and arithmetic.storage.bits < compute.bits:
+        slack += accuracy.floor_16_bit * compute.unit * (size > 0)
+    return slack
 
 
 def _widen(band: Band, slack: Array) -> Band:

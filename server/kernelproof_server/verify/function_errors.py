@@ -25,6 +25,7 @@ class Accuracy(NamedTuple):
     turns: tuple[float, ...] = ()  # of the first argument: turning points, and the ends of the domain
     fast: Error | None = None  # what fast_math adds
     stored_steps: int = 0  # roundings to the storage type that PyTorch makes inside the function
+    floor_16_bit: float = 0  # an absolute error, in u, of the shorter formula that PyTorch uses for 16-bit data
 
 
 def _exp(y: Array, f: Format, x: Array) -> Array:
@@ -93,7 +94,7 @@ ACCURACY: dict[str, Accuracy] = {
     "asinh": Accuracy(4, fast=_near_one),
     "acosh": Accuracy(5, turns=(1,), fast=_near_one),
     "atanh": Accuracy(4, turns=(-1, 1), fast=_near_one),
-    "erf": Accuracy(4, fast=_near_one),
+    "erf": Accuracy(4, fast=_near_one, floor_16_bit=10),
     "elu": Accuracy(4, lambda y, f, x, alpha: 3 * f.unit * np.abs(alpha) * (x <= 0), turns=(0,), fast=_near_one),
     "sigmoid": Accuracy(4, lambda y, f, x: 4 * f.unit, fast=lambda y, f, x: _TANH_APPROX / 2),
     "silu": Accuracy(5, _gate, turns=(-1.278464542761074,), fast=_gate_by_tanh),

@@ -50,9 +50,12 @@ def _weaknesses(signature: Signature[Any], inputs: Inputs, scan: Scan) -> Iterat
         yield "All weights are equal, which hides a flipped filter and mixed-up taps or channels."
     elif _constant(x):
         yield "All values of x are equal, which hides mistakes in indexing."
-    elif isinstance(op, Pool) and op.kind == "max" and x.dtype.kind != "u":
-        if any(axis.before or axis.after for axis in signature.geometry.axes) and _never_negative(x):
-            yield "x has no negative value, so a kernel that pads with zeros would pass."
+    elif isinstance(op, Pool) and op.kind == "max" and x.dtype.kind != "u" and _padded(op) and _never_negative(x):
+        yield "x has no negative value, so a kernel that pads with zeros would pass."
+
+
+def _padded(op: Pool) -> bool:
+    return bool(np.any(np.asarray(op.padding)))
 
 
 def _constant(tensor: Array | None) -> bool:

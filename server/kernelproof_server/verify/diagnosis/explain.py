@@ -123,7 +123,7 @@ def _with_location(failure: Failure, causes: list[Finding]) -> tuple[list[Findin
         finding.details.get("dropped") or "input" in finding.details for finding in specials
     )
     locations = Location(failure).findings(cause_named=explained)
-    if only_specials and not explained and locations and locations[0].details.get("block") is not None:
+    if only_specials and not explained and locations and "start" in locations[0].details:
         return [locations[0], *specials], locations[1:]  # a buffer that was filled with NaN beforehand
     if only_specials:
         locations = [finding for finding in locations if not is_everywhere(finding)]

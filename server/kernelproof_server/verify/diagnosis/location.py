@@ -15,9 +15,9 @@ from ...reference.windows import in_layout
 from ..band import bound_ratio
 from ..findings import EVERYWHERE, axis_names, counted, position, wrong
 from ..formats import is_float
-from ..selection import same
 from .failure import Failure
-from .patterns import describe_positions, is_power_of_two, tail_block
+from .patterns import describe_positions, is_power_of_two
+from .unwritten import filler, unwritten
 
 _FLAT_WINDOW = 1 << 16  # of memory, searched for a period
 
@@ -28,18 +28,19 @@ class Location:
 
     def findings(self, cause_named: bool) -> list[Finding]:
         """Beside a named cause, only a pattern adds anything."""
-        unwritten, region = self._unwritten(), self._region()
-        scattered = self.count <= max(3 if self.mask.size > 2 * self.count else 1, self.mask.size // 20)
-        isolated = self._isolated() if scattered and not region and not cause_named else None
         if cause_named and self.count == self.mask.size:
             return []
-        tail_first = self._filler is not None or not region
-        found = [finding for finding in ((unwritten, region) if tail_first else (region, unwritten)) if finding]
-        if isolated and (self.count == 1 or not unwritten or "block" not in unwritten.details):
-            found.insert(len(found) if unwritten and "block" in unwritten.details else 0, isolated)
+        blank, region = unwritten(self.failure, self._span[0], self._hit), self._region()
+        in_order = (blank, region) if filler(self.failure) is not None or not region else (region, blank)
+        found = [finding for finding in in_order if finding]
+        tail = blank is not None and "start" in blank.details
+        scattered = self.mask.size >= 8 and self.count <= max(min(3, self.mask.size // 4), self.mask.size // 20)
+        if scattered and not region and not cause_named and (self.count == 1 or not tail):
+            found.insert(len(found) if tail else 0, self._isolated())
         if found or cause_named:
             return found
-        message = f"{self._share} are wrong, all over the output, and no known mistake reproduces them."
+        where = "all over the output" if self.count > 3 else f"from {self._first} on" if self.count > 1 else self._first
+        message = f"No known mistake reproduces the errors in {self._share}, {where}."
         return [wrong("region", message, pattern=EVERYWHERE, count=self.count)]
 
     @property
@@ -53,6 +54,10 @@ class Location:
     @property
     def _share(self) -> str:
         return f"{self.count:,} of {counted(self.mask.size, 'element')}"
+
+    @property
+    def _first(self) -> str:
+        return position(np.unravel_index(self._span[0], self.mask.shape))
 
     @cached_property
     def _span(self) -> tuple[int, int]:
@@ -72,51 +77,6 @@ class Location:
             hit.append(rest.reshape(len(rest), -1).any(axis=1))
             rest = rest.any(axis=0)
         return hit
-
-    @cached_property
-    def _filler(self) -> float | None:
-        """The one value that all the mismatches hold, if there is one."""
-        values = self.failure.sample.actual[self.failure.sample.bad]
-        blank = values[0] == 0 or np.isnan(values[0])
-        varied = len(np.unique(self.failure.sample.expected[self.failure.sample.bad])) > 1
-        return float(values[0]) if same(values, values[:1]).all() and (blank or varied) else None
-
-    def _unwritten(self) -> Finding | None:
-        sample, actual, filler = self.failure.sample, self.failure.actual, self._filler
-        unrelated = np.nan_to_num(np.abs(sample.error / sample.expected)[sample.bad], nan=np.inf)
-        if filler is None and np.median(unrelated) < 0.25:
-            return None
-        holds = "stale values" if filler is None else f"{filler:g}"
-        views = [("in memory", actual.size, self._span[0], self.count / (actual.size - self._span[0]), None)]
-        for axis, (name, hit) in enumerate(zip(axis_names(self.failure.signature), self._hit, strict=True)):
-            first = int(hit.argmax())
-            views.append(
-                (f"along {name}", len(hit), first, self.count / actual.size * len(hit) / (len(hit) - first), axis)
-            )
-        for where, size, first, density, along in views:
-            block = tail_block(size, first)
-            if filler is None:
-                fits = density > 0.8 and size - first < block and (along is None or self.count > 1)
-            else:
-                tail = (
-                    actual.reshape(-1)[first:]
-                    if along is None
-                    else actual[(slice(None),) * along + (slice(first, None),)]
-                )
-                fits = density > 0.2 and bool(same(widen(tail.flat[-4096:]), np.array(filler)).all())
-                fits = fits and (density > 0.9 or bool(same(tail, np.array(filler)).all()))
-            if first and fits:
-                blocks = f", as if only whole blocks of {block} were done" if block > 1 else ""
-                count = counted((size - first) * (actual.size // size), "element")
-                message = f"The last {size - first:,} of {size:,} {where} ({count}) were never written and hold {holds}{blocks}."
-                return wrong(
-                    "unwritten", message, axis=along, start=first, count=self.count, block=block if blocks else None
-                )
-        if filler is None or (self.count < 2 and actual.size > 1) or (filler != 0 and self.count < 4):
-            return None
-        first_index = position(np.unravel_index(self._span[0], actual.shape))
-        message = f"{self._share} hold {holds}, as if never written; the first is {first_index}."
-        return wrong("unwritten", message, count=self.count, value=filler)
 
     def _region(self) -> Finding | None:
         if self.count < 2 or self.count == self.mask.size:
@@ -176,20 +136,19 @@ class Location:
         listed = ", ".join(map(position, places[:3])) + (", ..." if self.count > 3 else "")
         bit = self._flipped_bit()
         flipped = "" if bit is None else f", with bit {bit} flipped"
-        message = (
-            f"{counted(self.count, 'scattered element')} {'is' if self.count == 1 else 'are'} wrong ({listed}){flipped}: "
-            "a race or the hardware may be the cause."
-        )
+        subject = "One element is" if self.count == 1 else f"{self.count:,} scattered elements are"
+        message = f"{subject} wrong ({listed}){flipped}: a race or the hardware may be the cause."
         return wrong("isolated", message, count=self.count, indices=places, flipped_bit=bit)
 
     def _flipped_bit(self) -> int | None:
         bad = self.failure.sample.take(np.flatnonzero(self.failure.sample.bad))
         stored = self.failure.actual[bad.index]
-        if self.count > 8 or not is_float(stored.dtype) or not (np.abs(bad.error) > 1024 * bad.width).all():
+        if self.count > 8 or not is_float(stored.dtype):
             return None
         unsigned = np.dtype(f"u{stored.itemsize}")
         masks = (1 << np.arange(8 * stored.itemsize, dtype=unsigned))[:, None].astype(unsigned)
         mended = widen((stored.view(unsigned) ^ masks).view(stored.dtype))
         band = bad.band.map(lambda part: np.broadcast_to(part, mended.shape))
         fits = (bound_ratio(band, mended, bad.output) <= 1).all(axis=1)
-        return int(fits.argmax()) if fits.any() else None
+        by_chance = np.prod(4 * bad.width / np.abs(bad.error))
+        return int(fits.argmax()) if fits.any() and by_chance < 0.02 else None

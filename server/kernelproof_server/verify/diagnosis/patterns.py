@@ -20,12 +20,6 @@ def is_power_of_two(number: int) -> bool:
     return number > 0 and not number & (number - 1)
 
 
-def tail_block(size: int, first: int) -> int:
-    """The largest power of two whose last block starts at `first`, or 1 if there is none."""
-    block = first & -first
-    return block if size - first <= block else 1
-
-
 def describe_positions(name: str, hit: Array, group: int, periodic_only: bool = False) -> Pattern | None:
     """The description of the set `hit` that is least likely to fit by chance. `group` is a Conv's filters per group."""
     size, where = len(hit), np.flatnonzero(hit)

@@ -40,8 +40,10 @@ def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
             if abs(short - factor) <= blur * abs(factor) and short != 1:
                 break
         told = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
-        if short not in (0, 1) and math.isfinite(short):
-            yield Hypothesis(causes.scale(short), _scaled(short), 1 / 4 if np.count_nonzero(part) >= 8 else 10.0**told)
+        many = np.count_nonzero(part) >= 4
+        plain = told == 1 and abs(short - 1) > 0.005  # any lone value is some factor times the right one
+        if short not in (0, 1) and math.isfinite(short) and (many or plain or distinct > 1):
+            yield Hypothesis(causes.scale(short), _scaled(short), 1 / 4 if many else 4 * 10.0**told)
 
 
 def layout_mistake(failure: Failure) -> Finding | None:
@@ -67,12 +69,7 @@ def layout_mistake(failure: Failure) -> Finding | None:
 
 
 def _scaled(factor: float) -> Callable[[Sample], Band]:
-    def predict(sample: Sample) -> Band:
-        band = sample.band.map(lambda part: part * factor)
-        band = band if factor > 0 else band._replace(low=band.high, high=band.low)
-        return band.widened(abs(factor) * sample.output.ulp(sample.expected, 0.5))
-
-    return predict
+    return lambda sample: sample.band.scaled(factor).widened(abs(factor) * sample.output.ulp(sample.expected, 0.5))
 
 
 def _found(actual: Array, sample: Sample, offsets: Array) -> tuple[Array, Array]:

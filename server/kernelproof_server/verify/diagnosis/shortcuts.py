@@ -178,7 +178,7 @@ class Shortcuts:
             return None
         sample = failure.sample
         lenient = sample.under(failure.subject.under(cheaper))
-        would_show_everywhere = np.nanmedian((lenient.width / sample.width)[sample.typical]) > 8
+        would_show_everywhere = np.mean((lenient.width > 8 * sample.width)[sample.typical]) > 0.5
         # Only the logarithms and the circular functions go wrong at a few inputs alone: near their zeros.
         local = any(name.startswith(("log", "sin", "cos", "exp")) for name in fast)
         rare = failure.scan.stats.mismatches < failure.actual.size / (50 if would_show_everywhere else 400)

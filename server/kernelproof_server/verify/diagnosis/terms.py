@@ -116,7 +116,7 @@ def divisor_mistakes(failure: Failure, subject: SumSubject) -> Iterator[Hypothes
         def predict(sample: Sample) -> Band:
             due = reference.divisor_at(sample.index)
             factor = (1 if due is None else due) / divisor(sample.index)
-            return sample.band.map(lambda part: part * factor)
+            return sample.band.scaled(factor)
 
         return Hypothesis(
             wrong("divisor", f"The output matches sums divided by {counting}.", counted=counting), predict, rivals

@@ -11,6 +11,7 @@ from kernelproof._dtypes import Array
 from kernelproof._report import Finding
 
 from ...reference.conv import ConvReference
+from ...reference.sums import sums_of
 from ...reference.tiling import widen
 from ..arithmetic import Arithmetic
 from ..causes import Cause
@@ -54,14 +55,14 @@ class Transforms:
     def _algorithms(self) -> Iterator[tuple[str, float]]:
         """Those that the typical errors fit, each with the most error that it can have."""
         level, unit, narrow = self._level(0.9), self._wide_unit, self._narrow
-        if level <= _SMALL_TILES[0] * unit:
+        if level <= _SMALL_TILES[0] * unit and self._fits_quiet_transform():
             yield "Winograd or FFT convolution", _LARGE_TILES[1] * unit
         geometry = self.reference.geometry
         period = winograd.error_period(geometry, self.failure.scan.marks)
         too_small_to_tell = self.failure.actual.size < 256 and all(axis.stride == 1 for axis in geometry.axes)
-        if level <= _LARGE_TILES[0] * unit * (4 if period else too_small_to_tell):
+        if level <= _LARGE_TILES[0] * unit * (4 if period else too_small_to_tell and self._common):
             yield "Winograd convolution", 8 * _LARGE_TILES[1] * unit
-        if narrow is None:
+        if narrow is None or max(axis.taps for axis in geometry.axes) < 2:
             return
         if period and level <= _LARGE_TILES[0] * narrow.unit:
             yield f"Winograd convolution in {narrow.name}", _LARGE_TILES[1] * narrow.unit
@@ -69,11 +70,23 @@ class Transforms:
             if level <= typical * narrow.unit and self._follows_replay(tile, narrow):
                 yield f"Winograd F({tile},3) in {narrow.name}", most * narrow.unit
 
+    @property
+    def _common(self) -> bool:
+        return self.failure.scan.stats.mismatches > max(1, self.failure.actual.size / 200)
+
+    def _fits_quiet_transform(self) -> bool:
+        """Its errors are hardly above a direct sum's: if they break the bound only rarely, it is at small sums."""
+        if self._common:
+            return True
+        index = self.failure.sample.mismatches(8).index
+        own = self.subject.magnitude(index, sums_of(self.reference.terms(index)))
+        return bool(np.median(own / self.subject.neighbourhood.at(index)) < 0.5)
+
     @cached_property
     def _plausible(self) -> bool:
         """Checked before the neighbourhoods are computed, which reads all of x."""
         sample, x, w = self.failure.sample, self.reference.x, self.reference.w
-        if not x.size or max(axis.taps for axis in self.reference.geometry.axes) < 2:
+        if not x.size or not w.size:
             return False
         errors = np.abs(sample.error[sample.bad & np.isfinite(sample.error)])
         typical_sum = math.sqrt(self.subject.term_count) * _glimpse(x) * _glimpse(w)

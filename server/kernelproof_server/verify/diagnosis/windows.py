@@ -79,8 +79,10 @@ class WindowMistakes:
 
     def _padding_contents(self) -> Iterator[Hypothesis]:
         def finding(contents: str, mode: str) -> Finding:
-            message = f"The output matches padding with {contents}, {' and '.join(self._borders_hit)}."
-            return wrong("padding", message, mode=mode, borders=self._borders_hit)
+            borders = self._borders_hit
+            where = "on every border" if len(borders) == 2 * len(self._axes) else " and ".join(borders)
+            message = f"The output matches padding with {contents}, {where}."
+            return wrong("padding", message, mode=mode, borders=borders)
 
         def filled(value: float) -> Callable[[Index], Array]:
             def terms(index: Index) -> Array:
@@ -94,7 +96,7 @@ class WindowMistakes:
 
         reference, probe = self.subject.reference, self.failure.probe
         if isinstance(self.subject, PoolSelection):
-            yield self.with_terms(finding("zeros, which must never be selected", "zeros"), filled(0))
+            yield self.with_terms(finding("zeros", "zeros"), filled(0))
         for border, contents in _BORDERS.items():
             if border != "next_row" or len(self._axes) > 1:
                 yield self.with_reference(finding(contents, border), border=border)
@@ -147,7 +149,7 @@ class WindowMistakes:
                 yield from self._with_axes(wrong("parameter", message, parameter=name, value=used), axes)
 
     def _variants(self, field: str, rules: list[Callable[[Axis, Axis], int]]) -> Iterator[tuple[Axis, ...]]:
-        """Each rule applied to every axis, then the first few to one axis at a time. A rule also sees the mirror axis."""
+        """Each rule on every axis, then the first few on one axis at a time. A rule also sees the mirror axis."""
         axes, rank = self._axes, len(self._axes)
         changed = [[rule(axis, mirror) for axis, mirror in zip(axes, axes[::-1], strict=True)] for rule in rules]
         due = [getattr(axis, field) for axis in axes]
