@@ -27,7 +27,7 @@ Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N."
 Json = Annotated[bool, Option("--json", help="Print JSON in place of text.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write the result as one HTML page.")]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write the result as JUnit XML.")]
-Seed = Annotated[int, Option(min=0, max=2**63, metavar="N", help="The same seed gives the same data.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same data.")]
 OutDtype = Annotated[str | None, Option(metavar="DTYPE", help="The output's dtype, if not that of the inputs.")]
 Allow = Annotated[
     list[str] | None,

@@ -116,7 +116,7 @@ def test_a_node_without_a_gpu_passes_only_when_asked_for_its_cpu():
 
 def test_a_row_a_gpu_and_a_failure_outranks_a_dead_node(dead_address):
     with flawed_node(0) as node:
-        servers = ["--server", node.target, "--server", dead_address, "--timeout", "1"]
+        servers = ["--server", node.target, "--server", dead_address]
         finished = kernelproof("check", MAX_POOL, *servers, "--json", "--html", "r.html")
         assert finished.code == 1
         by_uuid = verdicts(finished, lambda run: run["device"] and run["device"]["uuid"])
@@ -137,30 +137,33 @@ def test_a_name_means_each_of_its_addresses(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", two_addresses)
     with socket.socket() as dead:
         dead.bind(("127.0.0.2", node.port))
-        flags = ["--device", "cpu", "--json", "--timeout", "1"]
+        flags = ["--device", "cpu", "--json"]
         finished = kernelproof("check", CONV, "--server", f"nodes.test:{node.port}", *flags)
     assert finished.code == 3
     assert verdicts(finished, lambda run: run["server"]) == {node.target: True, f"127.0.0.2:{node.port}": False}
 
 
-@pytest.mark.parametrize("call", [5, 6])
-def test_a_burn_in_catches_one_flipped_bit_that_is_within_the_bound(call):
+@pytest.mark.parametrize(
+    ("call", "duration", "seed"), [(1, 0.01, 0), (2, 0.01, 0), pytest.param(7, 5, 3, marks=pytest.mark.slow)]
+)
+def test_a_burn_in_catches_one_flipped_bit_that_is_within_the_bound(call, duration, seed):
     with flawed_node(call) as node:
-        finished = kernelproof("check", CONV, "--server", node.target, "--duration", "1.5", "--json")
+        finished = kernelproof("check", CONV, "--server", node.target, "--duration", duration, "--json")
     assert finished.code == 1
     sound, flawed = finished.json["runs"]
     assert sound["passed"]
     [failure] = [case for case in flawed["cases"] if case["status"] != "pass"]
-    assert failure["name"].endswith("(seed 2)")
+    assert failure["name"].endswith(f"(seed {seed})")
     assert "differs between repeats in 1 of 144 values" in failure["reason"]
     assert "mask 0x1" in failure["reason"]
     assert failure["report"]["passed"]
 
 
+@pytest.mark.slow
 def test_a_node_that_dies_during_a_burn_in_does_not_pass():
     with running_server("--device", "cpu") as node:
         threading.Timer(1, node.process.kill).start()
-        flags = ["--device", "cpu", "--duration", "10m", "--timeout", "2"]
+        flags = ["--device", "cpu", "--duration", "10m"]
         assert_refused(kernelproof("check", CONV, "--server", node.target, *flags), "1 not judged", code=3)
 
 
@@ -185,7 +188,7 @@ def test_token_and_mutual_tls():
     subprocess.run(f"{make} {names}".split(), check=True, capture_output=True)
     serving = "--device cpu --token secret --tls-cert cert.pem --tls-key key.pem --tls-client-ca cert.pem"
     with running_server(*serving.split()) as node:
-        check = ["check", CONV, "--server", f"localhost:{node.port}", "--device", "cpu", "--timeout", "2"]
+        check = ["check", CONV, "--server", f"localhost:{node.port}", "--device", "cpu"]
         tls = ["--tls-ca", "cert.pem", "--tls-client-cert", "cert.pem", "--tls-client-key", "key.pem"]
         assert kernelproof(*check, *tls, "--token", "secret").code == 0
         assert_refused(kernelproof(*check, *tls, "--token", "guess"), "token", code=3)

@@ -125,7 +125,7 @@ def _shrink(bench: Bench, space: Space, found: Trial) -> Trial:
         if case not in seen and budget > 0:
             seen[case] = bench.attempt(case)
             budget -= _HANG_COST if isinstance(seen[case].error, Hung) else 1
-        return case in seen and seen[case].symptom == found.symptom
+        return case in seen and seen[case].resembles(found)
 
     return seen[shrink(space, found.case, still_fails)]
 

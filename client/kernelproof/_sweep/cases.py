@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from .._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, Array
+from .._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType
 from .._errors import InvalidArgument
 from .._ops import Conv, Pool, TopK
 from .._ops.pool import SELECTING_KINDS
@@ -22,6 +22,7 @@ _DTYPE_ODDS = {FLOAT32: 4, FLOAT16: 2, BFLOAT16: 2, FLOAT64: 1.5, **dict.fromkey
 _MOST_ELEMENTS = 150_000
 _MOST_TERMS = 4_000_000
 _PATIENCE = 200  # rejections in a row, after which the search borrows from accepted cases and spends more
+_HOLD_OUT = 30
 _MOST_REJECTIONS = 10_000
 
 
@@ -52,6 +53,7 @@ def generate(space: Space, seed: int) -> Iterator[Case]:
     """Ends only when `where` lets no more through. Raises InvalidArgument if the keywords allow no problem at all."""
     random = Random(f"{space.op_type.__name__} {seed}")
     accepted: list[Genome] = []
+    met: set[tuple[DType, str]] = set()
     legal, rejections, complaint = False, 0, ""
     while rejections < _MOST_REJECTIONS:
         rejections += 1
@@ -66,9 +68,15 @@ def generate(space: Space, seed: int) -> Iterator[Case]:
                 raise InvalidArgument(f"no {space.op_type.__name__} fits these keywords: {complaint}") from None
             continue
         legal = True
+        dtype = case.signature.data_dtype
+        pairing = dtype, case.pattern if dtype in FLOATS else ""
+        # Every fourth case holds out a while for data that its dtype has not met, such as float16 subnormals.
+        if len(accepted) % 4 == 3 and pairing in met and rejections < _HOLD_OUT:
+            continue
         affordable = space.shapes or _cost(case.signature) <= max(1, rejections / _PATIENCE)
         if affordable and _is_wanted(space, case):
             accepted.append(case.genome)
+            met.add(pairing)
             rejections = 0
             yield case
 

@@ -102,8 +102,10 @@ class Builder:
             kind,
             window,
             **sliding,
-            ceil_mode=self._parameter("ceil_mode", (False, True), {True: 1.3}),
-            count_include_pad=self._parameter("count_include_pad", (True, False) if kind == "avg" else (True,)),
+            ceil_mode=self._parameter("ceil_mode", (False, True), {True: 2 if kind == "avg" else 1}),
+            count_include_pad=self._parameter(
+                "count_include_pad", (True, False) if kind == "avg" else (True,), {True: 1.3}
+            ),
             return_indices=self._parameter("return_indices", (False, True) if kind in SELECTING_KINDS else (False,)),
             layout=layout,
         )
@@ -115,7 +117,7 @@ class Builder:
         count = max(_input_count(expression, ELEMENTWISE_NAMES), len(self._given))
         if self._x is not None:
             return Elementwise(expression), (self._x,) * count
-        rank = self._genes.pick("ndim", self._space.ndims, {1: 2.5, 2: 3, 3: 2})
+        rank = self._genes.pick("ndim", self._space.ndims, {1: 3, 2: 3, 3: 3, 4: 2})
         output = (*self._outer_sizes(rank - 1), self._row_length(rank))
         if count == 1 or not self._genes.weighted("broadcast", {0: 2, 1: 3}):
             return Elementwise(expression), (output,) * count
@@ -159,7 +161,7 @@ class Builder:
         """Stride, dilation and padding, and sizes that the window fits. `unit_stride` is the odds of 1 against 2."""
         genes, choices, ndim = self._genes, self._space.choices, len(taps)
         strides = {1: unit_stride, 2: 1} | ({} if genes.ordinary else {3: 0.6, 4: 0.2, 5: 0.1})
-        dilations = {1: 1.0} if genes.ordinary or not genes.weighted("dilated", {0: 1, 1: 1}) else {1: 3, 2: 5, 3: 2}
+        dilations = {1: 1.0} if genes.ordinary or not genes.weighted("dilated", {0: 3, 1: 2}) else {1: 3, 2: 5, 3: 2}
         stride, dilation = (
             self._parameter(name)
             if name in choices

@@ -20,6 +20,8 @@ from .._transport import Actual, as_device
 from .cases import Case
 from .space import takes
 
+_GROSS = 100  # error over bound
+
 
 class Misbehaviour(Exception):
     """The kernel did something wrong other than raise. Failures of one subclass count as one bug."""
@@ -58,10 +60,20 @@ class Trial:
 
     @property
     def symptom(self) -> str | None:
-        """None unless it failed. A smaller case counts as the same failure if this is the same."""
+        """None unless it failed."""
         if self.error is not None:
             return None if self.skipped else type(self.error).__name__
         return self.report.verdict if self.report is not None and not self.report else None
+
+    def resembles(self, original: "Trial") -> bool:
+        """Whether this counts as the same failure. A gross error must not shrink into a matter of rounding."""
+        return self.symptom == original.symptom and (self._is_gross or not original._is_gross)
+
+    @property
+    def _is_gross(self) -> bool:
+        if self.error is not None or self.report is None or self.report.stats is None:
+            return True
+        return not 1 < self.report.stats.max_bound_ratio < _GROSS
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,7 @@ class Bench:
         return Trial(case, report, error, time.perf_counter() - started)
 
     def arguments(self, op: Op, inputs: tuple[Array | None, ...]) -> tuple[Array | None, ...]:
-        needs_bias = isinstance(op, Conv) and len(inputs) == 2 and not takes(self.kernel, 3)
+        needs_bias = isinstance(op, Conv) and len(inputs) == 2 and not takes(self.kernel, 3) and takes(self.kernel, 4)
         return (*inputs, None) if needs_bias else inputs
 
     def _call(self, op: Op, inputs: tuple[Array | None, ...]) -> tuple[Actual | None, BaseException | None]:

@@ -41,7 +41,8 @@ def cases(
     from ..output import print_json, remark, say
 
     if problems and are_op_names(problems):
-        problems, narrowing = None, dataclasses.replace(narrowing, op=[*problems, *(narrowing.op or ())])
+        narrowing = dataclasses.replace(narrowing, op=problems + (narrowing.op or []))
+        problems = None
     if problems and (count or parameters.given() or any(value not in (None, []) for value in vars(narrowing).values())):
         raise InvalidArgument("PROBLEMS: expected either problems or the options that generate them, not both")
     loaded = load_problems(problems, seed) if problems else Loaded()

@@ -47,7 +47,7 @@ BUGS = {
 }
 # Bugs that no case of 256 input elements shows, broadcasting aside.
 LARGEST = {"one block too few": 2 * 129, "grid too small": 2 * 17_000, "first 1024 only": 1300}
-QUICK = ("channel tail", "ceil_mode cells counted", "vector tail", "unsorted past 32")
+QUICK = ("channel tail", "ceil_mode cells counted", "unsorted past 32")
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -57,6 +57,7 @@ def test_a_correct_kernel_passes(name):
     assert (result.ran, result.skipped, result.failures) == (200, 0, [])
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:tests.support.numpy_kernels")
 @pytest.mark.parametrize(
     ("name", "bug"),
     [pytest.param(name, bug, marks=[pytest.mark.slow] * (bug not in QUICK)) for name in BUGS for bug in BUGS[name]],

@@ -54,9 +54,20 @@ def topk(torch, op, x):
     return tuple(torch.topk(x, op.k, op.axis, op.largest, op.sorted))
 
 
-@pytest.mark.parametrize(
-    ("kernel", "op"), [(conv, kp.Conv), (pool, kp.Pool), (elementwise, kp.Elementwise), (topk, kp.TopK)]
-)
+def test_pytorchs_conv_passes_but_where_it_contradicts_itself(torch):
+    """On some CPUs oneDNN has real faults, and docs/sweep.md shows them. They are far beyond any rounding."""
+    result = kp.sweep(lambda op, *inputs: conv(torch, op, *inputs), kp.Conv, tensors="torch")
+    assert result.ran == 200
+    assert result.failed <= 5, str(result)
+    for failure in result.failures:
+        worst = failure.report.worst[0]
+        doubles = [torch.from_numpy(array.astype("float64")) for array in failure.inputs]
+        in_float64 = conv(torch, failure.op, *doubles)[worst.index].item()
+        assert worst.expected == pytest.approx(in_float64, nan_ok=True), str(failure)
+        assert worst.actual != pytest.approx(in_float64, rel=0.05, abs=0.05, nan_ok=True), str(failure)
+
+
+@pytest.mark.parametrize(("kernel", "op"), [(pool, kp.Pool), (elementwise, kp.Elementwise), (topk, kp.TopK)])
 def test_pytorch_passes(torch, kernel, op):
     result = kp.sweep(lambda op, *inputs: kernel(torch, op, *inputs), op, tensors="torch")
     assert result, str(result)
