@@ -1,6 +1,5 @@
 """Correct outputs from PyTorch, on the CPU or with cuDNN on a GPU."""
 
-import numpy as np
 import torch
 from torch.nn import functional
 
@@ -8,7 +7,7 @@ import kernelproof as kp
 
 from .plain import FUNCTIONS, evaluate
 
-_FUNCTIONS = {name: getattr(functional, name, None) or getattr(torch, name, None) for name in FUNCTIONS} | {
+TORCH_FUNCTIONS = {name: getattr(functional, name, None) or getattr(torch, name, None) for name in FUNCTIONS} | {
     "min": torch.minimum,
     "max": torch.maximum,
     "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
@@ -16,7 +15,8 @@ _FUNCTIONS = {name: getattr(functional, name, None) or getattr(torch, name, None
 
 
 def to_torch(array, dtype, device):
-    return torch.from_numpy(np.array(array, np.float64)).to(device, getattr(torch, dtype.name))
+    bits = torch.from_numpy(array.astype(dtype).view(f"i{dtype.itemsize}"))
+    return bits.view(getattr(torch, dtype.name)).to(device)
 
 
 def run(plain, device="cpu", memory_format=None):
@@ -24,7 +24,7 @@ def run(plain, device="cpu", memory_format=None):
     case, op, sliding = plain.case, plain.case.op, plain.sliding
     inputs = [None if tensor is None else to_torch(tensor, case.dtype, device) for tensor in case.inputs]
     if isinstance(op, kp.Elementwise):
-        return evaluate(op.expression, inputs, _FUNCTIONS)
+        return evaluate(op.expression, inputs, TORCH_FUNCTIONS)
     if isinstance(op, kp.TopK):
         return tuple(torch.topk(inputs[0], op.k, op.axis, op.largest, op.sorted))
     last = op.layout == "channels_last"
@@ -38,7 +38,7 @@ def run(plain, device="cpu", memory_format=None):
         return None
     outputs = [output.movedim(1, -1) if last else output for output in outputs]
     if sliding.is_conv and op.epilogue:
-        return evaluate(op.epilogue, [outputs[0], *inputs[3:]], _FUNCTIONS, "yabc")
+        return evaluate(op.epilogue, [outputs[0], *inputs[3:]], TORCH_FUNCTIONS, "yabc")
     return tuple(outputs) if len(outputs) == 2 else outputs[0]
 
 

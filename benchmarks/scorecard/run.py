@@ -95,6 +95,7 @@ def print_tables(outcomes):
     )
     noise, over = groups["noise"], groups["allow"]
     print(f"Noise given a named cause: {_share(noise, lambda o: o.invented)} of {len(noise):,}")
+    print(f"Noise taken for fast_math: {_share(noise, lambda o: 'fast_math' in o.kinds)}")
     print(f"Faults passed under allow: {_share(over, lambda o: o.verdict == 'pass')} of {len(over):,}")
 
 

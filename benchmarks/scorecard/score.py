@@ -39,7 +39,8 @@ class Outcome:
 
     @property
     def invented(self):
-        return self.group == "noise" and not set(self.kinds) <= LOCATIONS
+        """Noise within the documented error of a fast approximation cannot be told from one, and is counted apart."""
+        return self.group == "noise" and not set(self.kinds) <= {*LOCATIONS, "fast_math"}
 
 
 def score_case(case, sources, with_faults=True):

@@ -108,6 +108,11 @@ class Sample:
             hits |= residual <= 0.12 * np.minimum(sizes[len(sizes) // 2], np.where(self.bad, 8 * error, np.inf))
         return np.asarray(hits)
 
+    def no_worse(self, values: Array) -> bool:
+        """Whether predicted values fit the typical element at least as well as the reference does."""
+        new, old = (np.fmin(np.abs(self.actual - each) / self.width, 4) for each in (values, self.expected))
+        return bool(new[self.typical].mean() <= old[self.typical].mean() + 0.05)
+
     def evidence(self, hits: Array, band: Band | None = None) -> Array:
         """For each distinct mismatch that is reproduced, how unlikely that is by chance, in bits."""
         blur = self.output.ulp(self.expected, 0.5)

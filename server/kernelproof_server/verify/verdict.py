@@ -45,10 +45,10 @@ def judge(
     signature: Signature[Any], inputs: Inputs, actual: Actual, criteria: Criteria, checkpoint: Checkpoint
 ) -> Judgement:
     """Any number of outputs, of any shape and dtype, ends in a judgement."""
-    values, indices, findings = read_outputs(signature, actual)
-    if values is None and indices is None:
-        return Judgement("wrong", tuple(findings))
     with np.errstate(all="ignore"):
+        values, indices, findings = read_outputs(signature, actual)
+        if values is None and indices is None:
+            return Judgement("wrong", tuple(findings))
         trial = _Trial(signature, inputs, criteria, checkpoint)
         scan, more = trial.topk(values, indices) if isinstance(signature.op, TopK) else trial.other(values, indices)
         findings = _in_order([*findings, *more], criteria.allow) + notes(signature, inputs, scan)

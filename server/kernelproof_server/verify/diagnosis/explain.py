@@ -90,8 +90,8 @@ def _known_mistakes(failure: Failure) -> list[Finding]:
         finding.kind in ("scale", "bias", "divisor") for finding in findings
     )
     if moved and not settled and (layout := layout_mistake(failure)):
-        whole = [finding for finding in findings if "partial" not in finding.details]
-        findings = [layout, *(finding for finding in whole if finding.kind != "layout")]
+        whole = [finding for finding in findings if "partial" not in finding.details and finding.kind != "layout"]
+        findings = [*whole, layout]
     return findings
 
 

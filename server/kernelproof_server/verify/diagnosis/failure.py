@@ -68,14 +68,15 @@ class Failure:
                 continue
             band = hypothesis.predict(self.sample)
             hits, bad = self.sample.hits(band), self.sample.bad
-            bits = self.sample.evidence(hits, band).sum() - math.log2(hypothesis.rivals)
+            evidence = self.sample.evidence(hits, band)
+            bits = evidence.sum() - math.log2(hypothesis.rivals)
             if hits[bad].mean() < 0.97 or bits < 2:
                 continue
-            if hits.mean() >= 0.99:
+            if hits.mean() >= 0.99 and self.sample.no_worse(band.value):
                 whole[finding.kind] = finding
                 if bits > 200 and self.sample.hits(band, strictly=True).all():
                     break  # nothing else will fit as well
-            elif bits >= 24 and len(np.unique(self.sample.actual[bad])) >= 4:
+            elif bits >= 24 and np.median(evidence) >= 3 and len(np.unique(self.sample.actual[bad])) >= 4:
                 message = f"In part of the output only: {finding.message[0].lower()}{finding.message[1:]}"
                 partial.append(replace(finding, message=message, details=finding.details | {"partial": True}))
         return list(whole.values()) or partial[:1]

@@ -57,6 +57,21 @@ class HalfSums:
         tails = 0 if self.drifts else 10 * math.sqrt(np.mean(noise**2))
         return Cause(finding, self._with_gain(max(1.5 * noise.max(), tails, 3 * unit)))
 
+    def split_somewhere(self) -> Cause | None:
+        """A library cuts a long sum where no replay can guess, but the noise is then of one narrow range of sizes."""
+        sample, data = self.sample, self.subject.data
+        if data.bits >= 24 or self.subject.term_count < 256 or np.count_nonzero(sample.typical) < 16:
+            return None
+        typical = sample.typical & np.isfinite(sample.error) & (sample.expected != 0)
+        beyond = (np.abs(sample.error) > data.ulp(sample.expected, 0.55))[typical]
+        if not beyond.size or beyond.mean() < 0.1 or abs(np.sign(sample.error / sample.expected)[typical].mean()) > 0.4:
+            return None
+        final = np.mean(self._shares(data.ulp(self._sums.total)[typical], typical) ** 2)  # the output's own rounding
+        if np.mean(self._shares(self._sum_error[typical], typical) ** 2) - final / 12 > (0.7 * data.unit) ** 2:
+            return None
+        message = f"The errors are those of split sums kept in {data.name}, as cuBLAS may keep them; float32 is due."
+        return Cause(imprecise("half_accumulate", message, accumulator=data.name), self._with_gain(4 * data.unit))
+
     def allowance(self) -> Arithmetic | None:
         """For a kernel that may use 16-bit sums but matches no scheme: its own noise, if 16-bit sums can have it."""
         if not self._accumulators:
@@ -118,7 +133,7 @@ class HalfSums:
 
     @cached_property
     def _accumulators(self) -> list[DType]:
-        if self.subject.term_count < 2 or self.subject.arithmetic.compute.bits > 24:
+        if self.subject.arithmetic.compute.bits > 24:
             return []
         return [BFLOAT16, FLOAT16] if self.subject.data.name == "bfloat16" else [FLOAT16, BFLOAT16]
 

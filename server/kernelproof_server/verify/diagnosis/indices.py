@@ -72,10 +72,13 @@ def _choice(choice: TopKChoice, stored: Callable[[Array], Array]) -> list[Findin
         fault = "was left out" if left_out != left_out else "was chosen over a number"
         message = f"NaN ranks highest, but {fault} in {_rows(wrong_set)}."
         findings.insert(len(findings) if len(x) > 1 else 0, wrong("nan", message, row=row))
-    message = (
-        f"{left_out:.9g} was left out although it beats the chosen {worst:.9g}; the set is wrong in {_rows(wrong_set)}."
+    # Values this close may have been compared in fewer bits, and then any choice among them can come out.
+    close = len(x) == 1 and abs(float(left_out) - float(worst)) < abs(float(worst)) * 2.0**-7
+    message = f"In {_rows(wrong_set)}, {left_out:.9g} was left out although it beats the chosen {worst:.9g}."
+    findings.insert(
+        0 if close else len(findings), wrong("selection", message, row=row, left_out=left_out, chosen=worst)
     )
-    return [*findings, wrong("selection", message, row=row, left_out=left_out, chosen=worst)]
+    return findings
 
 
 def _topk_indices(choice: TopKChoice, fine: Array) -> Finding:

@@ -23,6 +23,8 @@ from .transforms import Transforms
 
 Test = Callable[[], Cause | None]
 
+_LOOSE_NEAR_ZERO = {"log", "log1p", "expm1", "sin", "cos", "tan", "sinh", "asinh", "acosh", "atanh", "softplus"}
+
 
 @dataclass(frozen=True, eq=False)
 class Shortcuts:
@@ -35,8 +37,8 @@ class Shortcuts:
         tests: dict[str, Test] = {
             "flushed_subnormals": self._flushed_subnormals,
             "truncation": self._truncation,
-            "narrow_output": lambda: self._narrow_output(share=0.97),
             "tf32": self._tf32,
+            "narrow_output": lambda: self._narrow_output(share=0.97),
         }
         # A sum that is stuck looks like a common factor or dropped terms. Otherwise this costly test can wait.
         if self._half_sums and (
@@ -50,10 +52,10 @@ class Shortcuts:
         if not is_float(self.failure.signature.data_dtype):
             return {}
         return {
-            "half_accumulate": lambda: self._half_accumulate(surely=False),
+            "half_accumulate": lambda: self._half_accumulate(surely=False) or self._split_sums(),
             "narrow_output": lambda: self._narrow_output(share=0.6),
             "fast_math": self._fast_math,
-            "transform": lambda: self._transforms and self._transforms.identify(),
+            "transform": lambda: self._transform,
         }
 
     def allowance(self, kind: str) -> Arithmetic | None:
@@ -73,7 +75,11 @@ class Shortcuts:
     @cached_property
     def _half_sums(self) -> HalfSums | None:
         subject = self.failure.subject
-        return HalfSums(subject, self.failure.sample) if isinstance(subject, SumSubject) else None
+        return (
+            HalfSums(subject, self.failure.sample)
+            if isinstance(subject, SumSubject) and subject.term_count > 1
+            else None
+        )
 
     @cached_property
     def _transforms(self) -> Transforms | None:
@@ -85,6 +91,14 @@ class Shortcuts:
     def _half_accumulate(self, surely: bool) -> Cause | None:
         rare = self.failure.scan.stats.mismatches < self.failure.actual.size / 500
         return None if rare or self.failure.blank or not self._half_sums else self._half_sums.identify(surely)
+
+    def _split_sums(self) -> Cause | None:
+        cause = self._half_sums and self._half_sums.split_somewhere()
+        return None if cause and self._transform else cause
+
+    @cached_property
+    def _transform(self) -> Cause | None:
+        return self._transforms and self._transforms.identify()
 
     def _explains(self, arithmetic: Arithmetic, share: float = 0.6) -> bool:
         """Most of the mismatches, without being at odds with the elements that are right."""
@@ -123,6 +137,8 @@ class Shortcuts:
 
     def _narrow_output(self, share: float) -> Cause | None:
         sample, due = self.failure.sample, format_of(self.failure.signature.outputs[0].dtype)
+        if not np.nan_to_num(sample.actual[sample.bad], posinf=0, neginf=0).any():
+            return None  # zeros and infinities show no precision
         best, fewest = None, len(sample.bad) + 1
         for narrow, how, arithmetic in self._narrower():
             if fewest and self._explains(arithmetic, share) and (left := self._left_under(arithmetic)) < fewest:
@@ -178,11 +194,13 @@ class Shortcuts:
             return None
         sample = failure.sample
         lenient = sample.under(failure.subject.under(cheaper))
-        would_show_everywhere = np.mean((lenient.width > 8 * sample.width)[sample.typical]) > 0.5
-        # Only the logarithms and the circular functions go wrong at a few inputs alone: near their zeros.
-        local = any(name.startswith(("log", "sin", "cos", "exp")) for name in fast)
-        rare = failure.scan.stats.mismatches < failure.actual.size / (50 if would_show_everywhere else 400)
-        if lenient.bad.sum() > 0.1 * sample.bad.sum() or (rare and (would_show_everywhere or not local)):
+        stats = failure.scan.stats
+        # A few large errors are no approximation's, unless its bound is loose at a few inputs only: near a zero.
+        loose_everywhere = np.mean((lenient.width > 8 * sample.width)[sample.typical]) > 0.5
+        near_zeros = not loose_everywhere and not _LOOSE_NEAR_ZERO.isdisjoint(fast)
+        slight = stats.max_bound_ratio < (5 if stats.mismatches > 3 else 1.4)
+        common = stats.mismatches >= failure.actual.size / 50
+        if lenient.bad.sum() > 0.1 * sample.bad.sum() or not (common or slight or near_zeros):
             return None
         message = f"The errors are within those of a fast approximation of {' or '.join(fast)}, such as a GPU's own."
         return Cause(imprecise("fast_math", message, functions=fast), cheaper)

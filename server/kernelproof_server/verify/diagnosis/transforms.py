@@ -60,7 +60,7 @@ class Transforms:
         geometry = self.reference.geometry
         period = winograd.error_period(geometry, self.failure.scan.marks)
         too_small_to_tell = self.failure.actual.size < 256 and all(axis.stride == 1 for axis in geometry.axes)
-        if level <= _LARGE_TILES[0] * unit * (4 if period else too_small_to_tell and self._common):
+        if (period or (too_small_to_tell and self._common)) and level <= _LARGE_TILES[0] * unit * (4 if period else 1):
             yield "Winograd convolution", 8 * _LARGE_TILES[1] * unit
         if narrow is None or max(axis.taps for axis in geometry.axes) < 2:
             return
@@ -78,6 +78,8 @@ class Transforms:
         """Its errors are hardly above a direct sum's: if they break the bound only rarely, it is at small sums."""
         if self._common:
             return True
+        if not self._level(0.97):
+            return False
         index = self.failure.sample.mismatches(8).index
         own = self.subject.magnitude(index, sums_of(self.reference.terms(index)))
         return bool(np.median(own / self.subject.neighbourhood.at(index)) < 0.5)

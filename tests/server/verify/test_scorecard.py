@@ -1,0 +1,44 @@
+"""A quick, seeded part of the scorecard. docs/scorecard.md has the whole."""
+
+import pytest
+
+from benchmarks.scorecard import correct
+from benchmarks.scorecard.cases import make_case
+from benchmarks.scorecard.score import score_case
+
+PRODUCTS = 1 << 17
+
+
+def scored(seeds, sources, with_faults):
+    return [outcome for seed in seeds for outcome in score_case(make_case(seed, PRODUCTS), sources, with_faults)]
+
+
+def test_no_false_alarm_on_plain_loops_or_onnx_runtime():
+    outcomes = scored(range(160), [correct.loops, correct.onnx_runtime], with_faults=False)
+    assert len(outcomes) > 800
+    assert [outcome for outcome in outcomes if outcome.false_alarm] == []
+
+
+@pytest.mark.torch
+def test_no_false_alarm_on_pytorch():
+    from benchmarks.scorecard import pytorch
+
+    outcomes = scored(range(160), [pytorch.on_cpu], with_faults=False)
+    assert len(outcomes) > 150
+    assert [outcome for outcome in outcomes if outcome.false_alarm] == []
+
+
+def test_planted_faults_are_caught_and_named():
+    outcomes = scored(range(64), [], with_faults=True)
+    faults = [outcome for outcome in outcomes if outcome.group in ("wrong", "imprecise")]
+    assert len({fault.kind for fault in faults}) >= 22
+    assert sum(fault.verdict != "pass" for fault in faults) >= 0.99 * len(faults)
+    assert sum(fault.named for fault in faults) >= 0.95 * len(faults)
+
+    noise = [outcome for outcome in outcomes if outcome.group == "noise"]
+    assert len(noise) > 30
+    assert [outcome for outcome in noise if outcome.invented] == []
+
+    beside_allowed = [outcome for outcome in outcomes if outcome.group == "allow"]
+    assert len(beside_allowed) > 50
+    assert [outcome for outcome in beside_allowed if outcome.verdict == "pass"] == []
