@@ -4,7 +4,6 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ._arguments import Shape, as_shape, choice, integer, is_sequence, normalise, real, refuse
@@ -120,22 +119,22 @@ def _values(fill: Fill, counters: Array) -> Array:
     first, second = fill_numbers(fill)
     if fill.kind == "sequence":
         if fill.dtype in FLOATS:
-            return first + counters.astype(FLOAT64) * second
-        return int(first) + counters.astype(np.int64) * int(second)
+            return np.asarray(first + counters.astype(FLOAT64) * second)
+        return np.asarray(int(first) + counters.astype(np.int64) * int(second))
     if fill.kind == "normal":
         return first + _standard_normal(_hash(fill, 2 * counters), _hash(fill, 2 * counters + 1)) * second
     bits = _hash(fill, counters)
     if fill.kind == "integers":
         whole = (bits % (int(second) - int(first))).astype(np.int64) + int(first)
         return whole.astype(FLOAT64) if fill.dtype in FLOATS else whole
-    return np.minimum(first + (bits >> 11) * 2.0**-53 * (second - first), _largest_below(second, fill.dtype))
+    return np.minimum(first + (bits >> 11) * 2.0**-53 * (second - first), largest_below(second, fill.dtype))
 
 
-def _largest_below(limit: float, dtype: DType) -> float:
+def largest_below(limit: float, dtype: DType) -> float:
     nearest = round_to(np.array(limit, FLOAT64), dtype)
     if float(nearest) < limit:
         return float(nearest)
-    return float(np.nextafter(nearest, np.array(ml_dtypes.finfo(dtype).min, dtype)))
+    return float(np.nextafter(nearest, np.array(-np.inf, dtype)))
 
 
 def _hash(fill: Fill, counters: Array) -> Array:
@@ -146,7 +145,7 @@ def _hash(fill: Fill, counters: Array) -> Array:
 def _mix(bits: Array) -> Array:
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    return bits ^ (bits >> 31)
+    return np.asarray(bits ^ (bits >> 31))
 
 
 def _standard_normal(first: Array, second: Array) -> Array:

@@ -17,6 +17,7 @@ from ._ops.window import Geometry
 from ._tensors import TensorSpec
 
 OpType = TypeVar("OpType", bound=Op, covariant=True)
+GivenOp = TypeVar("GivenOp", bound=Op)
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,10 @@ class Signature(Generic[OpType]):
         return None
 
 
-def signature_of(op: OpType, inputs: Sequence[TensorSpec | None], out_dtype: Any = None) -> Signature[OpType]:
+def signature_of(op: GivenOp, inputs: Sequence[TensorSpec | None], out_dtype: Any = None) -> Signature[GivenOp]:
     """Validate a call from its shapes and dtypes alone."""
     check_op(op)
-    signature: Signature[OpType] = _validated(
+    signature: Signature[GivenOp] = _validated(
         op, tuple(inputs), None if out_dtype is None else as_dtype("out_dtype", out_dtype)
     )
     return signature

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from kernelproof._dtypes import Array
 from kernelproof._report import Device
 from kernelproof._signature import Signature
+from kernelproof._tensors import Tensor
 from kernelproof._transport import Execution
 
 # Called between pieces of work, from any thread. It raises if the call was cancelled or is out of time.
@@ -15,6 +16,8 @@ Checkpoint = Callable[[], None]
 
 # In the order of Signature.inputs: host arrays with any strides, never written to.
 Inputs = Sequence[Array | None]
+# The same, but a Fill may still stand for its data.
+Sources = Sequence[Tensor | None]
 
 
 def carry_on() -> None:
@@ -25,7 +28,7 @@ class Backend(Protocol):
     @property
     def device(self) -> Device: ...
 
-    def run(self, signature: Signature[Any], inputs: Inputs, checkpoint: Checkpoint) -> Execution: ...
+    def run(self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint) -> Execution: ...
 
 
 def host_device() -> Device:

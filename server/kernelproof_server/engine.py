@@ -9,7 +9,7 @@ from kernelproof._report import Report
 from kernelproof._transport import Actual, Call, Criteria, Execution, NodeInfo, as_device
 from kernelproof._version import __version__
 
-from .backend import Backend, Checkpoint, carry_on, host_device
+from .backend import Backend, Checkpoint, Sources, carry_on, host_device
 from .cpu import CpuBackend
 from .cuda import find_gpus
 from .inputs import host_inputs
@@ -29,7 +29,7 @@ class Engine:
     def run(self, call: Call, checkpoint: Checkpoint = carry_on) -> Execution:
         signature, backend = call.signature, self.backend(call.device)
         with _host_memory():
-            return backend.run(signature, host_inputs(call, checkpoint), checkpoint)
+            return backend.run(signature, _sources(call), checkpoint)
 
     def verify(
         self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = carry_on
@@ -37,7 +37,7 @@ class Engine:
         signature, started = call.signature, time.perf_counter()
         device, kernel, timings = host_device(), None, {}
         with _host_memory():
-            inputs = host_inputs(call, checkpoint)
+            inputs = host_inputs(_sources(call), checkpoint)
             if actual is None:
                 execution = self.backend(call.device).run(signature, inputs, checkpoint)
                 actual, device, kernel = execution.outputs, execution.device, execution.kernel
@@ -82,6 +82,11 @@ class Engine:
         only = _gpu_index(self._confined_to)
         chosen = {index: gpu for index, gpu in enumerate(gpus) if only in (None, index)}
         return chosen, why_none or f"{self._confined_to} is not among this machine's {len(gpus)} GPU(s)"
+
+
+def _sources(call: Call) -> Sources:
+    """With None for a bias that was left out."""
+    return [*call.inputs, None][: len(call.signature.inputs)]
 
 
 def _gpu_index(device: str) -> int | None:

@@ -8,17 +8,15 @@ import numpy as np
 
 from kernelproof._dtypes import Array
 from kernelproof._fill import Fill, write_fill
-from kernelproof._transport import Call
 
-from .backend import Checkpoint, Inputs, carry_on
+from .backend import Checkpoint, Inputs, Sources, carry_on
 
 _FILL_STEP = 1 << 20
 _MOST_THREADS = 8  # more only contend for the interpreter
 
 
-def host_inputs(call: Call, checkpoint: Checkpoint = carry_on) -> Inputs:
-    arrays = [_make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor for tensor in call.inputs]
-    return arrays + [None] * (len(call.signature.inputs) - len(arrays))
+def host_inputs(sources: Sources, checkpoint: Checkpoint = carry_on) -> Inputs:
+    return [_make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor for tensor in sources]
 
 
 def _make(fill: Fill, checkpoint: Checkpoint) -> Array:

@@ -9,7 +9,6 @@ from functools import partial
 
 import kernelproof as kp
 from kernelproof._problem import Problem
-from kernelproof._transport import Call
 from kernelproof_server.inputs import host_inputs
 
 from .comparison import Comparison, median_seconds
@@ -36,7 +35,7 @@ def measure_startup() -> Comparison:
 def _verify(problem: Problem) -> tuple[float, int, int]:
     """Seconds; the peak of bytes held, tensors included; and the tensors' bytes."""
     client, signature = kp.Client("local"), problem.signature
-    inputs = host_inputs(Call(problem.op, problem.inputs))
+    inputs = host_inputs(problem.inputs)
     verify = partial(client.verify, problem.op, *inputs, actual=client.run(problem.op, *inputs))
     tracemalloc.start()
     try:

@@ -27,7 +27,7 @@ def on_current_stream(tf32: bool) -> Iterator[None]:
 def work_for(signature: Signature[Any], memory: Sequence[Any]) -> Work:
     tensors = [
         torch.from_dlpack(data).view(getattr(torch, spec.dtype.name)).view(spec.shape)
-        for data, spec in zip(memory, signature.inputs, strict=True)
+        for data, spec in zip(memory, signature.inputs, strict=False)
         if spec is not None
     ]
     return eager_equivalent(signature, tensors)

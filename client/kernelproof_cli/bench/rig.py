@@ -15,9 +15,8 @@ from kernelproof._tensors import TensorSpec
 from kernelproof._transport import Call, Criteria
 from kernelproof_server.backend import Backend
 from kernelproof_server.cuda import catalogue
-from kernelproof_server.cuda.gpu import BoundProgram, Gpu, upload
+from kernelproof_server.cuda.gpu import BoundProgram, Gpu, download, upload
 from kernelproof_server.engine import Engine
-from kernelproof_server.inputs import host_inputs
 
 from .results import Row
 from .timing import copy_bandwidth, device_seconds
@@ -35,11 +34,11 @@ class Rig:
 
     def measure(self, group: str, problem: Problem) -> Row:
         signature = problem.signature
-        inputs = tuple(host_inputs(Call(problem.op, problem.inputs)))
         with self._gpu.stream():
-            memory = [None if array is None else upload(array) for array in inputs]
+            memory = [self._gpu.place(tensor) for tensor in problem.inputs if tensor is not None]
+            inputs = tuple(download(data, signature.input(index)) for index, data in enumerate(memory))
             kernel, program = catalogue.plan(signature, self._gpu.target)
-            bound = BoundProgram(self._gpu, program, signature, memory)
+            bound = BoundProgram(self._gpu, program, signature.outputs, memory)
             bound.launch()
             report = Engine().verify(Call(problem.op, inputs, problem.out_dtype), bound.download(), Criteria())
             row = Row(group, problem.name, str(signature), kernel, report.verdict)
@@ -71,7 +70,7 @@ class Rig:
         product = signature_of(Conv(layout="channels_last", precision=like.op.precision), specs)
         operand = upload(np.random.default_rng(0).standard_normal((size, size), np.float32).astype(dtype))
         program = catalogue.plan(product, self._gpu.target)[1]
-        seconds = device_seconds(BoundProgram(self._gpu, program, product, [operand, operand]).launch)
+        seconds = device_seconds(BoundProgram(self._gpu, program, product.outputs, [operand, operand]).launch)
         if self.peer is None:
             return seconds
         with self.peer.on_current_stream(_arithmetic(like) == "tf32"):

@@ -5,7 +5,6 @@ from typing import Any
 
 import kernelproof as kp
 from kernelproof._problem import Problem
-from kernelproof._transport import Call
 from kernelproof_server.inputs import host_inputs
 
 from .comparison import Comparison, median_seconds
@@ -20,7 +19,7 @@ def measure_verdict(group: str, problem: Problem) -> Comparison:
 
     signature, client = problem.signature, kp.Client("local")
     dtype = getattr(torch, signature.data_dtype.name)
-    arrays = [array for array in host_inputs(Call(problem.op, problem.inputs)) if array is not None]
+    arrays = [array for array in host_inputs(problem.inputs) if array is not None]
     inputs = [torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype) for array in arrays]
 
     def expected() -> Any:

@@ -13,7 +13,8 @@ from kernelproof._report import Device
 from kernelproof._signature import Signature
 from kernelproof._transport import Execution
 
-from ..backend import Checkpoint, Inputs, carry_on, host_device
+from ..backend import Checkpoint, Sources, carry_on, host_device
+from ..inputs import host_inputs
 from .conv import conv
 from .elementwise import elementwise
 from .pool import pool
@@ -27,11 +28,11 @@ class CpuBackend:
     def device(self) -> Device:
         return host_device()
 
-    def run(self, signature: Signature[Any], inputs: Inputs, checkpoint: Checkpoint = carry_on) -> Execution:
-        kernel = _KERNELS[type(signature.op)]
+    def run(self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint = carry_on) -> Execution:
+        kernel, arrays = _KERNELS[type(signature.op)], host_inputs(inputs, checkpoint)
         outputs = tuple(np.empty(spec.shape, spec.dtype) for spec in signature.outputs)
         started = time.perf_counter()
         if outputs[0].size:
             with np.errstate(all="ignore"):
-                kernel(signature, inputs, outputs, checkpoint)
+                kernel(signature, arrays, outputs, checkpoint)
         return Execution(outputs, self.device, f"{kernel.__name__}_numpy", time.perf_counter() - started)

@@ -15,14 +15,16 @@ from cuda.bindings import driver
 
 from kernelproof._dtypes import Array
 from kernelproof._errors import DeviceError, ResourceExhausted
+from kernelproof._fill import Fill
 from kernelproof._report import Device
 from kernelproof._signature import Signature
-from kernelproof._tensors import TensorSpec
+from kernelproof._tensors import Tensor, TensorSpec, spec_of
 from kernelproof._transport import Execution
 
-from ..backend import Checkpoint, Inputs, carry_on
+from ..backend import Checkpoint, Sources, carry_on
 from . import catalogue
 from .compiler import cubin_path
+from .fill import plan_fill
 from .program import Argument, Buffer, Launch, Program, Record, Source, Target, TensorMap
 from .tensor_map import encode_tensor_map
 
@@ -59,11 +61,13 @@ class Gpu:
         )
 
     def run(
-        self, signature: Signature[Any], inputs: Inputs, checkpoint: Checkpoint = carry_on, kernel: str | None = None
+        self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint = carry_on, kernel: str | None = None
     ) -> Execution:
         name, program = catalogue.plan(signature, self.target, kernel)
         with self.stream():
-            bound = BoundProgram(self, program, signature, [None if x is None else upload(x) for x in inputs])
+            bound = BoundProgram(
+                self, program, signature.outputs, [None if x is None else self.place(x) for x in inputs]
+            )
             checkpoint()
             start, end = cupy.cuda.Event(), cupy.cuda.Event(block=True)
             start.record()
@@ -73,6 +77,14 @@ class Gpu:
             checkpoint()
             outputs, seconds = bound.download(), cupy.cuda.get_elapsed_time(start, end) / 1000
         return Execution(outputs, self.device, f"{type(signature.op).__name__.lower()}_{name}", seconds)
+
+    def place(self, tensor: Tensor) -> Memory:
+        """Uploads an array, or makes a Fill where it is needed. Use within stream()."""
+        if not isinstance(tensor, Fill):
+            return upload(tensor)
+        bound = BoundProgram(self, plan_fill(tensor), [spec_of(tensor)], [])
+        bound.launch()
+        return bound.outputs[0]
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[None]:
@@ -127,9 +139,11 @@ class Gpu:
 class BoundProgram:
     """A program with its memory and its kernels, ready to launch any number of times. Use within Gpu.stream()."""
 
-    def __init__(self, gpu: Gpu, program: Program, signature: Signature[Any], inputs: Sequence[Memory | None]) -> None:
-        self._signature = signature
-        self.outputs = [_poisoned(spec.nbytes) for spec in signature.outputs]
+    def __init__(
+        self, gpu: Gpu, program: Program, outputs: Sequence[TensorSpec], inputs: Sequence[Memory | None]
+    ) -> None:
+        self._specs = outputs
+        self.outputs = [_poisoned(spec.nbytes) for spec in outputs]
         scratch = [_poisoned(nbytes) for nbytes in program.scratch_bytes]
         self._memory = {"input": inputs, "output": self.outputs, "scratch": scratch}
         self._zeroed = [scratch[number] for number in program.zeroed]
@@ -145,7 +159,7 @@ class BoundProgram:
             function(grid, block, arguments, shared_mem=shared_bytes)
 
     def download(self) -> tuple[Array, ...]:
-        return tuple(download(memory, spec) for memory, spec in zip(self.outputs, self._signature.outputs, strict=True))
+        return tuple(download(memory, spec) for memory, spec in zip(self.outputs, self._specs, strict=True))
 
     def _bind(self, launch: Launch) -> tuple[Any, ...]:
         return tuple(self._value(argument) for argument in launch.arguments)

@@ -88,7 +88,7 @@ def plan_wgmma(signature: Signature[Conv], target: Target) -> Program | None:
     if is_planar_product(signature) and signature.data_dtype.itemsize == 4 and geometry.out_channels <= 128:
         return None  # x would need a transposed copy, which mma.sync does without
     best = min(schedules(signature, target), key=estimated_cycles, default=None)
-    return best and plan_schedule(best)
+    return None if best is None else plan_schedule(best)
 
 
 def schedules(signature: Signature[Conv], target: Target) -> Iterator[Schedule]:
