@@ -56,11 +56,11 @@ class ConvReference:
         x = channels_first_view(geometry, self.x)[batch, first * depth : stop * depth].swapaxes(0, 1)
         padded, slides = windows.slab(x, 2, geometry.axes, tuple(spatial), 0.0, self.load)
         x_squares, x_scale = scaled_squares(padded)
-        if self.w.size <= _FILTER_CELLS:
-            w, w_squares, w_scale = self._all_filters
-            w, w_squares = w[filters], w_squares[filters]
-        else:
+        if self.shared_filters is None:
             w, w_squares, w_scale = self._filters(filters)
+        else:
+            w, w_squares, w_scale = self.shared_filters
+            w, w_squares = w[filters], w_squares[filters]
         order = in_layout(geometry, (1, 0, *range(2, x.ndim)))
         total = np.ascontiguousarray(_correlate(padded, slides, w, stop - first).transpose(order))
         squares = _correlate(x_squares, slides, w_squares, stop - first)
@@ -90,8 +90,8 @@ class ConvReference:
         return None
 
     @cached_property
-    def _all_filters(self) -> tuple[Array, Array, float]:
-        return self._filters(slice(None))
+    def shared_filters(self) -> tuple[Array, Array, float] | None:
+        return self._filters(slice(None)) if self.w.size <= _FILTER_CELLS else None
 
     def _filters(self, which: slice) -> tuple[Array, Array, float]:
         w = channels_first_view(self.geometry, self.w)[which]

@@ -104,6 +104,9 @@ class PoolReference:
         )
 
     def _reduce(self, combine: np.ufunc, padded: Array, slides: list[Axis]) -> Array:
+        if all(axis.taps == axis.size for axis in slides):  # global: one pass over each whole plane
+            spatial = tuple(range(self._first_spatial, self._first_spatial + len(slides)))
+            return np.asarray(combine.reduce(padded, spatial, keepdims=True))
         for dimension, axis in enumerate(slides, self._first_spatial):
             taps = windows.slide(padded, dimension, axis)
             if 1 < axis.taps <= _UNROLLED_TAPS:

@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 TILE = 1 << 17  # elements: small enough for the cache, large enough that threads seldom wait for the GIL
-MAX_WORKERS = 32  # beyond this they only queue for the GIL, each holding a tile's memory
+MAX_WORKERS = 16  # beyond this they only queue for the GIL, each holding a tile's memory
 
 
 def widen(values: Array) -> Array:

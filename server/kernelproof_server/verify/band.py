@@ -88,6 +88,8 @@ def bounds(band: Band, actual: Array, output: Format) -> tuple[Array, Array]:
 def bound_ratio(band: Band, actual: Array, output: Format, error: Array | None = None) -> Array:
     """Error over bound, never NaN: above 1 is a mismatch. `error` is actual - band.value, if already known."""
     error = actual - band.value if error is None else error
+    if band.exact and error.size and not error.max() and not error.min():
+        return np.zeros_like(error)
     below, above = bounds(band, actual, output)
     ratio: Array = np.abs(error) / above if band.exact else np.maximum(error / above, -error / below)
     np.abs(ratio, out=ratio)

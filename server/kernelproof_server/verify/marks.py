@@ -31,23 +31,20 @@ def count_along(mismatched: Array, axis: int) -> Array:
 def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMap | None:
     if not marks.size:
         return None
-    coarse = marks
-    for axis in sorted(range(marks.ndim), key=lambda axis: marks.shape[axis] < 1024):
-        coarse = _binned_max(coarse, axis)
     mismatched = marks > AT_BOUND if any_mismatch else None
-    axes = []
+    axes, rest = [], marks
     for axis, (name, size) in enumerate(zip(names, marks.shape, strict=True)):
         starts = _bin_starts(size)
         shares = np.zeros(len(starts))
         if mismatched is not None:
             counts = np.add.reduceat(count_along(mismatched, axis), starts, dtype=np.int64)
             shares = counts / (np.diff(starts, append=size) * (marks.size // size))
-        axes.append(AxisErrors(name, size, tuple(shares.tolist()), tuple(_ratios(_project(coarse, [axis])).tolist())))
+        worst = np.maximum.reduceat(rest.reshape(-1), starts * (rest.size // size))
+        axes.append(AxisErrors(name, size, tuple(shares.tolist()), tuple(_ratios(worst).tolist())))
+        rest = rest.max(axis=0)
     rows, columns = _most_telling(axes)
-    grid = _ratios(_project(coarse, sorted({rows, columns}))).reshape(-1, coarse.shape[columns])
-    return ErrorMap(
-        tuple(axes), names[rows] if rows != columns else "", names[columns], tuple(map(tuple, grid.tolist()))
-    )
+    grid = tuple(map(tuple, _ratios(_project(marks, rows, columns)).tolist()))
+    return ErrorMap(tuple(axes), names[rows] if rows != columns else "", names[columns], grid)
 
 
 def _bin_starts(size: int) -> Array:
@@ -55,20 +52,17 @@ def _bin_starts(size: int) -> Array:
     return -(-np.arange(bins) * size // bins)
 
 
-def _binned_max(marks: Array, axis: int) -> Array:
-    if marks.shape[axis] <= _BINS:
-        return marks
-    if axis == marks.ndim - 1:
-        return np.maximum.reduceat(marks, _bin_starts(marks.shape[axis]), axis)
-    parts = np.split(marks, _bin_starts(marks.shape[axis])[1:], axis)  # reduceat is slow along an outer axis
-    return np.stack([part.max(axis=axis) for part in parts], axis)
-
-
-def _project(marks: Array, kept: list[int]) -> Array:
+def _project(marks: Array, rows: int, columns: int) -> Array:
+    """The largest mark in each cell of a grid over two axes. Outer axes go first: NumPy reduces them fastest."""
     for axis in range(marks.ndim):
-        if axis not in kept:
+        if axis == columns == marks.ndim - 1:
+            marks = np.maximum.reduceat(marks, _bin_starts(marks.shape[axis]), axis)
+        elif axis not in (rows, columns):
             marks = marks.max(axis=axis, keepdims=True)
-    return marks.reshape([marks.shape[axis] for axis in kept])
+        elif marks.shape[axis] > _BINS:
+            parts = np.split(marks, _bin_starts(marks.shape[axis])[1:], axis)
+            marks = np.stack([part.max(axis=axis) for part in parts], axis)
+    return marks.reshape(-1, marks.shape[columns])
 
 
 def _most_telling(axes: list[AxisErrors]) -> tuple[int, int]:

@@ -12,7 +12,8 @@ from ..reference.tiling import Index
 from .band import Band, bound_ratio, bounds
 from .formats import Format
 from .marks import AT_BOUND
-from .scan import Scan, in_float64, spread
+from .picking import spread
+from .scan import Scan, in_float64
 from .subject import Subject
 
 _TERMS = 1 << 18  # recomputed for one sample, unless that would leave too few elements to judge by

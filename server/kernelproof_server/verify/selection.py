@@ -1,7 +1,7 @@
 """Checks the indices of TopK and of Pool by their properties, so that any choice among ties is accepted."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from kernelproof._ops import TopK
 
 from ..backend import Checkpoint
 from ..reference.pool import PoolReference
-from ..reference.tiling import Box, in_parallel, positions
+from ..reference.tiling import TILE, Box, in_parallel, positions, split
 from ..reference.topk import sortable, top_values
 from ..reference.windows import channels_first, channels_first_view
 
@@ -34,9 +34,9 @@ class TopKChoice:
 
     op: TopK
     x: Array
-    best: Array
     values: Array | None
     indices: Array | None
+    checkpoint: Checkpoint
 
     @classmethod
     def of(
@@ -44,7 +44,7 @@ class TopKChoice:
     ) -> "TopKChoice":
         x = np.moveaxis(x, op.axis, -1)
         values, indices = (None if given is None else np.moveaxis(given, op.axis, -1) for given in (values, indices))
-        return cls(op, x, top_values(x, op.k, op.largest, checkpoint), values, indices)
+        return cls(op, x, values, indices, checkpoint)
 
     def restore(self, moved: Array) -> Array:
         return np.moveaxis(moved, -1, self.op.axis)
@@ -67,13 +67,47 @@ class TopKChoice:
         return np.take_along_axis(self.x, np.where(self.out_of_range, 0, self.indices).astype(np.intp), -1)
 
     @cached_property
+    def best(self) -> Array:
+        """The right values, best first."""
+        if self._nothing_better_left_out:
+            return self._ranked.astype(self.x.dtype)
+        return top_values(self.x, self.op.k, self.op.largest, self.checkpoint)
+
+    @cached_property
     def indices_right(self) -> bool:
-        if self.indices is None:
-            return True
-        if self.out_of_range.any() or self.repeated.any():
+        return self.indices is None or self.accepts(self.indices)
+
+    def accepts(self, indices: Array) -> bool:
+        other = self if indices is self.indices else replace(self, indices=indices)
+        if not other._distinct_and_in_range:
             return False
-        chosen = sortable(self.pointed) if self.op.sorted else ranked(self.pointed, self.op.largest)
-        return bool(same(chosen, sortable(self.best)).all())
+        return bool(same(sortable(other.pointed) if self.op.sorted else other._ranked, sortable(self.best)).all())
+
+    @cached_property
+    def _distinct_and_in_range(self) -> bool:
+        return self.indices is not None and not self.out_of_range.any() and not self.repeated.any()
+
+    @cached_property
+    def _ranked(self) -> Array:
+        return ranked(self.pointed, self.op.largest)
+
+    @property
+    def _nothing_better_left_out(self) -> bool:
+        """Proves the chosen set right in one pass over x, which is far quicker than selecting afresh."""
+        if not self._distinct_and_in_range or not self.pointed.size:
+            return False
+        last = self._ranked[..., -1:]
+
+        def better(values: Array, than: Array) -> int:
+            if self.op.largest:
+                return values.size - int(np.count_nonzero(values <= than))  # NaN counts as better
+            return int(np.count_nonzero(values < than))
+
+        def in_tile(box: Box) -> int:
+            return better(sortable(self.x[box]), last[box[:-1]])
+
+        in_x = in_parallel(in_tile, split(self.x.shape, 4 * TILE), self.checkpoint)
+        return bool((last == last).all()) and sum(in_x) == better(self._ranked, last)
 
     def expected(self) -> Array:
         """The right values, in the kernel's own order if the order is free."""

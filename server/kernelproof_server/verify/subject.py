@@ -7,13 +7,12 @@ from typing import Self, cast
 
 from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
-from kernelproof._expression import Node
 
 from ..reference.pool import PoolReference
 from ..reference.tiling import Box, Index, Where, is_box, split
 from .arithmetic import Arithmetic
 from .band import Band
-from .expression import Operand, expression_band
+from .expression import Operand
 from .formats import BFLOAT16, Format, format_of, is_float
 
 
@@ -30,6 +29,9 @@ class Subject(ABC):
     def under(self, arithmetic: Arithmetic) -> Self:
         return replace(self, arithmetic=arithmetic)
 
+    def prepare(self) -> None:  # noqa: B027
+        """Computes what all tiles share, before each thread would."""
+
     def boxes(self) -> list[Box]:
         return split(self.shape)
 
@@ -37,24 +39,8 @@ class Subject(ABC):
         band = self._band(where)
         return self.arithmetic.as_output(band) if is_float(band.value.dtype) else band
 
-    def second_look(self, index: Index, actual: Array) -> Array | None:
-        """Bound ratios from a costlier, closer study of suspects, if the subject has one."""
-        return None
-
     @abstractmethod
     def _band(self, where: Where) -> Band: ...
-
-
-@dataclass(frozen=True, eq=False)
-class ElementwiseSubject(Subject):
-    tree: Node
-    inputs: tuple[Array, ...]  # broadcast to the output's shape
-    data: Format
-
-    def _band(self, where: Where) -> Band:
-        return expression_band(
-            self.tree, read_operands(self.inputs, where, self.data, self.arithmetic), self.arithmetic
-        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,9 @@ from ..backend import Inputs
 from ..reference.conv import ConvReference
 from ..reference.pool import PoolReference
 from .arithmetic import Arithmetic
+from .elementwise import ElementwiseSubject
 from .formats import format_of
-from .subject import ElementwiseSubject, PoolSelection, Subject
+from .subject import PoolSelection, Subject
 from .sums import SumSubject, all_integers
 
 

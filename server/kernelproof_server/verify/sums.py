@@ -1,7 +1,6 @@
 """The bound on a sum: Conv, and avg and sum Pool."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, cast
@@ -17,11 +16,10 @@ from ..reference.pool import PoolReference
 from ..reference.sums import Sums, sums_of
 from ..reference.tiling import Box, Index, Where, is_box, split, widen
 from .arithmetic import Arithmetic
-from .band import Band, bound_ratio
+from .band import Band
 from .expression import Operand, expression_band
 from .formats import TF32, Format
 from .neighbourhood import Neighbourhood
-from .partial_sums import LANES, exposure
 from .subject import Subject, read_operands
 
 TF32_ROUNDINGS = {"rounded": TF32.round, "rounded, ties away": TF32.round_ties_away, "cut": TF32.truncate}
@@ -55,6 +53,10 @@ class SumSubject(Subject):
             return replace(self, arithmetic=arithmetic)
         return replace(self, arithmetic=arithmetic, reference=replace(self.reference, load=arithmetic.load))
 
+    def prepare(self) -> None:
+        if isinstance(self.reference, ConvReference):
+            _ = self.reference.shared_filters, self.arithmetic.transform and self.neighbourhood
+
     def boxes(self) -> list[Box]:
         return self.reference.boxes()
 
@@ -83,7 +85,7 @@ class SumSubject(Subject):
         if self.integers:
             reach = math.sqrt(count) * 1.001 * sums.norm + (0 if bias is None else np.abs(bias))
             slack *= reach > 2.0**self.arithmetic.compute.bits
-        return self._with_cheaper_arithmetic(where, sums, slack)
+        return self.with_cheaper_arithmetic(where, sums, slack)
 
     def finish(self, where: Where, total: Array, slack: Array, nan: Array | None = None) -> Band:
         """From the sum and its error to the op's result: bias, division and epilogue."""
@@ -109,20 +111,12 @@ class SumSubject(Subject):
             slack = slack / divisor + 4 * arithmetic.compute.unit * np.abs(total)  # a reciprocal, and a product
         return Band.around(total, slack)
 
-    def second_look(self, index: Index, actual: Array) -> Array:
-        ratio = np.full(len(actual), np.inf)
-        for band in self._closer_bands(index, actual):
-            ratio = np.minimum(ratio, bound_ratio(self.arithmetic.as_output(band), actual, self.arithmetic.output))
-            if ratio.max() <= 1:
-                break
-        return ratio
-
     @cached_property
     def neighbourhood(self) -> Neighbourhood:
         assert isinstance(self.reference, ConvReference)
         return Neighbourhood(self.reference)
 
-    def _with_cheaper_arithmetic(self, where: Where, sums: Sums, slack: Array) -> Array:
+    def with_cheaper_arithmetic(self, where: Where, sums: Sums, slack: Array) -> Array:
         arithmetic = self.arithmetic
         if arithmetic.tf32 and not self._exact_in_tf32:
             slack = slack + 4 * TF32.unit * (1.25 * sums.norm + np.abs(sums.total))  # both operands cut, at worst
@@ -143,56 +137,6 @@ class SumSubject(Subject):
         assert isinstance(self.reference, ConvReference)
         operands = (self.reference.x, self.reference.w)
         return self.integers and all(max(part.max(initial=0), -part.min(initial=0)) <= 2048 for part in operands)
-
-    def _closer_bands(self, index: Index, actual: Array) -> Iterator[Band]:
-        """Bands that a correct kernel may fall in although it fails the screen, cheapest first."""
-        reference, compute = self.reference, self.arithmetic.compute
-        if isinstance(reference, ConvReference):
-            x, w, real = reference.operands(index)
-        else:
-            (x, real), w = reference.cells(index), np.ones(1)
-        terms = x * w
-        sums, bias = sums_of(terms), reference.bias_at(index)
-        rows = terms.reshape(len(terms), -1)
-        if not np.isfinite(w).all() and not real.all():  # libraries that skip the padding never form inf * 0
-            skipped = sums_of(np.where(real, terms, 0))
-            yield self.finish(index, skipped.total, self.slack(index, skipped))
-        if not (np.isfinite(actual).all() and np.isfinite(sums.total).all()) or self.epilogue:
-            yield from self._overflow_bands(index, rows, sums)
-
-        subnormal = (np.abs(x) < compute.smallest_normal) | (np.abs(w) < compute.smallest_normal)
-        flushable = np.abs(terms * subnormal).reshape(rows.shape).sum(axis=1) + rows.shape[1] * compute.smallest_normal
-        size = np.abs(rows).sum(axis=1)
-        base = size + (0 if bias is None else (rows.shape[1] + 1) * np.abs(bias))
-        rounds = 1 if not self.integers else size + (0 if bias is None else np.abs(bias)) > 2.0**compute.bits
-        for lanes in ((1,), LANES):
-            slack = compute.unit * (base + exposure(terms, lanes)) * rounds + flushable
-            yield self.finish(index, sums.total, self._with_cheaper_arithmetic(index, sums, slack))
-            if self.arithmetic.tf32:
-                for rounding in TF32_ROUNDINGS.values():
-                    yield self.finish(index, sums_of(rounding(x) * rounding(w)).total, slack)
-            ceiling = self.finish(index, sums.total, slack + compute.unit * rows.shape[1] * size)
-            if not self.arithmetic.tf32 and bound_ratio(ceiling, actual, self.arithmetic.output).min() > 2:
-                return  # no order at all errs by this much
-
-    def _overflow_bands(self, index: Index, rows: Array, sums: Sums) -> Iterator[Band]:
-        """An infinity on the way stays one, or meets its opposite and becomes NaN."""
-        compute, bias = self.arithmetic.compute, self.reference.bias_at(index)
-        if bias is not None:
-            rows = np.column_stack([rows, bias])
-        up, down = (np.maximum(sign * rows, 0).sum(axis=1) * 1.001 > compute.largest for sign in (1, -1))
-        stored = sums.total if bias is None else self.arithmetic.storage.round(sums.total * 1.0001)
-        up, down = up | (stored == np.inf), down | (stored == -np.inf)
-        if not (up | down).any():
-            return
-        slack = np.zeros(len(rows))
-        for can, cannot, infinity in ((up, -np.inf, np.inf), (down, np.inf, -np.inf)):
-            reachable = can & ~(np.isnan(rows) | (rows == cannot)).any(axis=1)
-            yield self.finish(index, np.where(reachable, infinity, sums.total), slack, up & down)
-        if compute.bits == 53:  # the reference may be the one that overflowed
-            scaled = sums_of(rows[:, : self.term_count] * 2.0**-64)
-            slack = compute.unit * (self.term_count + 1) ** 1.5 * scaled.norm
-            yield self.finish(index, scaled.total * 2.0**64, slack * 2.0**64)
 
 
 def all_integers(tensor: Array) -> bool:

@@ -19,7 +19,10 @@ from tests.support.reference import in_both_layouts, random_conv, random_pool, r
 
 ONNX_FUNCTIONS = {
     **{name.capitalize(): name for name in ARITY},
-    "HardSwish": "hardswish", "LeakyRelu": "leaky_relu", "PRelu": "leaky_relu", "Swish": "silu",
+    "HardSwish": "hardswish",
+    "LeakyRelu": "leaky_relu",
+    "PRelu": "leaky_relu",
+    "Swish": "silu",
 }
 # ONNX's answer here counts cells beyond the padding in the divisor. PyTorch and ONNX Runtime do not, and nor do we.
 COUNTS_CEIL_MODE_CELLS = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

@@ -12,6 +12,7 @@ import kernelproof as kp
 from benchmarks.scorecard import arithmetic
 from kernelproof._dtypes import round_to
 from kernelproof._expression import ARITY
+from kernelproof_server.verify import elementwise
 from kernelproof_server.verify.formats import format_of
 
 FLOATS = [np.dtype(dtype) for dtype in (np.float64, np.float32, np.float16, bfloat16)]
@@ -185,3 +186,14 @@ def test_any_expression_computed_in_its_compute_type_passes(expression, dtype):
     specials = [0, 1, -1, np.inf, -np.inf, np.nan, 1e-40, 88.9, -100, 6e4]
     a = np.concatenate([normal(100), 30 * normal(50), specials]).astype(dtype)
     assert CPU.check(kp.Elementwise(expression), a)
+
+
+@pytest.mark.parametrize("expression", ["gelu(a)", "silu(b) * a", "exp(b) - tanh(a) * b + exp(b)", "a + b"])
+def test_tables_for_16_bit_inputs_give_the_same_report(expression, monkeypatch):
+    op = kp.Elementwise(expression)
+    inputs = [normal(40, 50, dtype=np.float16), normal(50, dtype=np.float16, seed=1)][: 1 + ("b" in expression)]
+    actual = nudged(nudged(nudged(CPU.run(op, *inputs))))
+    direct = kp.verify(op, *inputs, actual=actual)
+    monkeypatch.setattr(elementwise, "_WORTH_A_TABLE", 0)
+    tabulated = kp.verify(op, *inputs, actual=actual)
+    assert (tabulated.stats, tabulated.worst) == (direct.stats, direct.worst)

@@ -8,10 +8,11 @@ from kernelproof._report import Finding
 
 from ..arithmetic import Arithmetic
 from ..causes import Cause
+from ..elementwise import ElementwiseSubject
 from ..findings import is_everywhere
 from ..sample import Sample
 from ..scan import Scan, Scanner
-from ..subject import ElementwiseSubject, PoolSelection, Subject
+from ..subject import PoolSelection, Subject
 from ..sums import SumSubject
 from . import terms
 from .failure import Failure, Hypothesis

@@ -25,9 +25,9 @@ from kernelproof._signature import input_names
 from ...reference.elementwise import evaluate
 from ...reference.tiling import Index, widen
 from ..band import Band
+from ..elementwise import ElementwiseSubject
 from ..findings import wrong
 from ..sample import Sample
-from ..subject import ElementwiseSubject
 from ..sums import SumSubject
 from .failure import Failure, Hypothesis
 from .windows import memory_order

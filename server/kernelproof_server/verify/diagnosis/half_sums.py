@@ -18,8 +18,8 @@ from ..causes import Cause
 from ..findings import imprecise
 from ..formats import Format, format_of
 from ..partial_sums import orders
+from ..picking import spread
 from ..sample import Sample
-from ..scan import spread
 from ..sums import SumSubject
 from .half_schemes import Scheme, schemes
 

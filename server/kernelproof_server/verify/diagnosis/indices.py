@@ -17,7 +17,7 @@ from ...reference.topk import sortable, top_values
 from ...reference.windows import channels_first
 from ..findings import counted, position, wrong
 from ..formats import Format
-from ..scan import spread
+from ..picking import spread
 from ..selection import PoolIndices, TopKChoice, ranked, same
 
 _ROW_CELLS = 1 << 18
@@ -99,7 +99,7 @@ def _topk_indices(choice: TopKChoice, fine: Array) -> Finding:
     }
     if choice.op.k > 1:
         conventions["they are in reverse order"] = given[..., ::-1]
-    fitting = (name for name, mended in conventions.items() if replace(choice, indices=mended).indices_right)
+    fitting = (name for name, mended in conventions.items() if choice.accepts(mended))
     convention = None if choice.indices_right else next(fitting, None)
     message = f"The indices {fault} in {_rows(rows)}" + (f": {convention}." if convention else ".")
     return wrong("indices", message, row=_first(rows), rows=int(np.count_nonzero(rows)), convention=convention)

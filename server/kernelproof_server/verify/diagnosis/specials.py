@@ -7,8 +7,8 @@ from kernelproof._report import Finding
 from kernelproof._signature import input_names
 
 from ...reference.tiling import split, widen
+from ..elementwise import ElementwiseSubject
 from ..findings import counted, position, wrong
-from ..subject import ElementwiseSubject
 from .failure import Failure
 
 _LARGE = 4.0  # no sensible formula overflows on smaller inputs

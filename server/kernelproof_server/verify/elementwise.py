@@ -1,0 +1,80 @@
+"""The bound on an Elementwise expression."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._expression import Apply, Input, Node, walk
+
+from ..reference.tiling import Where, is_box
+from .band import Band
+from .expression import Operand, expression_band, step_argument, step_result
+from .formats import Format
+from .function_errors import ACCURACY
+from .subject import Subject, read_operands
+
+_WORTH_A_TABLE = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class ElementwiseSubject(Subject):
+    tree: Node
+    inputs: tuple[Array, ...]  # broadcast to the output's shape
+    data: Format
+
+    def prepare(self) -> None:
+        _ = self._worth_tables and self._tabulated
+
+    @property
+    def _worth_tables(self) -> bool:
+        return math.prod(self.shape) >= _WORTH_A_TABLE
+
+    def _band(self, where: Where) -> Band:
+        tabulated = is_box(where) and self._worth_tables
+        tree, used, tables = self._tabulated if tabulated else (self.tree, range(len(self.inputs)), [])
+        operands = read_operands([self.inputs[slot] for slot in used], where, self.data, self.arithmetic)
+        for slot, (band, storage) in tables:
+            bits = self.inputs[slot][where].view(np.uint16).astype(np.intp)
+            operands.append(Operand(band.map(partial(np.take, indices=bits, mode="wrap")), storage))
+        return expression_band(tree, operands, self.arithmetic)
+
+    @cached_property
+    def _tabulated(self) -> tuple[Node, list[int], list[tuple[int, Operand]]]:
+        """A 16-bit input has few values, so a costly function of one alone is worked out once for all of them.
+
+        Gives the tree with such parts made into inputs, the original inputs that it still uses, and those tables.
+        """
+        parts = list(dict.fromkeys(self._parts(self.tree)))
+        used = [part.index for part in parts if isinstance(part, Input)]
+        costly, tables = [part for part in parts if isinstance(part, Apply)], []
+        for part in costly:
+            (slot,) = _slots(part)
+            every_value = np.arange(1 << 16, dtype=np.uint16).view(self.inputs[slot].dtype)
+            operands = read_operands([every_value], (slice(None),), self.data, self.arithmetic) * (slot + 1)
+            step = step_result if part == self.tree else step_argument
+            tables.append((slot, step(part, operands, self.arithmetic)))
+        numbers = {part: Input(number) for number, part in enumerate([*map(Input, used), *costly])}
+        return _renumbered(self.tree, numbers), used, tables
+
+    def _parts(self, node: Node) -> Iterator[Node]:
+        slots = _slots(node)
+        costly = any(isinstance(step, Apply) and ACCURACY[step.function].ulps for step in walk(node))
+        if isinstance(node, Input) or (costly and len(slots) == 1 and self.inputs[min(slots)].itemsize == 2):
+            yield node
+        elif isinstance(node, Apply):
+            for argument in node.arguments:
+                yield from self._parts(argument)
+
+
+def _slots(node: Node) -> set[int]:
+    return {leaf.index for leaf in walk(node) if isinstance(leaf, Input)}
+
+
+def _renumbered(node: Node, numbers: Mapping[Node, Input]) -> Node:
+    if node in numbers or not isinstance(node, Apply):
+        return numbers.get(node, node)
+    return Apply(node.function, tuple(_renumbered(argument, numbers) for argument in node.arguments))

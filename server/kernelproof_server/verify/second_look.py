@@ -1,0 +1,103 @@
+"""A second look at sums that fail the screen, from their own terms, before any alarm is raised."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+from ..backend import Checkpoint
+from ..reference.conv import ConvReference
+from ..reference.sums import Sums, sums_of
+from ..reference.tiling import Box, Index
+from .band import Band, bound_ratio
+from .partial_sums import LANES, exposure
+from .picking import largest, locate
+from .sums import TF32_ROUNDINGS, SumSubject
+
+_TERMS_AT_A_TIME = 1 << 18
+_ENOUGH_CONVICTIONS = 64
+
+
+def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoint: Checkpoint) -> Array:
+    """Lowers the ratios of a tile's innocent suspects, and returns their offsets.
+
+    A pass needs every suspect acquitted. Once the tile is known to fail, the others get their look only while that
+    stays cheap, or keeps acquitting.
+    """
+    batch, acquitted = largest(ratio, 4), [np.zeros(0, np.int64)]
+    batch, waiting = batch[ratio[batch] > 1], None
+    most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
+    while batch.size:
+        checkpoint()
+        closer = _closer_ratios(subject, locate(box, batch), actual[batch])
+        innocent = closer <= 1
+        ratio[batch[innocent]] = closer[innocent]
+        acquitted.append(batch[innocent])
+        convictions += int(np.count_nonzero(~innocent))
+        hopeless = not innocent.any() and (waiting is not None or np.count_nonzero(ratio > 1) > _ENOUGH_CONVICTIONS)
+        if hopeless or convictions > _ENOUGH_CONVICTIONS:
+            break
+        if waiting is None:
+            waiting = np.setdiff1d(np.flatnonzero(ratio > 1), batch, assume_unique=True)
+        size = min(8 * len(batch), most)
+        batch, waiting = waiting[:size], waiting[size:]
+    return np.concatenate(acquitted)
+
+
+def _closer_ratios(subject: SumSubject, index: Index, actual: Array) -> Array:
+    ratio, arithmetic = np.full(len(actual), np.inf), subject.arithmetic
+    for band in _closer_bands(subject, index, actual):
+        ratio = np.minimum(ratio, bound_ratio(arithmetic.as_output(band), actual, arithmetic.output))
+        if ratio.max() <= 1:
+            break
+    return ratio
+
+
+def _closer_bands(subject: SumSubject, index: Index, actual: Array) -> Iterator[Band]:
+    """Bands that a correct kernel may fall in although it fails the screen, cheapest first."""
+    reference, arithmetic = subject.reference, subject.arithmetic
+    if isinstance(reference, ConvReference):
+        x, w, real = reference.operands(index)
+    else:
+        (x, real), w = reference.cells(index), np.ones(1)
+    terms, compute = x * w, arithmetic.compute
+    sums, bias, rows = sums_of(terms), reference.bias_at(index), terms.reshape(len(terms), -1)
+    if not np.isfinite(w).all() and not real.all():  # libraries that skip the padding never form inf * 0
+        skipped = sums_of(np.where(real, terms, 0))
+        yield subject.finish(index, skipped.total, subject.slack(index, skipped))
+    if subject.epilogue or not np.isfinite(actual + sums.total).all():
+        yield from _overflow_bands(subject, index, rows, sums)
+
+    count, offset = rows.shape[1], 0 if bias is None else np.abs(bias)
+    subnormal = np.minimum(np.abs(x), np.abs(w)) < compute.smallest_normal
+    flushable = np.abs(terms * subnormal).reshape(rows.shape).sum(axis=1) + count * compute.smallest_normal
+    size = np.abs(rows).sum(axis=1)
+    unit = compute.unit * (size + offset > 2.0**compute.bits) if subject.integers else compute.unit
+    for lanes in ((1,), LANES):
+        slack = unit * (exposure(terms, lanes) + size + (count + 1) * offset) + flushable
+        widened = subject.with_cheaper_arithmetic(index, sums, slack)
+        yield subject.finish(index, sums.total, widened)
+        for rounding in TF32_ROUNDINGS.values() if arithmetic.tf32 else ():
+            yield subject.finish(index, sums_of(rounding(x) * rounding(w)).total, slack)
+        ceiling = subject.finish(index, sums.total, widened + unit * count * size)
+        if bound_ratio(ceiling, actual, arithmetic.output).min() > 2:
+            return  # no order at all errs by this much
+
+
+def _overflow_bands(subject: SumSubject, index: Index, rows: Array, sums: Sums) -> Iterator[Band]:
+    """An infinity on the way stays one, or meets its opposite and becomes NaN."""
+    compute, bias = subject.arithmetic.compute, subject.reference.bias_at(index)
+    addends = rows if bias is None else np.column_stack([rows, bias])
+    up, down = (np.maximum(sign * addends, 0).sum(axis=1) * 1.001 > compute.largest for sign in (1, -1))
+    stored = sums.total if bias is None else subject.arithmetic.storage.round(sums.total * 1.0001)
+    up, down = up | (stored == np.inf), down | (stored == -np.inf)
+    if not (up | down).any():
+        return
+    for can, infinity in ((up, np.inf), (down, -np.inf)):
+        reachable = can & ~(np.isnan(addends) | (addends == -infinity)).any(axis=1)
+        yield subject.finish(index, np.where(reachable, infinity, sums.total), np.zeros(len(rows)), up & down)
+    if compute.bits == 53:  # the reference may be the one that overflowed
+        scaled = sums_of(rows * 2.0**-64)
+        slack = compute.unit * (subject.term_count + 1) ** 1.5 * scaled.norm
+        yield subject.finish(index, scaled.total * 2.0**64, slack * 2.0**64)
