@@ -39,6 +39,8 @@ class Arithmetic:
 
     def as_output(self, band: Band) -> Band:
         """A final result. Its rounding to nearest is counted when it is compared."""
+        if self.output.bits < self.storage.bits < self.compute.bits:  # cast down from the type that is due
+            band = band.or_after(self.storage.round)
         return self._cheaply_stored(band, self.output)
 
     def _cheaply_stored(self, band: Band, format: Format) -> Band:

@@ -12,6 +12,7 @@ from .formats import Format
 class Cause(NamedTuple):
     finding: Finding
     arithmetic: Arithmetic | None = None  # under which an imprecise output would be right
+    also: Finding | None = None  # a second kind that this arithmetic takes
 
 
 def tf32(rounding: str) -> Finding:

@@ -6,21 +6,34 @@ Unlike a derivative, an interval stays right across floor's steps, a pole, the e
 import functools
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelproof._dtypes import Array
-from kernelproof._expression import Apply, Input, Node, Number
+from kernelproof._expression import Apply, Input, Node, Number, parse
 
 from ..reference.elementwise import FUNCTIONS
 from .arithmetic import Arithmetic
 from .band import Band
-from .formats import Format
+from .formats import FLOAT32, Format
 from .function_errors import ACCURACY, Accuracy
 
 _GATED = ("silu", "mish", "gelu", "gelu_tanh", "hardswish")
 _NEVER_FALLING = ("relu", "min", "max", "clip", "floor", "ceil")
+
+# PyTorch takes these in steps, rounding between them.
+_IN_STEPS: dict[tuple[object, ...], Node] = {
+    call: parse("expression", steps, "a")
+    for call, steps in {
+        ("rsqrt",): "1 / sqrt(a)",
+        ("pow", Number(-0.5)): "1 / sqrt(a)",
+        ("pow", Number(0.5)): "sqrt(a)",
+        ("pow", Number(3.0)): "square(a) * a",
+        ("pow", Number(-2.0)): "1 / square(a)",
+    }.items()
+}
 
 
 class Operand(NamedTuple):
@@ -41,13 +54,17 @@ def step_result(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -
     if isinstance(node, Input):
         return inputs[node.index]
     if isinstance(node, Number):
-        constant = Band.exactly(np.array([node.value]))
-        rounded = arithmetic.between_steps(constant, arithmetic.storage)
-        return Operand(constant if rounded.low == rounded.high else rounded, None)
-    arguments = [step_argument(child, inputs, arithmetic) for child in node.arguments]
-    formats = {argument.storage for argument in arguments if argument.storage}
-    storage = formats.pop() if len(formats) == 1 else arithmetic.storage if formats else None
-    return Operand(_apply(node.function, [argument.band for argument in arguments], arithmetic), storage)
+        return Operand(_constant(node, arithmetic), None)
+    operands = {child: step_argument(child, inputs, arithmetic) for child in node.arguments}
+    storage = _promoted({operand.storage for operand in operands.values() if operand.storage}, arithmetic)
+    own = _for_storage(storage, arithmetic)
+    bands = [_constant(child, own) if isinstance(child, Number) else operands[child].band for child in node.arguments]
+    band = _apply(node.function, bands, own)
+    if steps := _IN_STEPS.get((node.function, *node.arguments[1:])):
+        other = step_result(steps, [operands[node.arguments[0]]], arithmetic).band
+        either = Band(band.value, np.fmin(band.low, other.low), np.fmax(band.high, other.high), band.nan)
+        band = either.or_nan(np.isnan(other.value)).or_nan(other.nan)
+    return Operand(band, storage)
 
 
 def step_argument(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -> Operand:
@@ -57,7 +74,27 @@ def step_argument(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic)
         return Operand(band, storage)
     if arithmetic.compute.bits == 53:  # the reference itself has rounded here, and a fused multiply-add would not
         band = band.widened(arithmetic.compute.unit * np.abs(band.value))
-    return Operand(arithmetic.between_steps(band, storage or arithmetic.storage), storage)
+    own = _for_storage(storage, arithmetic)
+    return Operand(own.between_steps(band, own.storage), storage)
+
+
+def _constant(number: Number, arithmetic: Arithmetic) -> Band:
+    constant = Band.exactly(np.array([number.value]))
+    rounded = arithmetic.between_steps(constant, arithmetic.storage)
+    return constant if rounded.low == rounded.high else rounded
+
+
+def _promoted(formats: set[Format], arithmetic: Arithmetic) -> Format | None:
+    if len(formats) < 2:
+        return formats.pop() if formats else None
+    return arithmetic.storage if arithmetic.storage in formats else FLOAT32
+
+
+def _for_storage(storage: Format | None, arithmetic: Arithmetic) -> Arithmetic:
+    """As in PyTorch, a step runs in the type of its own operands, which may be narrower than the problem's."""
+    if storage is None or storage == arithmetic.storage:
+        return arithmetic
+    return replace(arithmetic, compute=FLOAT32 if storage.bits < 53 else arithmetic.compute, storage=storage)
 
 
 def _apply(name: str, arguments: list[Band], arithmetic: Arithmetic) -> Band:
@@ -84,7 +121,7 @@ def _slack(accuracy: Accuracy, size: Array, arguments: list[Array], arithmetic: 
     compute = arithmetic.compute
     if not size.min() >= compute.smallest_normal:  # among the subnormals, an ulp no longer shrinks
         size = size + compute.smallest_normal * (size > 0)
-    slack = (2 * (accuracy.ulps or 0) * compute.unit + accuracy.stored_steps * arithmetic.storage.unit) * size
+    slack = 2 * (accuracy.ulps or 0) * compute.unit * size
     for error in (accuracy.extra, accuracy.fast if arithmetic.fast_math else None):
         if error:
             slack += np.fmax(error(size, compute, *arguments), 0)

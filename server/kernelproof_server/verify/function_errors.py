@@ -24,7 +24,6 @@ class Accuracy(NamedTuple):
     extra: Error | None = None
     turns: tuple[float, ...] = ()  # of the first argument: turning points, and the ends of the domain
     fast: Error | None = None  # what fast_math adds
-    stored_steps: int = 0  # roundings to the storage type that PyTorch makes inside the function
     floor_16_bit: float = 0  # an absolute error, in u, of the shorter formula that PyTorch uses for 16-bit data
 
 
@@ -54,6 +53,11 @@ def _pow_by_logarithm(y: Array, f: Format, x: Array, power: Array) -> Array:
     return np.asarray(_SFU * y * np.abs(power) * (1 + np.minimum(np.abs(np.log(np.abs(x))), 1000)))
 
 
+def _float64_reduction(y: Array, f: Format, x: Array) -> Array | float:
+    """ONNX Runtime's float64 sine and cosine lose their relative accuracy near their zeros."""
+    return 4 * f.unit * np.minimum(np.abs(x), 1) if f.bits == 53 else 0.0
+
+
 def _sine_unit(y: Array, f: Format, x: Array) -> Array:
     return np.asarray(_SFU + 4 * f.unit * np.abs(x))
 
@@ -76,14 +80,14 @@ ACCURACY: dict[str, Accuracy] = {
     "div": Accuracy(2),
     "reciprocal": Accuracy(2),
     "sqrt": Accuracy(2, turns=(0,)),
-    "rsqrt": Accuracy(3, turns=(0,), stored_steps=1),
+    "rsqrt": Accuracy(3, turns=(0,)),
     "pow": Accuracy(5, turns=(0, 1), fast=_pow_by_logarithm),
     "exp": Accuracy(3, _exp),
     "expm1": Accuracy(4, _exp, fast=_near_one),
     "log": Accuracy(4, turns=(0,), fast=_near_one),
     "log1p": Accuracy(4, turns=(-1,), fast=_near_one),
-    "sin": Accuracy(4, fast=_sine_unit),
-    "cos": Accuracy(4, fast=_sine_unit),
+    "sin": Accuracy(4, _float64_reduction, fast=_sine_unit),
+    "cos": Accuracy(4, _float64_reduction, fast=_sine_unit),
     "tan": Accuracy(5, fast=lambda y, f, x: _sine_unit(y, f, x) * (1 + y) ** 2),
     "asin": Accuracy(4, turns=(-1, 1)),
     "acos": Accuracy(4, turns=(-1, 1)),

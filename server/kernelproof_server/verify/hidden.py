@@ -8,7 +8,8 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._report import Finding, Stats
 
-from ..reference.tiling import widen
+from ..reference.sums import sums_of
+from ..reference.tiling import Index, widen
 from . import causes
 from .band import Band, bound_ratio
 from .causes import Cause
@@ -55,10 +56,22 @@ def hidden_truncation(subject: Subject, actual: Array, stats: Stats) -> Cause | 
         return None
     index = spread_index(subject, 192)
     values, fused = widen(actual[index]), subject.under(replace(arithmetic, storage=arithmetic.compute)).band(index)
+    cause = Cause(causes.truncation(arithmetic.output), replace(arithmetic, truncation=True))
     telling = bound_ratio(fused, values, arithmetic.output) > 1
     if len(np.unique(fused.value[telling])) >= 8 and is_truncated(fused, values, arithmetic.output).all():
-        return Cause(causes.truncation(arithmetic.output), replace(arithmetic, truncation=True))
+        return cause
+    # The bound of a long sum can be as wide as an ulp. Only on one-signed data could tensor cores mimic a cut.
+    cut, nearest = (way(fused.value) for way in (arithmetic.output.truncate, arithmetic.output.round))
+    if len(np.unique(fused.value[cut != nearest])) >= 12 and np.mean((values == cut)[cut != nearest]) >= 0.85:
+        return cause if np.mean(values == cut) >= 0.92 and _mixed_signs(subject, index) else None
     return None
+
+
+def _mixed_signs(subject: Subject, index: Index) -> bool:
+    if not isinstance(subject, SumSubject):
+        return False
+    sums = sums_of(subject.reference.terms(index))
+    return bool(np.mean(np.abs(sums.total) < 3 * sums.norm) > 0.5)
 
 
 def is_truncated(band: Band, actual: Array, output: Format) -> Array:

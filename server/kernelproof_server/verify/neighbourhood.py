@@ -6,7 +6,7 @@ from scipy import ndimage
 from kernelproof._dtypes import Array
 
 from ..reference.conv import ConvReference
-from ..reference.tiling import Where, positions, split, widen
+from ..reference.tiling import Where, extent, positions, split, widen
 from ..reference.windows import channels_first, channels_first_view
 
 _CELL = 8  # as wide as the largest Winograd tile in use
@@ -22,7 +22,10 @@ class Neighbourhood:
         energy = np.empty((*x.shape[:2], *coarse))
         for planes in split(x.shape[:2], (1 << 20) // x[0, 0].size):
             energy[planes] = _local_energy(x[planes], [1 + axis.span // _CELL for axis in geometry.axes])
-        weights = np.stack([np.square(widen(one)).reshape(len(one), -1).sum(axis=1) for one in w])
+        weights = np.empty(w.shape[:2])
+        for filters in split(w.shape[:2], (1 << 17) // w[0, 0].size):
+            rows = widen(w[filters]).reshape(*extent(filters), -1)
+            weights[filters] = np.einsum("kct,kct->kc", rows, rows)
         groups = geometry.groups
         product = weights.reshape(groups, -1, w.shape[1]) @ energy.reshape(len(x), groups, w.shape[1], -1)
         self._norms = np.sqrt(product).reshape(len(x), len(w), *coarse)

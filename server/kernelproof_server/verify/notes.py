@@ -12,7 +12,8 @@ from kernelproof._report import Finding
 from kernelproof._signature import Signature
 
 from ..backend import Inputs
-from ..reference.tiling import split, widen
+from ..reference.tiling import split
+from ..reference.topk import sortable
 from .findings import counted, note
 from .scan import Scan
 
@@ -59,7 +60,7 @@ def _padded(op: Pool) -> bool:
 
 
 def _constant(tensor: Array | None) -> bool:
-    return tensor is not None and tensor.size > 1 and _everywhere(tensor, lambda tile: tile == float(tensor.flat[0]))
+    return tensor is not None and tensor.size > 1 and _everywhere(tensor, lambda tile: tile == tensor.flat[0])
 
 
 def _never_negative(tensor: Array | None) -> bool:
@@ -68,6 +69,6 @@ def _never_negative(tensor: Array | None) -> bool:
 
 def _everywhere(tensor: Array, holds: Callable[[Array], Array]) -> bool:
     tensor = np.atleast_1d(tensor)
-    return bool(holds(widen(tensor.flat[:64])).all()) and all(
-        holds(widen(tensor[box])).all() for box in split(tensor.shape)
+    return bool(holds(tensor.flat[:64]).all()) and all(
+        holds(sortable(tensor[box])).all() for box in split(tensor.shape)
     )

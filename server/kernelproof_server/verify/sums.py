@@ -106,6 +106,8 @@ class SumSubject(Subject):
             slack = slack + (stored if bias is None or bias.all() else stored * (bias != 0))
         if bias is not None:
             total = total + bias
+            if arithmetic.operands:
+                slack = slack + np.abs(arithmetic.operands(bias) - bias)
         if divisor is not None:
             total = total / divisor
             slack = slack / divisor + 4 * arithmetic.compute.unit * np.abs(total)  # a reciprocal, and a product

@@ -197,3 +197,15 @@ def test_tables_for_16_bit_inputs_give_the_same_report(expression, monkeypatch):
     monkeypatch.setattr(elementwise, "_WORTH_A_TABLE", 0)
     tabulated = kp.verify(op, *inputs, actual=actual)
     assert (tabulated.stats, tabulated.worst) == (direct.stats, direct.worst)
+
+
+def test_a_step_may_run_in_the_type_of_its_own_operands():
+    a, b = normal(500), normal(500, dtype=np.float64, seed=1)
+    assert kp.verify(kp.Elementwise("exp(a) * b"), a, b, actual=np.exp(a) * b)
+    assert not kp.verify(kp.Elementwise("a * exp(b)"), a, b, actual=a * np.exp(b.astype(np.float32)).astype(float))
+
+
+def test_small_powers_may_be_taken_in_steps():
+    a = normal(500, dtype=bfloat16)
+    assert kp.verify(kp.Elementwise("a ** 3"), a, actual=a * a * a)
+    assert kp.verify(kp.Elementwise("a ** -2"), a, actual=np.reciprocal(a * a))

@@ -23,6 +23,8 @@ from .shortcuts import Shortcuts, Test
 from .specials import special_values
 from .windows import WindowMistakes
 
+_BY_RESEMBLANCE = ("transform", "fast_math", "half_accumulate")
+
 
 class Explanation(NamedTuple):
     shortcuts: list[Finding]  # the cheaper arithmetic that was found
@@ -40,7 +42,10 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
     failure = replace(failure, sample=failure.sample.under(failure.subject)) if widened or classic else failure
     failure = _adopt_all(failure, found, allow, reproduced=True)
     causes = _known_mistakes(failure)
-    if not causes:
+    # A sum that is stuck in 16 bits is roughly a scaled one, or one that lacks some terms.
+    rough = all(finding.kind in ("scale", "dropped_terms") and "roughly" in finding.details for finding in causes)
+    if not causes or (rough and Shortcuts(failure).half_accumulate(surely=True)):
+        causes = []
         failure = _adopt_all(failure, found, allow, reproduced=False)
         for kind in () if classic else allow:
             if failure.sample.bad.any() and kind not in found and (allowance := Shortcuts(failure).allowance(kind)):
@@ -52,8 +57,10 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
         scan = Scanner(failure.subject, failure.actual, failure.checkpoint, earlier=failure.scan).run()
         if not scan.stats.mismatches:
             return Explanation(list(found.values()), [], [], scan, failure.subject)
-        if scan.stats.mismatches > failure.scan.stats.mismatches / 4:  # a mere resemblance has then failed its test
-            found = {kind: finding for kind, finding in found.items() if kind not in ("transform", "fast_math")}
+        if (
+            scan.stats.mismatches > failure.scan.stats.mismatches / 4 and not scan.stats.inf_mismatches
+        ):  # a mere resemblance has then failed its test
+            found = {kind: finding for kind, finding in found.items() if kind not in _BY_RESEMBLANCE}
         failure = replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
         causes = causes or _known_mistakes(failure)
     return Explanation(list(found.values()), *_with_location(failure, causes), failure.scan, failure.subject)
@@ -71,7 +78,7 @@ def _adopt_all(failure: Failure, found: dict[str, Finding], allow: tuple[str, ..
         cause = _first_cause(shortcuts.reproduced(allow) if reproduced else shortcuts.resembled(), found, allow)
         if cause is None or cause.arithmetic is None:
             break
-        found[cause.finding.kind] = cause.finding
+        found |= {finding.kind: finding for finding in (cause.finding, cause.also) if finding}
         failure = _under(failure, cause.arithmetic)
     return failure
 

@@ -73,8 +73,11 @@ class Failure:
             if hits[bad].mean() < 0.97 or bits < 2:
                 continue
             if hits.mean() >= 0.99 and self.sample.no_worse(band.value):
-                whole[finding.kind] = finding
-                if bits > 200 and self.sample.hits(band, strictly=True).all():
+                closely = self.sample.hits(band, strictly=True).mean() > 0.8
+                whole[finding.kind] = (
+                    finding if closely else replace(finding, details=finding.details | {"roughly": True})
+                )
+                if closely and bits > 200:
                     break  # nothing else will fit as well
             elif bits >= 24 and np.median(evidence) >= 3 and len(np.unique(self.sample.actual[bad])) >= 4:
                 message = f"In part of the output only: {finding.message[0].lower()}{finding.message[1:]}"

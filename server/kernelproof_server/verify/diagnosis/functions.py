@@ -1,7 +1,8 @@
 """Mistakes in an expression: another function, a step left out, another constant, an input misread."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -60,7 +61,7 @@ def function_mistakes(failure: Failure, subject: ElementwiseSubject | SumSubject
         values += [widen(extra[probe.index]) for extra in subject.extras]
     else:
         names, field, values = ELEMENTWISE_NAMES, "tree", [widen(tensor[probe.index]) for tensor in subject.inputs]
-    for other, kind, rivals in _mutations(tree):
+    for other, kind, rivals in _mutations(tree, far_fetched=bool(probe.actual.any())):
         if probe.near(evaluate(other, values)).mean() > 0.5:
             text, due = to_text(other, names), to_text(tree, names)
             mistaken = replace(subject, **{field: other})  # type: ignore[arg-type]
@@ -104,11 +105,15 @@ def _misreadings(tensor: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, C
         yield f"broadcast along axis {axis}", lambda index, axis=axis: tensor.flat[index[axis] % tensor.size]  # type: ignore[misc]
 
 
-def _mutations(node: Node) -> Iterator[tuple[Node, str, float]]:
+def _mutations(node: Node, far_fetched: bool) -> Iterator[tuple[Node, str, float]]:
     """Trees one mistake away, the likeliest first, each with its kind and its number of rivals."""
-    yield Input(0), "other_function", 1
     yield from _mutated(node, _likely)
-    yield from _mutated(node, _unlikely)
+    leaves = list(dict.fromkeys(leaf for leaf in walk(node) if isinstance(leaf, Input)))
+    for one, other in itertools.combinations(leaves, 2):
+        yield _substituted(node, {one: other, other: one}), "other_function", 2
+    yield Input(0), "other_function", 1
+    if far_fetched:  # far too many functions give zero somewhere
+        yield from _mutated(node, _unlikely)
 
 
 def _mutated(
@@ -125,7 +130,7 @@ def _mutated(
 def _likely(node: Apply) -> Iterator[tuple[Node, str, float]]:
     first = node.arguments[0]
     for text in _LOOKALIKES.get(node.function, ()):
-        yield _substituted(parse("expression", text, ELEMENTWISE_NAMES), first), "other_function", 1
+        yield _substituted(parse("expression", text, ELEMENTWISE_NAMES), {Input(0): first}), "other_function", 1
     for argument in node.arguments:
         if not isinstance(argument, Number):
             yield argument, "other_function", 2
@@ -150,7 +155,7 @@ def _with_argument(node: Apply, slot: int, argument: Node) -> Apply:
     return Apply(node.function, (*node.arguments[:slot], argument, *node.arguments[slot + 1 :]))
 
 
-def _substituted(template: Node, argument: Node) -> Node:
-    if isinstance(template, Apply):
-        return Apply(template.function, tuple(_substituted(child, argument) for child in template.arguments))
-    return argument if isinstance(template, Input) else template
+def _substituted(node: Node, inputs: Mapping[Input, Node]) -> Node:
+    if isinstance(node, Apply):
+        return Apply(node.function, tuple(_substituted(child, inputs) for child in node.arguments))
+    return inputs.get(node, node) if isinstance(node, Input) else node

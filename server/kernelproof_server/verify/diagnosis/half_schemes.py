@@ -63,7 +63,7 @@ def schemes(dtype: DType, shape: Shape, orders: int) -> Iterator[Scheme]:
                 yield Scheme(text, dtype, order, parts, len(starts), running=True)
             if len(starts) <= 64:
                 yield Scheme(text, dtype, order, parts, 1, running=False)
-        for lanes in (lanes for lanes in _LANES if 2 * lanes <= count):
+        for lanes in (lanes for lanes in _LANES if 2 * lanes <= count and (count <= 4096 or lanes in (2, 32))):
             for inner, roundings in ((dtype, count // lanes), (FLOAT64, 1)):
                 parts = functools.partial(_in_lanes, lanes=lanes, dtype=inner)
                 yield Scheme(f"in {lanes} interleaved lanes", dtype, order, parts, roundings, running=False)

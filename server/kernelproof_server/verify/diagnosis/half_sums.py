@@ -5,7 +5,7 @@ Rounding errors are as good as a fingerprint: only a replay that rounds the same
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,7 @@ _PROBE_TERMS = 1 << 15
 class HalfSums:
     subject: SumSubject
     sample: Sample
+    _chosen_rows: dict[tuple[int, bytes], Array] = field(default_factory=dict)
 
     def identify(self, surely: bool) -> Cause | None:
         """`surely` asks for a match that no other mistake could give by chance."""
@@ -150,11 +151,19 @@ class HalfSums:
         may_run = self._totals_fit(accumulator)
         for rank, scheme in enumerate(schemes(dtype, self._terms.shape[1:], len(rows))):
             walk = accumulator.unit * math.sqrt(scheme.roundings)
-            least = 0 if drifts else walk * math.sqrt(density) / 16
+            least = 0 if drifts or self._alternates else walk * math.sqrt(density) / 16 / swing
             most = max((2 * accumulator.unit + walk) * swing, drifts * scheme.roundings * accumulator.unit)
-            fits = least <= seen <= most if seen else scheme.text == "term by term"  # no size: all are overflows
-            if fits and (may_run or not scheme.running) and not (foreign and scheme.roundings > 32):
+            fits = (least <= seen or rank < 2) and seen <= most if seen else rank < 2  # no size: all are overflows
+            in_16_bits = scheme.running or scheme.roundings > 1
+            if fits and (may_run or not in_16_bits) and not (foreign and scheme.roundings > 32):
                 yield rank, scheme
+
+    @cached_property
+    def _alternates(self) -> bool:
+        """Whether the terms cancel as they go, which keeps the partial sums, and so the noise, small."""
+        return any(
+            np.median(np.abs(rows[:8].cumsum(axis=1))) < 0.15 * np.median(self._sums.norm[:8]) for rows in self._rows
+        )
 
     def _totals_fit(self, accumulator: Format) -> bool:
         """Whether the sums behind a wide output can have come out of that accumulator."""
@@ -177,7 +186,7 @@ class HalfSums:
         finalists = [
             (self._misfit(variant, bad), rank, variant)
             for misfit, rank, scheme in sorted(ranked, key=lambda entry: entry[:2])[:3]
-            if misfit < 0.85
+            if misfit < 0.8
             for variant in self._variants(scheme)
         ]
         return min(finalists, key=lambda entry: entry[:2])[1:] if finalists else None
@@ -186,7 +195,10 @@ class HalfSums:
         return [scheme, scheme._replace(bias_first=True)] if scheme.running and self._bias is not None else [scheme]
 
     def _replay(self, scheme: Scheme, which: Array) -> Array:
-        return scheme.replay(self._rows[scheme.order][which], None if self._bias is None else self._bias[which])
+        key = scheme.order, which.tobytes()
+        if key not in self._chosen_rows:
+            self._chosen_rows[key] = self._rows[scheme.order][which]
+        return scheme.replay(self._chosen_rows[key], None if self._bias is None else self._bias[which])
 
     def _values(self, which: Array, totals: Array) -> Array:
         index = tuple(axis[which] for axis in self.sample.index)

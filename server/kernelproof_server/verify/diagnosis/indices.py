@@ -52,8 +52,14 @@ def _choice(choice: TopKChoice, stored: Callable[[Array], Array]) -> list[Findin
         unsorted = ~same(chosen, best).all(axis=-1)
         if not op.sorted or not unsorted.any():
             return []
-        how = "sorted the other way" if same(chosen[..., ::-1], best).all() else "not sorted"
-        return [wrong("order", f"The right values are {how}, in {_rows(unsorted)}.", row=_first(unsorted))]
+        row, backwards = _first(unsorted), bool(same(chosen[..., ::-1], best).all())
+        how = "sorted the other way" if backwards else "not sorted"
+        findings = [wrong("order", f"The right values are {how}, in {_rows(unsorted)}.", row=row)]
+        if backwards and op.k == choice.x.shape[-1]:
+            findings.append(_inverted(op.largest))
+        if np.array_equal(chosen[chosen == chosen], best[best == best]):
+            findings.insert(0, wrong("nan", f"NaN ranks highest, but is out of place in {_rows(unsorted)}.", row=row))
+        return findings
 
     row = _first(wrong_set)
     offsets = np.flatnonzero(wrong_set)
@@ -64,21 +70,25 @@ def _choice(choice: TopKChoice, stored: Callable[[Array], Array]) -> list[Findin
         return []  # these values were not chosen from x at all
     findings = []
     if same(ranked(top_values(x, op.k, not op.largest, carry_on), op.largest), picked).all():
-        message = f"The output matches largest={not op.largest}."
-        findings.append(wrong("parameter", message, parameter="largest", value=not op.largest))
+        findings.append(_inverted(op.largest))
     due, got = best[row], ranked(chosen[row], op.largest)
     left_out, worst = due[np.argmin(same(due, got))], got[-1]
     if np.count_nonzero(np.isnan(due)) != np.count_nonzero(np.isnan(got)):
         fault = "was left out" if left_out != left_out else "was chosen over a number"
         message = f"NaN ranks highest, but {fault} in {_rows(wrong_set)}."
         findings.insert(len(findings) if len(x) > 1 else 0, wrong("nan", message, row=row))
+    form = "d" if due.dtype.kind in "iu" else ".17g" if choice.x.itemsize == 8 else ".8g"
     # Values this close may have been compared in fewer bits, and then any choice among them can come out.
     close = len(x) == 1 and abs(float(left_out) - float(worst)) < abs(float(worst)) * 2.0**-7
-    message = f"In {_rows(wrong_set)}, {left_out:.9g} was left out although it beats the chosen {worst:.9g}."
+    message = f"In {_rows(wrong_set)}, {left_out:{form}} was left out although it beats the chosen {worst:{form}}."
     findings.insert(
         0 if close else len(findings), wrong("selection", message, row=row, left_out=left_out, chosen=worst)
     )
     return findings
+
+
+def _inverted(largest: bool) -> Finding:
+    return wrong("parameter", f"The output matches largest={not largest}.", parameter="largest", value=not largest)
 
 
 def _topk_indices(choice: TopKChoice, fine: Array) -> Finding:
@@ -91,9 +101,10 @@ def _topk_indices(choice: TopKChoice, fine: Array) -> Finding:
     }
     fault, rows = next((fault, rows) for fault, rows in faults.items() if rows.any())
     given, axis, shape = choice.indices.astype(np.int64), choice.op.axis, choice.restore(choice.x).shape
+    within_x = (given >= 0) & (given < choice.x.size)
     conventions = {
         "they count from 1": given - 1,
-        "they are flat offsets into x": given // math.prod(shape[axis + 1 :]) % length,
+        "they are flat offsets into x": np.where(within_x, given // math.prod(shape[axis + 1 :]) % length, -1),
         "they count from the end": length - 1 - given,
         "they are negative, counted from the end": given + length,
     }

@@ -31,6 +31,8 @@ class Location:
         if cause_named and self.count == self.mask.size:
             return []
         blank, region = unwritten(self.failure, self._span[0], self._hit), self._region()
+        if cause_named and blank and "start" not in blank.details:
+            blank = None
         in_order = (blank, region) if filler(self.failure) is not None or not region else (region, blank)
         found = [finding for finding in in_order if finding]
         tail = blank is not None and "start" in blank.details

@@ -26,31 +26,39 @@ def describe_positions(name: str, hit: Array, group: int, periodic_only: bool = 
     first, last = int(where[0]), int(where[-1])
     patterns = []
 
-    def offer(text: str, covered: float, rivals: float) -> None:
+    def offer(positions: str, covered: float, rivals: float, several: bool = True) -> None:
         if covered < size:
-            patterns.append(Pattern(text, covered / size, rivals, len(where) >= 0.9 * covered))
+            patterns.append(
+                Pattern(_naming(name, positions, several), covered / size, rivals, len(where) >= 0.9 * covered)
+            )
 
     for period in _PERIODS:
         residues = np.flatnonzero(np.bincount(where[:4096] % period)) if 2 * period <= size + 1 else where[:0]
         if 0 < len(residues) <= min(max(period // 2, 2), 4) and np.isin(where % period, residues).all():
-            text = f"every {name} that is {' or '.join(map(str, residues))} modulo {period}"
+            text = ("even {}", "odd {}")[residues[0]] if period == 2 else f"{{}} {_listed(residues)} modulo {period}"
             covered = sum(len(range(residue, size, period)) for residue in residues)
-            offer(
-                f"{('even', 'odd')[residues[0]]} {name}s" if period == 2 else text,
-                covered,
-                4.0 * period ** len(residues),
-            )
+            offer(text, covered, 4.0 * period ** len(residues))
     if not periodic_only:
         if group and first // group == last // group:
             offer(f"group {first // group}", group, size // group)
-        offer(f"{name} {first:,}" if first == last else f"{name} {first:,} to {last:,}", last - first + 1, size**2 / 2)
         if first < last:
-            offer(f"{name} {first:,} and up", size - first, size)
-        if 1 < len(where) <= 4:
-            offer(f"{name} {', '.join(map(str, where))}", len(where), float(size) ** len(where))
-        if len(where) > 4 and size <= 1000:
-            text = f"{len(where):,} of the {size:,} positions along {name}"
+            offer(f"{{}} {first:,} to {last:,}", last - first + 1, size**2 / 2)
+            offer(f"{{}} from {first:,} on", size - first, size)
+        if len(where) <= 4:
+            offer(f"{{}} {_listed(where)}", len(where), float(size) ** len(where), several=len(where) > 1)
+        elif size <= 1000:
+            text = _naming(name, f"{len(where):,} of the {size:,} {{}}", several=True)
             patterns.append(Pattern(text, len(where) / size, 2.0**size, solid=False))
     return min(
         patterns, key=lambda pattern: np.log2(pattern.rivals) + 4 * len(where) * np.log2(pattern.share), default=None
     )
+
+
+def _naming(axis: str, positions: str, several: bool) -> str:
+    """Puts the axis into a phrase such as "odd {}": "odd rows", or "odd positions of axis 0"."""
+    noun, suffix = ("position", f" of {axis}") if axis.startswith("axis") else (axis, "")
+    return positions.format(noun + ("" if not several else "es" if noun == "batch" else "s")) + suffix
+
+
+def _listed(numbers: Array) -> str:
+    return ", ".join(map(str, numbers))

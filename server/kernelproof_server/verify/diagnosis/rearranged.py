@@ -42,7 +42,7 @@ def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
         told = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
         many = np.count_nonzero(part) >= 4
         plain = told == 1 and abs(short - 1) > 0.005  # any lone value is some factor times the right one
-        if short not in (0, 1) and math.isfinite(short) and (many or plain or distinct > 1):
+        if short not in (0, 1) and math.isfinite(short) and (many or plain or distinct > 2):
             yield Hypothesis(causes.scale(short), _scaled(short), 1 / 4 if many else 4 * 10.0**told)
 
 
@@ -50,7 +50,7 @@ def layout_mistake(failure: Failure) -> Finding | None:
     """Looks for the sample's expected values at other places in the output, so nothing is recomputed."""
     sample, probe = failure.sample, failure.sample.mismatches(6)
     due = sample.expected[sample.bad & np.isfinite(sample.expected)]
-    if not due.size or np.ptp(due) <= np.median(probe.width):
+    if not due.size or np.ptp(due) <= 16 * np.median(probe.width):
         return None
     candidates = [*_permutations(failure), *_shifts(failure, probe)]
     offsets = np.array([place(probe.index) for _, place, _ in candidates]).reshape(-1, len(probe.actual))
@@ -63,7 +63,7 @@ def layout_mistake(failure: Failure) -> Finding | None:
         enough = (
             sample.evidence(telling).sum() >= 8 + math.log2(rivals) and len(np.unique(sample.expected[telling])) > 1
         )
-        if enough and found.mean() >= 0.99 and inside.mean() >= 0.4:
+        if enough and found.mean() >= 0.99 and min(inside.mean(), inside[sample.bad].mean()) >= 0.4:
             return finding
     return None
 
@@ -141,12 +141,12 @@ def _shifts(failure: Failure, probe: Sample) -> Iterator[tuple[Finding, Placemen
             yield wrong("layout", message, axis=axis, offset=step), _moved(shape, axis, 1, step), 4 * len(shape)
     steps = []
     for offset, value, width in zip(np.ravel_multi_index(probe.index, shape), probe.expected, probe.width, strict=True):
-        reach = min(_SEARCH, max(actual.size // 16, 256))
+        reach = min(_SEARCH, max(actual.size // 64, 256))
         start = max(offset - reach, 0)
         steps.append(
             np.flatnonzero(np.abs(widen(actual.flat[start : offset + reach]) - value) <= 2 * width) + start - offset
         )
     values, votes = np.unique(np.concatenate(steps), return_counts=True)
-    for step in values[np.lexsort((np.abs(values), -votes))[:2]].tolist():
+    for step in filter(None, values[np.lexsort((np.abs(values), -votes))[:2]].tolist()):
         finding = wrong("layout", f"The right values are shifted by {step:+d} in memory.", offset=step)
         yield finding, lambda index, step=step: np.ravel_multi_index(index, shape) + step, 4 * _SEARCH  # type: ignore[misc]

@@ -45,9 +45,9 @@ def explain_shape(signature: Signature[Any], label: str, given: Shape) -> Findin
     due = signature.outputs[0].shape
     cause = next((cause for cause, shape in _mistaken_shapes(signature) if shape == given), None)
     if cause is None and [size for size in given if size != 1] == [size for size in due if size != 1]:
-        cause = "axes of length 1 added or dropped"
+        cause = "adding or dropping axes of length 1"
     elif cause is None and sorted(given) == sorted(due):
-        cause = "the axes in another order"
+        cause = "another order of the axes"
     reason = f"; {cause} gives that shape" if cause else ""
     return wrong("shape", f"{label} shape {given}, but {due} is due{reason}.", expected=due, actual=given, cause=cause)
 

@@ -40,11 +40,13 @@ class Shortcuts:
             "tf32": self._tf32,
             "narrow_output": lambda: self._narrow_output(share=0.97),
         }
+        if "fast_math" in allow:  # an approximation good to 11 bits may look like a float16 output
+            tests["fast_math"] = lambda: self._narrow_output(share=0.97) and self._fast_math()
         # A sum that is stuck looks like a common factor or dropped terms. Otherwise this costly test can wait.
         if self._half_sums and (
             self.failure.sample.few_distinct or self._half_sums.drifts or "half_accumulate" in allow
         ):
-            tests["half_accumulate"] = lambda: self._half_accumulate(surely=True)
+            tests["half_accumulate"] = lambda: self.half_accumulate(surely=True)
         return tests
 
     def resembled(self) -> dict[str, Test]:
@@ -52,7 +54,7 @@ class Shortcuts:
         if not is_float(self.failure.signature.data_dtype):
             return {}
         return {
-            "half_accumulate": lambda: self._half_accumulate(surely=False) or self._split_sums(),
+            "half_accumulate": lambda: self.half_accumulate(surely=False) or self._split_sums(),
             "narrow_output": lambda: self._narrow_output(share=0.6),
             "fast_math": self._fast_math,
             "transform": lambda: self._transform,
@@ -88,8 +90,8 @@ class Shortcuts:
             return Transforms(self.failure, subject, subject.reference)
         return None
 
-    def _half_accumulate(self, surely: bool) -> Cause | None:
-        rare = self.failure.scan.stats.mismatches < self.failure.actual.size / 500
+    def half_accumulate(self, surely: bool) -> Cause | None:
+        rare = self.failure.scan.stats.mismatches < min(self.failure.actual.size / 500, 8)
         return None if rare or self.failure.blank or not self._half_sums else self._half_sums.identify(surely)
 
     def _split_sums(self) -> Cause | None:
@@ -180,7 +182,8 @@ class Shortcuts:
         for name, rounding in TF32_ROUNDINGS.items():
             if probe.near(subject.band_of_terms(probe.index, rounding(x) * rounding(w)).value).mean() < 0.5:
                 continue
-            band = subject.under(replace(self._arithmetic, operands=rounding)).band(sample.index)
+            rounded = replace(self._transforms.reference, load=replace(self._arithmetic, operands=rounding).load)
+            band = subject.band_of_terms(sample.index, rounded.terms(sample.index))
             hits = sample.hits(band, strictly=True) | (np.abs(sample.actual - band.value) < 0.1 * np.abs(sample.error))
             if hits[sample.bad].mean() >= 0.6 and hits.mean() >= 0.75 and sample.evidence(hits).sum() >= 2:
                 return Cause(causes.tf32(name), replace(self._arithmetic, tf32=True))
@@ -199,7 +202,7 @@ class Shortcuts:
         loose_everywhere = np.mean((lenient.width > 8 * sample.width)[sample.typical]) > 0.5
         near_zeros = not loose_everywhere and not _LOOSE_NEAR_ZERO.isdisjoint(fast)
         slight = stats.max_bound_ratio < (5 if stats.mismatches > 3 else 1.4)
-        common = stats.mismatches >= failure.actual.size / 50
+        common = stats.mismatches >= max(failure.actual.size / 50, min(4, failure.actual.size / 2))
         if lenient.bad.sum() > 0.1 * sample.bad.sum() or not (common or slight or near_zeros):
             return None
         message = f"The errors are within those of a fast approximation of {' or '.join(fast)}, such as a GPU's own."

@@ -1,5 +1,7 @@
 """NaN and infinities that were made or lost."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kernelproof._dtypes import Array
@@ -19,10 +21,11 @@ def special_values(failure: Failure) -> list[Finding]:
     bad = sample.take(np.flatnonzero(sample.bad))
     made_nan, lost_nan = np.isnan(bad.actual), np.isnan(bad.expected)
     findings = []
-    broken = ~np.isfinite(bad.actual) | (np.abs(bad.error) > np.abs(bad.expected) / 4)
     # Finite results are put down to overflow only if there are many to draw the line between good and bad.
-    telling = not np.isfinite(bad.actual).all() or min(len(bad.actual), np.count_nonzero(~sample.bad)) >= 8
-    if telling and broken.all() and not lost_nan.any() and (onset := _onset(failure)):
+    many = min(len(bad.actual), np.count_nonzero(~sample.bad)) >= 8
+    gross = many and (np.abs(bad.error) > np.abs(bad.expected) / 4).all()
+    lost = ~np.isfinite(bad.actual)
+    if (gross or lost.any()) and not lost_nan.any() and (onset := _onset(failure, finite_too=gross)):
         findings.append(onset)
     elif stats.inf_mismatches:
         made = np.isinf(bad.actual) & np.isfinite(bad.expected)
@@ -42,18 +45,19 @@ def special_values(failure: Failure) -> list[Finding]:
     return findings
 
 
-def _onset(failure: Failure) -> Finding | None:
+def _onset(failure: Failure, finite_too: bool) -> Finding | None:
     """An input whose large values, and only those, go wrong."""
     subject, sample = failure.subject, failure.sample
     if not isinstance(subject, ElementwiseSubject):
         return None
+    sample = replace(sample, bad=sample.bad & (finite_too | ~np.isfinite(sample.actual)))
     for name, tensor in zip(input_names(failure.signature.op, len(subject.inputs)), subject.inputs, strict=True):
         values = widen(tensor[sample.index])
         if not (np.abs(values[sample.bad]) >= _LARGE).all() or not np.isfinite(values[sample.bad]).any():
             continue
-        above, below = _nearest_mismatches(tensor, failure.mismatched)
+        above, below = _nearest_mismatches(tensor, failure, finite_too)
         beyond = ((values >= above) | (values <= below)) & np.isfinite(values)
-        if np.count_nonzero(beyond & ~sample.bad) > 0.1 * np.count_nonzero(beyond & sample.typical):
+        if np.count_nonzero(beyond & ~failure.sample.bad) > 0.1 * np.count_nonzero(beyond & sample.typical):
             continue
         edges = [f"{name} {sign} {edge:.6g}" for sign, edge in ((">=", above), ("<=", below)) if np.isfinite(edge)]
         shown = sample.actual[sample.bad][0]
@@ -63,11 +67,11 @@ def _onset(failure: Failure) -> Finding | None:
     return None
 
 
-def _nearest_mismatches(tensor: Array, mismatched: Array) -> tuple[float, float]:
+def _nearest_mismatches(tensor: Array, failure: Failure, finite_too: bool) -> tuple[float, float]:
     """The smallest positive input at a mismatch, and the negative one nearest to zero."""
     above, below = np.inf, -np.inf
     for box in split(tensor.shape):
-        values = widen(tensor[box][mismatched[box]])
+        values = widen(tensor[box][failure.mismatched[box] & (finite_too | ~np.isfinite(failure.actual[box]))])
         above = min(above, values.min(initial=np.inf, where=values > 0))
         below = max(below, values.max(initial=-np.inf, where=values < 0))
     return float(above), float(below)

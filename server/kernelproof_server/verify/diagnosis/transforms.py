@@ -24,6 +24,7 @@ from .failure import Failure
 # The most error of each algorithm, in roundings of the neighbourhood's magnitude: at the ninth decile, and ever.
 _SMALL_TILES = (6, 24)
 _LARGE_TILES = (48, 256)
+_IN_TF32 = "The transformed operands are kept in TF32, as on a GPU unless torch.backends.cudnn.allow_tf32 is False."
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,13 @@ class Transforms:
     def identify(self) -> Cause | None:
         for how, most in self._algorithms() if self._plausible else ():
             sample = self.failure.sample
-            # Where some neighbourhoods are far larger than others, typical errors say little about theirs.
-            uneven = self._scale.max() > 3 * np.median(self._scale) or np.mean(sample.expected == 0) > 0.05
-            gain = most if uneven else min(max(12 * self._level(0.9), most / 16), most)
+            # The mismatches speak for the neighbourhoods that matter where typical ones are nearly empty.
+            seen = max(24 * self._level(0.9), 16 * float(np.median(self._shares[sample.bad])) * self._common)
+            gain = min(max(seen, most / 16), most)
             if np.mean(self._shares[sample.bad] > gain) <= 0.25:
-                return Cause(_finding(how), replace(self.subject.arithmetic, transform=gain))
+                in_tf32 = how.endswith(TF32.name) and not self.subject.arithmetic.tf32
+                arithmetic = replace(self.subject.arithmetic, transform=gain)
+                return Cause(_finding(how), arithmetic, imprecise("tf32", _IN_TF32) if in_tf32 else None)
         return None
 
     def allowance(self) -> Arithmetic | None:
@@ -49,7 +52,7 @@ class Transforms:
         unit = narrow.unit if narrow else self._wide_unit
         if not self._plausible or self._level(0.9) > _LARGE_TILES[0] * unit:
             return None
-        gain = max(64 * self._level(0.3), _LARGE_TILES[1] * self._wide_unit / 4)
+        gain = max(128 * self._level(0.3), _LARGE_TILES[1] * self._wide_unit / 8)
         return replace(arithmetic, transform=min(gain, _LARGE_TILES[1] * unit))
 
     def _algorithms(self) -> Iterator[tuple[str, float]]:
@@ -59,12 +62,16 @@ class Transforms:
             yield "Winograd or FFT convolution", _LARGE_TILES[1] * unit
         geometry = self.reference.geometry
         period = winograd.error_period(geometry, self.failure.scan.marks)
-        too_small_to_tell = self.failure.actual.size < 256 and all(axis.stride == 1 for axis in geometry.axes)
-        if (period or (too_small_to_tell and self._common)) and level <= _LARGE_TILES[0] * unit * (4 if period else 1):
+        eligible = all(axis.stride == 1 for axis in geometry.axes) and max(axis.taps for axis in geometry.axes) > 2
+        too_small_to_tell = self.failure.actual.size < 1024 and self._common
+        just_over = self.failure.scan.stats.max_bound_ratio < 4 and level > _SMALL_TILES[0] * unit / 2
+        if (period or (eligible and (too_small_to_tell or just_over))) and level <= _LARGE_TILES[0] * unit * (
+            4 if period else 1
+        ):
             yield "Winograd convolution", 8 * _LARGE_TILES[1] * unit
         if narrow is None or max(axis.taps for axis in geometry.axes) < 2:
             return
-        if period and level <= _LARGE_TILES[0] * narrow.unit:
+        if period and narrow.unit / 4 <= level <= _LARGE_TILES[0] * narrow.unit:
             yield f"Winograd convolution in {narrow.name}", _LARGE_TILES[1] * narrow.unit
         for tile, (typical, most) in ((2, _SMALL_TILES), (4, _LARGE_TILES)):
             if level <= typical * narrow.unit and self._follows_replay(tile, narrow):
@@ -126,15 +133,19 @@ class Transforms:
         return float(np.quantile(shares, quantile)) if shares.size else 0.0
 
     def _follows_replay(self, tile: int, narrow: Format) -> bool:
-        sample = self.failure.sample.mismatches(128)
+        sample = self.failure.sample
         totals = winograd.replay(self.reference, sample.index, tile, narrow)
         if totals is None:
             return False
         predicted = self.subject.values_of(sample.index, totals) - sample.expected
-        agree = (predicted * sample.error > 0) & (np.abs(predicted) > np.abs(sample.error) / 16)
-        count = len(np.unique(sample.error))
-        close = np.abs(predicted - sample.error) < np.abs(sample.error) / 4
-        return bool(agree.mean() > 0.5 + 1.9 / math.sqrt(count) or (count >= 4 and close.mean() > 0.9))
+        would_fail = sample.typical & (np.abs(predicted) > 2 * sample.width)
+        if np.count_nonzero(would_fail & ~sample.bad) > 0.4 * np.count_nonzero(would_fail):
+            return False
+        predicted, error = predicted[sample.bad], sample.error[sample.bad]
+        agree = (predicted * error > 0) & (np.abs(predicted) > np.abs(error) / 16)
+        count, close = len(np.unique(error)), np.abs(predicted - error) < np.abs(error) / 4
+        varied = abs(np.sign(error).mean()) < 0.8
+        return bool((varied and agree.mean() > 0.5 + 1.9 / math.sqrt(count)) or (count >= 4 and close.mean() > 0.9))
 
 
 def _finding(algorithm: str) -> Finding:

@@ -100,6 +100,7 @@ class WindowMistakes:
         for border, contents in _BORDERS.items():
             if border != "next_row" or len(self._axes) > 1:
                 yield self.with_reference(finding(contents, border), border=border)
+        yield self.with_terms(finding("ones", "constant"), filled(1), rivals=4)
         value = probe.actual[0]
         if isinstance(self.subject, SumSubject):
             per_unit = self.subject.band_of_terms(probe.index, filled(1)(probe.index)).value - probe.expected
@@ -111,7 +112,7 @@ class WindowMistakes:
         rules: list[Callable[[Axis, Axis], int]] = [
             lambda axis, _: axis.after,
             lambda axis, _: 0,
-            lambda axis, _: axis.before - 1,
+            lambda axis, _: max(axis.before - 1, 0),
             lambda axis, _: axis.before + 1,
             lambda axis, _: axis.before + axis.after,
             lambda axis, _: axis.before * axis.dilation,
@@ -122,6 +123,8 @@ class WindowMistakes:
             pairs = [
                 (new.before, old.before + old.after - new.before) for new, old in zip(axes, self._axes, strict=True)
             ]
+            if any(after < 0 and axis.outputs == 1 for (_, after), axis in zip(pairs, self._axes, strict=True)):
+                continue  # a lone window that has moved has only dropped terms
             due = [(axis.before, axis.after) for axis in self._axes]
             moved = [name for name, a, b in zip(spatial_names(len(due)), pairs, due, strict=True) if a != b]
             message = (
