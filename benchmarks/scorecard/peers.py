@@ -4,10 +4,25 @@ import numpy as np
 
 # (rtol, atol) by dtype.
 TOLERANCES = {
-    "torch.testing": {"float64": (1e-7, 1e-7), "float32": (1.3e-6, 1e-5), "float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5)},
-    "Composable Kernel": {"float64": (1e-5, 3e-6), "float32": (1e-5, 3e-6), "float16": (1e-3, 1e-3), "bfloat16": (1e-1, 1e-3)},
-    "KernelBench": {"float64": (1e-4, 1e-4), "float32": (1e-4, 1e-4), "float16": (1e-2, 1e-2), "bfloat16": (1e-2, 1e-2)},
-}  # fmt: skip
+    "torch.testing": {
+        "float64": (1e-7, 1e-7),
+        "float32": (1.3e-6, 1e-5),
+        "float16": (1e-3, 1e-5),
+        "bfloat16": (1.6e-2, 1e-5),
+    },
+    "Composable Kernel": {
+        "float64": (1e-5, 3e-6),
+        "float32": (1e-5, 3e-6),
+        "float16": (1e-3, 1e-3),
+        "bfloat16": (1e-1, 1e-3),
+    },
+    "KernelBench": {
+        "float64": (1e-4, 1e-4),
+        "float32": (1e-4, 1e-4),
+        "float16": (1e-2, 1e-2),
+        "bfloat16": (1e-2, 1e-2),
+    },
+}
 
 
 def peers_pass(plain, outputs):

@@ -95,7 +95,8 @@ class Sample:
     def near(self, values: Array) -> Array:
         """A quick, lenient test of predicted values, to rule explanations out before their bands are computed."""
         residual = np.abs(values - self.actual)
-        return np.asarray((residual <= 0.8 * np.abs(self.error)) | (values == self.actual) | ~np.isfinite(self.actual))
+        reach = np.clip(6 * self.width, 0.25 * np.abs(self.error), 0.8 * np.abs(self.error))
+        return np.asarray((residual <= reach) | (values == self.actual) | ~np.isfinite(self.actual))
 
     def hits(self, band: Band, strictly: bool = False) -> Array:
         """Which elements a band reproduces. Unless strictly, it leaves room for the faulty kernel's own roundings."""

@@ -25,6 +25,8 @@ def top(values, indices):
 
 RAMP, TAPS = row(1, 2, 4, 8, 16, 32, 64, 128), row(1, 10, 100)
 TWO_CHANNELS = np.array([[[1, 2], [30, 50]]], np.float32)
+DILATED = row(1641, 3282, 6564, 13128)
+UNGROUPED_AND_GROUPED = np.float32([[[[2, 4], [3, 6]]], [[[2, 4], [90, 150]]]])
 CLOSE = vector(1, 1.001, 1.002, 1.003)
 TAIL = np.arange(1, 34, dtype=np.float32)
 GRID = np.arange(1, 25, dtype=np.float32).reshape(1, 2, 3, 4)
@@ -35,7 +37,7 @@ SUBNORMAL = vector(3e-6, 1, -2e-5, dtype=np.float16)
 # The kind, words from its message, the op, its inputs, a faulty output and the right one.
 WRONG = [
     ("shape", "beyond the input", kp.Pool("max", 1, 2, ceil_mode=True), [row(1, 2)], row(1, 0), row(1)),
-    ("shape", "taps * dilation", kp.Conv(dilation=2), [RAMP, TAPS], row(1641, 3282, 6564), row(1641, 3282, 6564, 13128)),
+    ("shape", "taps * dilation", kp.Conv(dilation=2), [RAMP, TAPS], DILATED[..., :3], DILATED),
     ("dtype", "float32 is due", kp.Elementwise("neg"), [vector(1, 2)], np.array([-1, -2]), vector(-1, -2)),
     ("dtype", "two outputs", kp.TopK(1), [vector(1, 2)], vector(2), top([2], [1])),
     ("padding", "zeros", kp.Pool("max", 3, 1, 1), [row(-1, -2)], row(0, 0), row(-1, -1)),
@@ -45,7 +47,7 @@ WRONG = [
     ("divisor", "x alone", kp.Pool("avg", 2, 1, [(0, 1)]), [row(1, 2)], row(1.5, 2), row(1.5, 1)),
     ("parameter", "dilation=1", kp.Conv(dilation=2), [RAMP[..., :6], TAPS], row(421, 842), row(1641, 3282)),
     ("parameter", "stride=1", kp.Conv(stride=2), [RAMP[..., :5], TAPS], row(421, 842), row(421, 1684)),
-    ("parameter", "groups=1", kp.Conv(groups=2), [TWO_CHANNELS, row(2, 3).T], [[[2.0, 4], [3, 6]]], [[[2.0, 4], [90, 150]]]),
+    ("parameter", "groups=1", kp.Conv(groups=2), [TWO_CHANNELS, row(2, 3).T], *UNGROUPED_AND_GROUPED),
     ("parameter", "largest=False", kp.TopK(2), [vector(3, 1, 4, 2)], top([1, 2], [1, 3]), top([4, 3], [2, 0])),
     ("filter_flipped", "flipped", kp.Conv(), [row(1, 2, 4), TAPS], row(124), row(421)),
     ("dropped_terms", "last tap", kp.Conv(), [row(1, 2, 4), TAPS], row(21), row(421)),

@@ -58,7 +58,7 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
         if not scan.stats.mismatches:
             return Explanation(list(found.values()), [], [], scan, failure.subject)
         if (
-            scan.stats.mismatches > failure.scan.stats.mismatches / 4 and not scan.stats.inf_mismatches
+            scan.stats.mismatches > max(3, failure.scan.stats.mismatches / 50) and not scan.stats.inf_mismatches
         ):  # a mere resemblance has then failed its test
             found = {kind: finding for kind, finding in found.items() if kind not in _BY_RESEMBLANCE}
         failure = replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
@@ -109,12 +109,17 @@ def _hypotheses(failure: Failure) -> Iterator[Hypothesis]:
         yield from terms.divisor_mistakes(failure, subject)
     if isinstance(subject, SumSubject | PoolSelection):
         yield from WindowMistakes(failure, subject)
-    if isinstance(subject, SumSubject) and subject.term_count and not failure.blank:
+    if (
+        isinstance(subject, SumSubject)
+        and subject.term_count
+        and not failure.lone
+        and (not failure.blank or subject.term_count < 8)
+    ):
         yield from terms.bias_mistakes(failure, subject)
         yield from terms.dropped_from_sum(failure, subject)
-    if isinstance(subject, PoolSelection):
+    if isinstance(subject, PoolSelection) and not failure.lone and not failure.blank:
         yield from terms.dropped_from_selection(failure, subject)
-    if isinstance(subject, SumSubject | PoolSelection):
+    if isinstance(subject, SumSubject | PoolSelection) and not failure.lone:
         yield from terms.other_pooling(failure, subject)
     if isinstance(subject, SumSubject | ElementwiseSubject):
         yield from function_mistakes(failure, subject)

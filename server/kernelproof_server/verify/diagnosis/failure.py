@@ -50,7 +50,13 @@ class Failure:
     @cached_property
     def widespread(self) -> bool:
         """Whether enough mismatches for a mistake that touches every element, or a whole part of the output."""
-        return self.scan.stats.mismatches > min(self.actual.size / 1000, 16) and not self.blank
+        count, zeros = self.scan.stats.mismatches, not self.sample.actual[self.sample.bad].any()
+        return count > min(self.actual.size / 1000, 16) and not (self.lone or self.blank or (zeros and count > 8))
+
+    @property
+    def lone(self) -> bool:
+        """Whether so few of so many elements are wrong that only a mistake at a corner or on one input can be why."""
+        return self.scan.stats.mismatches <= min(self.actual.size // 64, 3)
 
     @cached_property
     def blank(self) -> bool:

@@ -48,6 +48,12 @@ _LOOKALIKES = {
     "log": (f"log(a) / {math.log(2)}", f"log(a) / {math.log(10)}"),
     "exp": ("2 ** a",),
 }
+_IN_WORDS = {
+    "min(ceil(a), 0.0) + max(floor(a), 0.0)": "rounding toward zero",
+    "floor(a + 0.5)": "rounding to nearest",
+    f"log(a) / {math.log(2)}": "log2(a)",
+    f"log(a) / {math.log(10)}": "log10(a)",
+}
 _COMMON_CONSTANTS = (0.0, 0.01, 0.02, 0.1, 0.2, 0.25, 0.3, 0.5, 1.0, 2.0, 6.0, math.inf, -math.inf)
 
 
@@ -61,11 +67,12 @@ def function_mistakes(failure: Failure, subject: ElementwiseSubject | SumSubject
         values += [widen(extra[probe.index]) for extra in subject.extras]
     else:
         names, field, values = ELEMENTWISE_NAMES, "tree", [widen(tensor[probe.index]) for tensor in subject.inputs]
-    for other, kind, rivals in _mutations(tree, far_fetched=bool(probe.actual.any())):
+    for other, kind, rivals in _mutations(tree, far_fetched=bool(probe.actual.any()) and not failure.lone):
         if probe.near(evaluate(other, values)).mean() > 0.5:
             text, due = to_text(other, names), to_text(tree, names)
+            words = _IN_WORDS.get(text, text)
             mistaken = replace(subject, **{field: other})  # type: ignore[arg-type]
-            finding = wrong(kind, f"The output matches {text}, not {due}.", expression=text)
+            finding = wrong(kind, f"The output matches {words}, not {due}.", expression=text)
             yield Hypothesis(finding, _band_of(mistaken), rivals)
 
 
@@ -112,7 +119,7 @@ def _mutations(node: Node, far_fetched: bool) -> Iterator[tuple[Node, str, float
     for one, other in itertools.combinations(leaves, 2):
         yield _substituted(node, {one: other, other: one}), "other_function", 2
     yield Input(0), "other_function", 1
-    if far_fetched:  # far too many functions give zero somewhere
+    if far_fetched:  # far too many functions give zero somewhere, or differ at one input
         yield from _mutated(node, _unlikely)
 
 

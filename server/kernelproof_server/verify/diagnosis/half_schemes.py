@@ -63,7 +63,7 @@ def schemes(dtype: DType, shape: Shape, orders: int) -> Iterator[Scheme]:
                 yield Scheme(text, dtype, order, parts, len(starts), running=True)
             if len(starts) <= 64:
                 yield Scheme(text, dtype, order, parts, 1, running=False)
-        for lanes in (lanes for lanes in _LANES if 2 * lanes <= count and (count <= 4096 or lanes in (2, 32))):
+        for lanes in (lanes for lanes in _LANES if 2 * lanes <= count and (count <= 2048 or lanes == 32)):
             for inner, roundings in ((dtype, count // lanes), (FLOAT64, 1)):
                 parts = functools.partial(_in_lanes, lanes=lanes, dtype=inner)
                 yield Scheme(f"in {lanes} interleaved lanes", dtype, order, parts, roundings, running=False)
@@ -73,7 +73,7 @@ def schemes(dtype: DType, shape: Shape, orders: int) -> Iterator[Scheme]:
 def _cuts(count: int, unit: int, whole_units: bool) -> list[Array]:
     """Where the parts start: in blocks of a fixed size, or in a fixed number of splits."""
     sizes = [unit, *_BLOCKS, *(unit * block for block in _BLOCKS[:5] if whole_units)]
-    cuts = [np.arange(0, count, size) for size in sizes if count // size < 1 << 14]
+    cuts = [np.arange(0, count, size) for size in sizes if size >= 8 or count <= 2048]
     for step in (1, unit):
         for splits in _SPLITS:
             part, (even, extra) = np.arange(splits), divmod(count // step, splits)

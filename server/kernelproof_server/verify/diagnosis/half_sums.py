@@ -34,20 +34,23 @@ class HalfSums:
 
     def identify(self, surely: bool) -> Cause | None:
         """`surely` asks for a match that no other mistake could give by chance."""
-        exposed = self.sample.typical & (self.sample.expected != 0)
-        gross = np.median(np.abs(self.sample.error / self.sample.width)[self.sample.bad]) > 64
-        spares_many = gross and exposed.sum() >= 32 and self.sample.bad[exposed].mean() < 0.2  # noise spares few
-        best = None if spares_many and self.sample.output.bits < 24 else self._best()
+        best = self._best()
         if best is None:
             return None
         (rank, scheme), sample = best, self.sample
         unit, everything = format_of(scheme.dtype).unit, np.arange(len(sample.actual))
         totals = self._replay(scheme, everything)
         predicted = self._values(everything, totals)
-        exact = (predicted == sample.actual) | (np.isnan(predicted) & np.isnan(sample.actual))
+        blur = np.minimum(sample.output.ulp(predicted), np.abs(sample.error) / 8)  # of a division or a bias in 16 bits
+        exact = (
+            (predicted == sample.actual)
+            | (np.abs(predicted - sample.actual) <= blur)
+            | (np.isnan(predicted) & np.isnan(sample.actual))
+        )
         if exact[sample.bad].mean() >= 0.8 and exact.mean() >= 0.8:
             slight = self._seen < 2 * unit and sample.output.bits <= 11
-            if surely and not slight and sample.evidence(exact).sum() < 2 * math.log2(rank + 1) + 2:
+            lone_guess = len(sample.actual) < 4 and rank > 3
+            if lone_guess or (surely and not slight and sample.evidence(exact).sum() < 2 * math.log2(rank + 1) + 2):
                 return None
         elif not self._correlates(predicted):
             return None
@@ -177,6 +180,10 @@ class HalfSums:
     def _best(self) -> tuple[int, Scheme] | None:
         bad, count = np.flatnonzero(self.sample.bad), self.subject.term_count
         probe = bad[spread(len(bad), max(min(_PROBE_TERMS // count, 24), 12 if count < 1 << 16 else 2))]
+        exposed = self.sample.typical & (self._sums.norm > 0) & (self.sample.expected != 0)
+        gross = self._seen > 64 * self.sample.output.unit and self.sample.output.bits < 24
+        if gross and exposed.sum() >= 32 and self.sample.bad[exposed].mean() < 0.2:
+            return None  # noise of that size would spare few elements
         ranked = []
         for dtype in self._accumulators:
             for rank, scheme in self._plausible(dtype):

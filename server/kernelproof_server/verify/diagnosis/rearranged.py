@@ -76,7 +76,9 @@ def _found(actual: Array, sample: Sample, offsets: Array) -> tuple[Array, Array]
     inside = (offsets >= 0) & (offsets < actual.size)
     there = widen(actual.flat[offsets * inside])
     matches = bound_ratio(sample.band, there, sample.output) <= 2
-    matches |= np.abs(there - sample.expected) < 0.05 * np.median(np.abs(sample.error[sample.bad]))
+    matches |= np.abs(there - sample.expected) < 0.05 * min(
+        np.median(np.abs(sample.error[sample.bad])), np.std(sample.expected)
+    )
     return matches | ~inside, inside
 
 

@@ -46,7 +46,7 @@ class Shortcuts:
         if self._half_sums and (
             self.failure.sample.few_distinct or self._half_sums.drifts or "half_accumulate" in allow
         ):
-            tests["half_accumulate"] = lambda: self.half_accumulate(surely=True)
+            tests["half_accumulate"] = lambda: self.half_accumulate(surely="half_accumulate" not in allow)
         return tests
 
     def resembled(self) -> dict[str, Test]:
@@ -91,8 +91,13 @@ class Shortcuts:
         return None
 
     def half_accumulate(self, surely: bool) -> Cause | None:
+        gross_and_lone = self.failure.lone and self.failure.scan.stats.max_bound_ratio > 256
         rare = self.failure.scan.stats.mismatches < min(self.failure.actual.size / 500, 8)
-        return None if rare or self.failure.blank or not self._half_sums else self._half_sums.identify(surely)
+        return (
+            None
+            if rare or gross_and_lone or self.failure.blank or not self._half_sums
+            else self._half_sums.identify(surely)
+        )
 
     def _split_sums(self) -> Cause | None:
         cause = self._half_sums and self._half_sums.split_somewhere()

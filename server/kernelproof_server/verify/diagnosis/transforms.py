@@ -62,7 +62,10 @@ class Transforms:
             yield "Winograd or FFT convolution", _LARGE_TILES[1] * unit
         geometry = self.reference.geometry
         period = winograd.error_period(geometry, self.failure.scan.marks)
-        eligible = all(axis.stride == 1 for axis in geometry.axes) and max(axis.taps for axis in geometry.axes) > 2
+        eligible = (
+            all(axis.stride == axis.dilation == 1 for axis in geometry.axes)
+            and max(axis.taps for axis in geometry.axes) > 2
+        )
         too_small_to_tell = self.failure.actual.size < 1024 and self._common
         just_over = self.failure.scan.stats.max_bound_ratio < 4 and level > _SMALL_TILES[0] * unit / 2
         if (period or (eligible and (too_small_to_tell or just_over))) and level <= _LARGE_TILES[0] * unit * (
@@ -83,6 +86,8 @@ class Transforms:
 
     def _fits_quiet_transform(self) -> bool:
         """Its errors are hardly above a direct sum's: if they break the bound only rarely, it is at small sums."""
+        if np.median(self._shares[self.failure.sample.bad]) > _SMALL_TILES[1] * self._wide_unit:
+            return False
         if self._common:
             return True
         if not self._level(0.97):

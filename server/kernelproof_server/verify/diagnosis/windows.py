@@ -136,7 +136,7 @@ class WindowMistakes:
     def _steps(self) -> Iterator[Hypothesis]:
         pool = isinstance(self.subject.reference, PoolReference)
         rules: dict[str, list[Callable[[Axis, Axis], int]]] = {
-            "dilation": [lambda *_: 1, lambda _, mirror: mirror.dilation, lambda axis, _: axis.stride],
+            "dilation": [lambda *_: 1, lambda _, mirror: mirror.dilation, lambda axis, _: 1 if pool else axis.stride],
             "stride": [
                 lambda *_: 1,
                 lambda _, mirror: mirror.stride,

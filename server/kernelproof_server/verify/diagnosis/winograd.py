@@ -52,15 +52,18 @@ def replay(reference: ConvReference, index: Index, tile: int, storage: Format) -
 
 def error_period(geometry: Geometry, marks: Array) -> int | None:
     """Larger tiles err more at their ends than in their middle, alike along each transformed axis."""
-    if any(axis.stride > 1 for axis in geometry.axes):
+    if any(axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
         return None
     marks = channels_first_view(geometry, marks)[:8, :64]
     marks = np.minimum(marks[(..., *[slice(240 if marks.ndim == 3 else 24)] * (marks.ndim - 2))], 0x7000)
-    axes = [n for n, axis in enumerate(geometry.axes, 2) if axis.taps > 2 and axis.outputs >= 4][-2:]
+    # Windows that reach into the padding have smaller bounds, which would pass for larger errors.
+    inner = [slice(axis.before, max(axis.outputs - axis.after, 0)) for axis in geometry.axes]
+    marks = marks[(..., *inner)]
+    wide = [(n, axis.before) for n, axis in enumerate(geometry.axes, 2) if axis.taps > 2][-2:]
     for period in (4, 6):
-        long = [axis for axis in axes if marks.shape[axis] >= period]
-        repeats = sum(marks.shape[axis] // period for axis in long)
-        if repeats >= 2 and all(_is_periodic(marks, axis, period) for axis in long):
+        long = [(axis, start) for axis, start in wide if marks.shape[axis] >= period]
+        repeats = sum(marks.shape[axis] // period for axis, _ in long)
+        if repeats >= 2 and all(_is_periodic(marks, axis, start, period) for axis, start in long):
             return period
     return None
 
@@ -69,13 +72,13 @@ def _along(dimension: int, matrix: Array, values: Array) -> Array:
     return np.ascontiguousarray(np.moveaxis(np.tensordot(values, matrix, (dimension, 1)), -1, dimension))
 
 
-def _is_periodic(marks: Array, axis: int, period: int) -> bool:
+def _is_periodic(marks: Array, axis: int, start: int, period: int) -> bool:
     others = tuple(other for other in range(marks.ndim) if other != axis)
     counts = np.count_nonzero(marks, axis=others)
     if not counts.all():
         return False
     octaves = marks.sum(axis=others, dtype=np.int64) / counts / _STEPS_PER_OCTAVE
-    phases = np.arange(len(octaves)) % period
+    phases = (start + np.arange(len(octaves))) % period
     profile = np.array([np.median(octaves[phases == phase]) for phase in range(period)])
     contrast, scatter = profile.max() - profile.min(), np.median(np.abs(octaves - profile[phases]))
     significant = contrast > max(0.35, 3 * scatter, 9 / math.sqrt(counts.sum() / period))
