@@ -38,7 +38,7 @@ def main():
     options = parser.parse_args()
     tally = collections.Counter()
     for layer in options.layers:
-        for label, transform, report, *_ in outputs(LAYERS[layer], options.device):
+        for label, transform, report in outputs(LAYERS[layer], options.device):
             kinds = [finding.kind for finding in report.findings if finding.severity != "note"]
             tally[transform, report.verdict, *kinds] += 1
             if not report:
@@ -60,14 +60,8 @@ def outputs(layer, device):
             inputs = [to_torch(tensor, dtype, device).contiguous(memory_format=memory_format) for tensor in (x, w)]
             y, kernels = _conv(op, *inputs)
             label = f"{layer} {data} {dtype.name} {precision} {memory_format}"
-            yield (
-                label,
-                "transform" if _TRANSFORM.search(kernels) else "direct",
-                kp.verify(op, *inputs, actual=y),
-                op,
-                inputs,
-                y,
-            )
+            algorithm = "transform" if _TRANSFORM.search(kernels) else "direct"
+            yield label, algorithm, kp.verify(op, *inputs, actual=y)
 
 
 def _conv(op, x, w):

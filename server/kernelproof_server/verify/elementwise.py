@@ -57,7 +57,8 @@ class ElementwiseSubject(Subject):
             operands = read_operands([every_value], (slice(None),), self.data, self.arithmetic) * (slot + 1)
             step = step_result if part == self.tree else step_argument
             tables.append((slot, step(part, operands, self.arithmetic)))
-        numbers = {part: Input(number) for number, part in enumerate([*map(Input, used), *costly])}
+        leaves: list[Node] = [*map(Input, used), *costly]
+        numbers = {part: Input(number) for number, part in enumerate(leaves)}
         return _renumbered(self.tree, numbers), used, tables
 
     def _parts(self, node: Node) -> Iterator[Node]:

@@ -52,10 +52,10 @@ class Format:
         return rounded
 
     def truncate(self, values: Array) -> Array:
-        """Toward zero."""
+        """Toward zero, which never overflows."""
         step = self.ulp(values)
-        truncated: Array = np.trunc(values / step) * step
-        return truncated
+        truncated = np.trunc(values / step) * step
+        return np.where(np.isinf(values), values, np.clip(truncated, -self.largest, self.largest))
 
     def flush(self, values: Array) -> Array:
         return np.where(np.abs(values) < self.smallest_normal, values * 0, values)

@@ -132,7 +132,7 @@ class _Trial:
 
     def _hidden(self, subject: Subject, values: Array) -> tuple[list[Finding], list[Finding], Subject]:
         """The cheaper arithmetic and the mistake that the bound hides, and the subject under that arithmetic."""
-        shortcuts = []
+        shortcuts: list[Finding] = []
         while cause := hidden_in_sums(subject, values):
             if cause.arithmetic is None:
                 noisy = is_everywhere(cause.finding) and {"half_accumulate", "transform"} & set(self.criteria.allow)

@@ -31,7 +31,7 @@ def explain_topk(choice: TopKChoice, values_right: bool, output: Format) -> list
         valid = ~choice.out_of_range.any(axis=-1) & ~choice.repeated
         pointing = np.ones_like(valid)
         if choice.values is not None and not (values_right and choice.indices_right):
-            pointing = same(stored(choice.values), stored(choice.pointed)).all(axis=-1)
+            pointing = ~_rows_differ(stored(choice.values), stored(choice.pointed))
         if not (valid & pointing).all():
             found = [_topk_indices(choice, valid & pointing)]
             return (
@@ -47,9 +47,9 @@ def _choice(choice: TopKChoice, stored: Callable[[Array], Array]) -> list[Findin
     op, by_index = choice.op, choice.indices is not None
     read = sortable if by_index else stored
     chosen, best = read(choice.pointed if choice.values is None or by_index else choice.values), read(choice.best)
-    wrong_set = ~same(ranked(chosen, op.largest), best).all(axis=-1)
+    wrong_set = _rows_differ(ranked(chosen, op.largest), best)
     if not wrong_set.any():
-        unsorted = ~same(chosen, best).all(axis=-1)
+        unsorted = _rows_differ(chosen, best)
         if not op.sorted or not unsorted.any():
             return []
         row, backwards = _first(unsorted), bool(same(chosen[..., ::-1], best).all())
@@ -95,7 +95,7 @@ def _topk_indices(choice: TopKChoice, fine: Array) -> Finding:
     assert choice.indices is not None
     length = choice.x.shape[-1]
     faults = {
-        "are out of range": choice.out_of_range.any(axis=-1),
+        "are out of range": np.asarray(choice.out_of_range.any(axis=-1)),
         "repeat": choice.repeated,
         "do not point at the values": ~fine,
     }
@@ -157,6 +157,10 @@ def explain_pool_indices(reference: PoolReference, indices: Array, checked: Pool
         count=len(bad),
         convention=convention,
     )
+
+
+def _rows_differ(left: Array, right: Array) -> Array:
+    return np.asarray(~same(left, right).all(axis=-1))
 
 
 def _first(rows: Array) -> tuple[int, ...]:

@@ -76,8 +76,8 @@ class Location:
         """For each axis, which positions hold a mismatch."""
         hit, rest = [], self.mask
         for _ in range(self.mask.ndim):
-            hit.append(rest.reshape(len(rest), -1).any(axis=1))
-            rest = rest.any(axis=0)
+            hit.append(np.asarray(rest.reshape(len(rest), -1).any(axis=1)))
+            rest = np.asarray(rest.any(axis=0))
         return hit
 
     def _region(self) -> Finding | None:

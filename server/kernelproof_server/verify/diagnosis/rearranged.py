@@ -31,10 +31,10 @@ def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
     for part in (usable & (sample.typical | ~sample.bad), usable & sample.bad):
         if not part.any() or not (part & sample.bad).any():
             continue
-        ratios, blur = (sample.actual / sample.expected)[part], (sample.width / np.abs(sample.expected))[part]
-        sharp = blur <= 4 * np.median(blur)
+        ratios, blurs = (sample.actual / sample.expected)[part], (sample.width / np.abs(sample.expected))[part]
+        sharp = blurs <= 4 * np.median(blurs)
         distinct = len(np.unique(sample.expected[part][sharp].astype(np.float32)))
-        factor, blur = float(np.median(ratios[sharp])), float(np.median(blur)) / math.sqrt(distinct)
+        factor, blur = float(np.median(ratios[sharp])), float(np.median(blurs)) / math.sqrt(distinct)
         for digits in range(1, 16):  # the shortest number that fits; each digit is a choice among ten
             short = float(f"{factor:.{digits}g}")
             if abs(short - factor) <= blur * abs(factor) and short != 1:
@@ -58,8 +58,10 @@ def layout_mistake(failure: Failure) -> Finding | None:
     distance = np.abs(widen(failure.actual.flat[offsets * inside]) - probe.expected)
     far = inside & (distance > 4 * probe.width + 0.1 * np.abs(probe.error))
     for finding, place, rivals in itertools.compress(candidates, far.mean(axis=1) <= 0.2):
-        found, inside = _found(failure.actual, sample, place(sample.index))
-        telling = found & inside & (sample.expected != 0)
+        targets = place(sample.index)
+        found, inside = _found(failure.actual, sample, targets)
+        # A value that has moved is out of place where it landed; an equal value that belongs there shows nothing.
+        telling = found & inside & (sample.expected != 0) & failure.mismatched.flat[targets * inside]
         enough = (
             sample.evidence(telling).sum() >= 8 + math.log2(rivals) and len(np.unique(sample.expected[telling])) > 1
         )
@@ -120,7 +122,7 @@ def _stored_as(order: tuple[int, ...], shape: Shape) -> Placement:
 def _read_as(order: tuple[int, ...], shape: Shape) -> Placement:
     def place(index: Index) -> Array:
         seen = np.unravel_index(np.ravel_multi_index(index, shape), [shape[axis] for axis in order])
-        return np.ravel_multi_index([seen[axis] for axis in np.argsort(order)], shape)
+        return np.asarray(np.ravel_multi_index([seen[axis] for axis in np.argsort(order)], shape))
 
     return place
 

@@ -63,9 +63,9 @@ class Shortcuts:
     def allowance(self, kind: str) -> Arithmetic | None:
         """What an allowed kind permits when nothing shows that the kernel uses it."""
         if kind == "half_accumulate":
-            return self._half_sums and self._half_sums.allowance()
+            return self._half_sums.allowance() if self._half_sums else None
         if kind == "transform":
-            return self._transforms and self._transforms.allowance()
+            return self._transforms.allowance() if self._transforms else None
         if kind in ("truncation", "fast_math", "flushed_subnormals"):
             return replace(self._arithmetic, **{kind: True})  # type: ignore[arg-type]
         return None
@@ -100,12 +100,12 @@ class Shortcuts:
         )
 
     def _split_sums(self) -> Cause | None:
-        cause = self._half_sums and self._half_sums.split_somewhere()
+        cause = self._half_sums.split_somewhere() if self._half_sums else None
         return None if cause and self._transform else cause
 
     @cached_property
     def _transform(self) -> Cause | None:
-        return self._transforms and self._transforms.identify()
+        return self._transforms.identify() if self._transforms else None
 
     def _explains(self, arithmetic: Arithmetic, share: float = 0.6) -> bool:
         """Most of the mismatches, without being at odds with the elements that are right."""

@@ -22,8 +22,8 @@ def special_values(failure: Failure) -> list[Finding]:
     made_nan, lost_nan = np.isnan(bad.actual), np.isnan(bad.expected)
     findings = []
     # Finite results are put down to overflow only if there are many to draw the line between good and bad.
-    many = min(len(bad.actual), np.count_nonzero(~sample.bad)) >= 8
-    gross = many and (np.abs(bad.error) > np.abs(bad.expected) / 4).all()
+    many = 8 <= len(bad.actual) <= len(sample.actual) - 8
+    gross = many and bool((np.abs(bad.error) > np.abs(bad.expected) / 4).all())
     lost = ~np.isfinite(bad.actual)
     if (gross or lost.any()) and not lost_nan.any() and (onset := _onset(failure, finite_too=gross)):
         findings.append(onset)

@@ -60,7 +60,7 @@ def dropped_from_selection(failure: Failure, subject: PoolSelection) -> Iterator
     terms = subject.reference.terms(probe.index)
     actual = probe.actual.reshape(-1, *[1] * (terms.ndim - 1))
     beats = terms < actual if subject.reference.kind == "min" else terms > actual
-    dropped = beats.any(axis=0)
+    dropped = np.asarray(beats.any(axis=0))
     taps = np.argwhere(dropped[0])
     if 0 < len(taps) <= dropped.size // 2:
         listed = ", ".join(str(tuple(tap)) for tap in taps[:4].tolist()) + (", ..." if len(taps) > 4 else "")

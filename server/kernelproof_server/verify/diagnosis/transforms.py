@@ -38,7 +38,7 @@ class Transforms:
             sample = self.failure.sample
             # The mismatches speak for the neighbourhoods that matter where typical ones are nearly empty.
             seen = max(24 * self._level(0.9), 16 * float(np.median(self._shares[sample.bad])) * self._common)
-            gain = min(max(seen, most / 16), most)
+            gain = min(max(seen, most / 10), most)
             if np.mean(self._shares[sample.bad] > gain) <= 0.25:
                 in_tf32 = how.endswith(TF32.name) and not self.subject.arithmetic.tf32
                 arithmetic = replace(self.subject.arithmetic, transform=gain)

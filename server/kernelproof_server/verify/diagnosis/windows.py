@@ -159,7 +159,7 @@ class WindowMistakes:
         changed += [[*due[:one], values[one], *due[one + 1 :]] for values in changed[:4] for one in range(rank)]
         for values in dict.fromkeys(map(tuple, changed)):
             if list(values) != due:
-                yield tuple(axis._replace(**{field: value}) for axis, value in zip(axes, values, strict=True))
+                yield tuple(Axis(**axis._asdict() | {field: value}) for axis, value in zip(axes, values, strict=True))
 
     def _filters(self, reference: ConvReference) -> Iterator[Hypothesis]:
         first = 1 if reference.geometry.channels_last else 2
@@ -167,7 +167,7 @@ class WindowMistakes:
         wide = [axis for axis in names if reference.w.shape[axis] > 1]
         if wide:
             message = "The output matches a true convolution, with the filter flipped; a cross-correlation is due."
-            yield self.with_reference(wrong("filter_flipped", message), w=np.flip(reference.w, wide))
+            yield self.with_reference(wrong("filter_flipped", message), w=np.flip(reference.w, tuple(wide)))
         for axis in wide if len(wide) > 1 else []:
             finding = wrong(
                 "filter_flipped", f"The output matches the filter flipped in its {names[axis]} axis.", axis=axis

@@ -54,11 +54,10 @@ def error_period(geometry: Geometry, marks: Array) -> int | None:
     """Larger tiles err more at their ends than in their middle, alike along each transformed axis."""
     if any(axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
         return None
-    marks = channels_first_view(geometry, marks)[:8, :64]
-    marks = np.minimum(marks[(..., *[slice(240 if marks.ndim == 3 else 24)] * (marks.ndim - 2))], 0x7000)
     # Windows that reach into the padding have smaller bounds, which would pass for larger errors.
-    inner = [slice(axis.before, max(axis.outputs - axis.after, 0)) for axis in geometry.axes]
-    marks = marks[(..., *inner)]
+    most = 240 if len(geometry.axes) == 1 else 24
+    inner = (slice(axis.before, max(min(axis.outputs - axis.after, axis.before + most), 0)) for axis in geometry.axes)
+    marks = np.minimum(channels_first_view(geometry, marks)[(slice(8), slice(64), *inner)], 0x7000)
     wide = [(n, axis.before) for n, axis in enumerate(geometry.axes, 2) if axis.taps > 2][-2:]
     for period in (4, 6):
         long = [(axis, start) for axis, start in wide if marks.shape[axis] >= period]
