@@ -159,7 +159,7 @@ class WindowMistakes:
         changed += [[*due[:one], values[one], *due[one + 1 :]] for values in changed[:4] for one in range(rank)]
         for values in dict.fromkeys(map(tuple, changed)):
             if list(values) != due:
-                yield tuple(Axis(**axis._asdict() | {field: value}) for axis, value in zip(axes, values, strict=True))
+                yield tuple(_with_field(axis, field, value) for axis, value in zip(axes, values, strict=True))
 
     def _filters(self, reference: ConvReference) -> Iterator[Hypothesis]:
         first = 1 if reference.geometry.channels_last else 2
@@ -239,6 +239,10 @@ def _hypothesis(
         return subject.values_of(index, terms(index).reshape(len(index[0]), -1).sum(axis=1))
 
     return Hypothesis(finding, lambda sample: subject.band_of_terms(sample.index, terms(sample.index)), rivals, values)
+
+
+def _with_field(axis: Axis, field: str, value: Any) -> Axis:
+    return axis._replace(**{field: value})
 
 
 def _folded(values: tuple[int, ...]) -> int | tuple[int, ...]:
