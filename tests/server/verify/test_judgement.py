@@ -168,3 +168,9 @@ def test_any_output_ends_in_a_report_with_no_warning(problem, options):
     assert json.loads(report.to_json())["verdict"] == report.verdict
     assert report.passed == (not kinds(report))
     assert not (report.passed and report.stats.mismatches)
+
+
+def test_allowing_every_kind_excuses_no_unwritten_tail_on_tiny_data():
+    a = normal(33) * np.float32(1e-8)
+    actual = np.append(-a[:32], np.float32(0))
+    assert kinds(kp.verify(NEG, a, actual=actual, allow=IMPRECISE_KINDS))[0] == "unwritten"

@@ -15,9 +15,11 @@ from ..scan import Scan, Scanner
 from ..subject import PoolSelection, Subject
 from ..sums import SumSubject
 from . import terms
+from .dropped import dropped_from_selection, dropped_from_sum
 from .failure import Failure, Hypothesis
 from .functions import function_mistakes, misread_inputs
 from .location import Location
+from .operands import operand_mistakes
 from .rearranged import layout_mistake, scale_mistakes
 from .shortcuts import Shortcuts, Test
 from .specials import special_values
@@ -57,9 +59,8 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
         scan = Scanner(failure.subject, failure.actual, failure.checkpoint, earlier=failure.scan).run()
         if not scan.stats.mismatches:
             return Explanation(list(found.values()), [], [], scan, failure.subject)
-        if (
-            scan.stats.mismatches > max(3, failure.scan.stats.mismatches / 50) and not scan.stats.inf_mismatches
-        ):  # a mere resemblance has then failed its test
+        # A mere resemblance has failed its test if much is left. A 16-bit sum may overflow, though.
+        if scan.stats.mismatches > max(3, failure.scan.stats.mismatches / 50) and not scan.stats.inf_mismatches:
             found = {kind: finding for kind, finding in found.items() if kind not in _BY_RESEMBLANCE}
         failure = replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
         causes = causes or _known_mistakes(failure)
@@ -109,24 +110,26 @@ def _hypotheses(failure: Failure) -> Iterator[Hypothesis]:
         yield from terms.divisor_mistakes(failure, subject)
     if isinstance(subject, SumSubject | PoolSelection):
         yield from WindowMistakes(failure, subject)
-    if (
-        isinstance(subject, SumSubject)
-        and subject.term_count
-        and not failure.lone
-        and (not failure.blank or subject.term_count < 8)
-    ):
-        yield from terms.bias_mistakes(failure, subject)
-        yield from terms.dropped_from_sum(failure, subject)
-    if isinstance(subject, PoolSelection) and not failure.lone and not failure.blank:
-        yield from terms.dropped_from_selection(failure, subject)
-    if isinstance(subject, SumSubject | PoolSelection) and not failure.lone:
-        yield from terms.other_pooling(failure, subject)
+        if widespread:
+            yield from operand_mistakes(WindowMistakes(failure, subject))
+        if not failure.lone:
+            yield from _term_mistakes(failure, subject)
     if isinstance(subject, SumSubject | ElementwiseSubject):
         yield from function_mistakes(failure, subject)
     if widespread:
         yield from scale_mistakes(failure)
         if isinstance(subject, ElementwiseSubject):
             yield from misread_inputs(failure, subject)
+
+
+def _term_mistakes(failure: Failure, subject: SumSubject | PoolSelection) -> Iterator[Hypothesis]:
+    if subject.term_count and (not failure.blank or subject.term_count < 8):
+        if isinstance(subject, SumSubject):
+            yield from terms.bias_mistakes(failure, subject)
+            yield from dropped_from_sum(failure, subject)
+        else:
+            yield from dropped_from_selection(failure, subject)
+    yield from terms.other_pooling(failure, subject)
 
 
 def _with_location(failure: Failure, causes: list[Finding]) -> tuple[list[Finding], list[Finding]]:

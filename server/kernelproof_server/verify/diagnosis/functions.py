@@ -31,7 +31,7 @@ from ..findings import wrong
 from ..sample import Sample
 from ..sums import SumSubject
 from .failure import Failure, Hypothesis
-from .windows import memory_order
+from .operands import memory_order
 
 _MOST_NODES = 48  # the candidates grow as the square of the tree
 

@@ -66,8 +66,12 @@ class Shortcuts:
             return self._half_sums.allowance() if self._half_sums else None
         if kind == "transform":
             return self._transforms.allowance() if self._transforms else None
-        if kind in ("truncation", "fast_math", "flushed_subnormals"):
-            return replace(self._arithmetic, **{kind: True})  # type: ignore[arg-type]
+        if kind == "truncation":
+            return replace(self._arithmetic, truncation=True)
+        if kind == "fast_math" and self._arithmetic.compute == FLOAT32:
+            return replace(self._arithmetic, fast_math=True)
+        if kind == "flushed_subnormals" and self._arithmetic.output == FLOAT16:
+            return replace(self._arithmetic, flushed_subnormals=True)
         return None
 
     @property

@@ -1,8 +1,8 @@
-"""Mistakes in which cells a Conv or a Pool reads, and in which weight meets which cell."""
+"""Mistakes in which cells a Conv or a Pool reads: its padding, stride, dilation and window."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from kernelproof._report import Finding
 from ...reference.conv import ConvReference
 from ...reference.pool import PoolReference
 from ...reference.tiling import Index
-from ...reference.windows import Border, channels_first, channels_first_view, in_layout
+from ...reference.windows import Border, channels_first
 from ..findings import spatial_names, wrong
 from ..subject import PoolSelection
 from ..sums import SumSubject
@@ -40,10 +40,6 @@ class WindowMistakes:
         if self.failure.widespread:
             yield from self._padding_amounts()
             yield from self._steps()
-            if isinstance(self.subject.reference, ConvReference):
-                yield from self._filters(self.subject.reference)
-                yield from self._groups(self.subject.reference)
-            yield from self._input_layouts()
 
     def with_terms(self, finding: Finding, terms: Callable[[Index], Array], rivals: float = 1) -> Hypothesis:
         return _hypothesis(finding, self.subject, terms, rivals)
@@ -160,74 +156,6 @@ class WindowMistakes:
         for values in dict.fromkeys(map(tuple, changed)):
             if list(values) != due:
                 yield tuple(_with_field(axis, field, value) for axis, value in zip(axes, values, strict=True))
-
-    def _filters(self, reference: ConvReference) -> Iterator[Hypothesis]:
-        first = 1 if reference.geometry.channels_last else 2
-        names = dict(enumerate(spatial_names(len(self._axes)), first))
-        wide = [axis for axis in names if reference.w.shape[axis] > 1]
-        if wide:
-            message = "The output matches a true convolution, with the filter flipped; a cross-correlation is due."
-            yield self.with_reference(wrong("filter_flipped", message), w=np.flip(reference.w, tuple(wide)))
-        for axis in wide if len(wide) > 1 else []:
-            finding = wrong(
-                "filter_flipped", f"The output matches the filter flipped in its {names[axis]} axis.", axis=axis
-            )
-            yield self.with_reference(finding, w=np.flip(reference.w, axis))
-        channel = reference.w.ndim - 1 if reference.geometry.channels_last else 1
-        for pair, what in (((0, channel), "input and output channels"), (tuple(wide[-2:]), "rows and columns")):
-            if len(pair) == 2 and reference.w.shape[pair[0]] == reference.w.shape[pair[1]] > 1:
-                finding = wrong("layout", f"The output matches w with its {what} transposed.", tensor="w", axes=pair)
-                yield self.with_reference(finding, w=reference.w.swapaxes(*pair))
-
-    def _groups(self, reference: ConvReference) -> Iterator[Hypothesis]:
-        geometry = reference.geometry
-        groups, per_group = geometry.groups, geometry.out_channels // geometry.groups
-        if groups == 1:
-            return
-
-        def mixed(x_filter: Callable[[Array], Array], w_filter: Callable[[Array], Array]) -> Callable[[Index], Array]:
-            def terms(index: Index) -> Array:
-                batch, filters, *outputs = channels_first(geometry, index)
-                x = reference.operands(in_layout(geometry, (batch, x_filter(filters), *outputs)))[0]
-                return np.asarray(x * reference.load(channels_first_view(geometry, reference.w)[w_filter(filters)]))
-
-            return terms
-
-        def every_group(index: Index) -> Array:
-            firsts = (partial(np.full_like, fill_value=group * per_group) for group in range(groups))
-            return np.concatenate([mixed(first, np.asarray)(index) for first in firsts], axis=1)
-
-        mistakes = {
-            "groups=1: every filter reads the first group's channels": mixed(np.zeros_like, np.asarray),
-            "filter k reading group k % groups": mixed(lambda k: k % groups * per_group, np.asarray),
-            "every group using the first group's filters": mixed(np.asarray, lambda k: k % per_group),
-        }
-        if groups <= 16:
-            mistakes["groups=1: every filter sums over all groups"] = every_group
-        for mistake, terms in mistakes.items():
-            yield self.with_terms(wrong("parameter", f"The output matches {mistake}.", parameter="groups"), terms)
-
-    def _input_layouts(self) -> Iterator[Hypothesis]:
-        geometry = self.subject.reference.geometry
-        other = "channels_first" if geometry.channels_last else "channels_last"
-        misread = {}
-        for name in ("x", "w"):
-            tensor = getattr(self.subject.reference, name, None)
-            if tensor is not None and tensor.flags.c_contiguous:
-                source, target = (-1, 1) if geometry.channels_last else (1, -1)
-                misread[name] = np.moveaxis(tensor.reshape(np.moveaxis(tensor, source, target).shape), target, source)
-            elif tensor is not None and (raw := memory_order(tensor)) is not None:
-                message = f"The output matches {name} read as if it were contiguous, with its strides ignored."
-                yield self.with_reference(wrong("layout", message, tensor=name), **{name: raw})
-        for name, tensor in misread.items():
-            message = f"The output matches {name} read as if its memory were {other}."
-            yield self.with_reference(wrong("layout", message, tensor=name), **{name: tensor})
-
-
-def memory_order(tensor: Array) -> Array | None:
-    """What a kernel sees if it takes a permuted tensor's memory for a contiguous one's."""
-    dense = tensor.transpose(np.argsort(tensor.strides, kind="stable")[::-1])
-    return dense.reshape(tensor.shape) if dense.flags.c_contiguous and not tensor.flags.c_contiguous else None
 
 
 def _hypothesis(
