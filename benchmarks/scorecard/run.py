@@ -110,7 +110,7 @@ def _by(outcomes, key):
 
 
 def _percent(outcomes, test):
-    return f"{sum(map(test, outcomes)) / len(outcomes):.1%}" if outcomes else ""
+    return f"{sum(map(test, outcomes)) / len(outcomes):.2%}" if outcomes else ""
 
 
 def _share(outcomes, test):

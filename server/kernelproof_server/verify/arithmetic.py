@@ -25,6 +25,7 @@ class Arithmetic:
     half_accumulate: float = 0.0  # error allowed, as a share of a sum's own magnitude
     transform: float = 0.0  # error allowed, as a share of the magnitude of the sums around it
     operands: Callable[[Array], Array] | None = None  # a rounding that the inputs go through first
+    bias_too: bool = True  # a Conv's bias goes through it as well
 
     def load(self, values: Array) -> Array:
         return widen(values) if self.operands is None else self.operands(widen(values))

@@ -59,7 +59,7 @@ def _float64_reduction(y: Array, f: Format, x: Array) -> Array | float:
 
 
 def _sine_unit(y: Array, f: Format, x: Array) -> Array:
-    return np.asarray(_SFU + 4 * f.unit * np.abs(x))
+    return np.asarray(_SFU + 4 * f.unit * np.minimum(np.abs(x), 1 << 14))  # beyond that they are simply wrong
 
 
 def _near_one(y: Array, f: Format, *_: Array) -> float:
@@ -94,7 +94,7 @@ ACCURACY: dict[str, Accuracy] = {
     "atan": Accuracy(4),
     "sinh": Accuracy(4, _exp, fast=_near_one),
     "cosh": Accuracy(4, _exp, turns=(0,)),
-    "tanh": Accuracy(5, fast=lambda y, f, x: _TANH_APPROX * y + _SFU),
+    "tanh": Accuracy(5, fast=lambda y, f, x: _TANH_APPROX * y + np.minimum(_SFU, y)),
     "asinh": Accuracy(4, fast=_near_one),
     "acosh": Accuracy(5, turns=(1,), fast=_near_one),
     "atanh": Accuracy(4, turns=(-1, 1), fast=_near_one),

@@ -78,6 +78,13 @@ class SumSubject(Subject):
             return y
         return evaluate(self.epilogue, [y, *(widen(extra[index]) for extra in self.extras)])
 
+    def slope(self, index: Index, sums: Sums) -> Array:
+        """Of the result against the sum."""
+        step = 2.0**-9 * self.magnitude(index, sums)
+        return np.asarray(
+            (self.values_of(index, sums.total + step) - self.values_of(index, sums.total - step)) / 2 / step
+        )
+
     def slack(self, where: Where, sums: Sums) -> Array:
         """The error allowed in accumulating the terms."""
         bias, count = self.reference.bias_at(where), self.term_count
@@ -105,9 +112,7 @@ class SumSubject(Subject):
             stored = arithmetic.storage.ulp(np.abs(total) + slack, 1.0 if arithmetic.truncation else 0.5)
             slack = slack + (stored if bias is None or bias.all() else stored * (bias != 0))
         if bias is not None:
-            total = total + bias
-            if arithmetic.operands:
-                slack = slack + np.abs(arithmetic.operands(bias) - bias)
+            total = total + (arithmetic.operands(bias) if arithmetic.operands and arithmetic.bias_too else bias)
         if divisor is not None:
             total = total / divisor
             slack = slack / divisor + 4 * arithmetic.compute.unit * np.abs(total)  # a reciprocal, and a product

@@ -114,9 +114,7 @@ class HalfSums:
     @cached_property
     def _sum_error(self) -> Array:
         """The error in the sum that would give each element's error."""
-        index, total, step = self.sample.index, self._sums.total, 2.0**-9 * self._magnitude
-        change = self.subject.values_of(index, total + step) - self.subject.values_of(index, total - step)
-        return np.asarray(self.sample.error * 2 * step / change)
+        return np.asarray(self.sample.error / self.subject.slope(self.sample.index, self._sums))
 
     def _shares(self, errors: Array, which: Array | slice = slice(None)) -> Array:
         """Of the magnitudes. Never empty."""
@@ -139,6 +137,10 @@ class HalfSums:
     def _accumulators(self) -> list[DType]:
         if self.subject.arithmetic.compute.bits > 24:
             return []
+        if (
+            self.subject.data.name != "float16" and np.max(self._magnitude) < 2.0**-14
+        ):  # float16 would lose them altogether, which is no mere imprecision
+            return [BFLOAT16]
         return [BFLOAT16, FLOAT16] if self.subject.data.name == "bfloat16" else [FLOAT16, BFLOAT16]
 
     def _plausible(self, dtype: DType) -> Iterator[tuple[int, Scheme]]:

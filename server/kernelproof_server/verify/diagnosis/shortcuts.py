@@ -6,24 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelproof._expression import Apply, walk
-
 from ...reference.conv import ConvReference
 from .. import causes
 from ..arithmetic import Arithmetic
 from ..causes import Cause
 from ..findings import imprecise
 from ..formats import BFLOAT16, FLOAT16, FLOAT32, Format, format_of, is_float
-from ..function_errors import ACCURACY
 from ..hidden import is_truncated
 from ..sums import TF32_ROUNDINGS, SumSubject
 from .failure import Failure
+from .fast_math import fast_math
 from .half_sums import HalfSums
 from .transforms import Transforms
 
 Test = Callable[[], Cause | None]
-
-_LOOSE_NEAR_ZERO = {"log", "log1p", "expm1", "sin", "cos", "tan", "sinh", "asinh", "acosh", "atanh", "softplus"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +37,7 @@ class Shortcuts:
             "narrow_output": lambda: self._narrow_output(share=0.97),
         }
         if "fast_math" in allow:  # an approximation good to 11 bits may look like a float16 output
-            tests["fast_math"] = lambda: self._narrow_output(share=0.97) and self._fast_math()
+            tests["fast_math"] = lambda: self._narrow_output(share=0.97) and fast_math(self.failure)
         # A sum that is stuck looks like a common factor or dropped terms. Otherwise this costly test can wait.
         if self._half_sums and (
             self.failure.sample.few_distinct or self._half_sums.drifts or "half_accumulate" in allow
@@ -56,7 +52,7 @@ class Shortcuts:
         return {
             "half_accumulate": lambda: self.half_accumulate(surely=False) or self._split_sums(),
             "narrow_output": lambda: self._narrow_output(share=0.6),
-            "fast_math": self._fast_math,
+            "fast_math": lambda: fast_math(self.failure),
             "transform": lambda: self._transform,
         }
 
@@ -128,6 +124,8 @@ class Shortcuts:
         variants = {"results": results} if not kept.any() else {}
         if format_of(signature.data_dtype) == FLOAT16:
             variants["inputs"] = replace(results, operands=FLOAT16.flush)
+            if self._transforms:
+                variants["operands"] = replace(results, operands=FLOAT16.flush, bias_too=False)
         left = {what: self._left_under(way) for what, way in variants.items() if self._explains(way)}
         if not left:
             return None
@@ -151,9 +149,17 @@ class Shortcuts:
         if not np.nan_to_num(sample.actual[sample.bad], posinf=0, neginf=0).any():
             return None  # zeros and infinities show no precision
         best, fewest = None, len(sample.bad) + 1
-        for narrow, how, arithmetic in self._narrower():
-            if fewest and self._explains(arithmetic, share) and (left := self._left_under(arithmetic)) < fewest:
-                best, fewest = Cause(causes.narrow_output(narrow, due, how), arithmetic), left
+        biased = self._transforms is not None and self._transforms.reference.bias is not None
+        for narrow, how, way in self._narrower():
+            for arithmetic in (way, replace(way, bias_too=False)) if biased and way.operands else (way,):
+                guess = share > 0.9 and sample.few_distinct and arithmetic.output != narrow  # known mistakes go first
+                if (
+                    fewest
+                    and not guess
+                    and self._explains(arithmetic, share)
+                    and (left := self._left_under(arithmetic)) < fewest
+                ):
+                    best, fewest = Cause(causes.narrow_output(narrow, due, how), arithmetic), left
         return best
 
     def _left_under(self, arithmetic: Arithmetic) -> int:
@@ -197,22 +203,3 @@ class Shortcuts:
             if hits[sample.bad].mean() >= 0.6 and hits.mean() >= 0.75 and sample.evidence(hits).sum() >= 2:
                 return Cause(causes.tf32(name), replace(self._arithmetic, tf32=True))
         return None
-
-    def _fast_math(self) -> Cause | None:
-        failure, tree = self.failure, self.failure.signature.tree
-        names = {node.function for node in walk(tree) if isinstance(node, Apply)} if tree else set()
-        fast, cheaper = sorted(name for name in names if ACCURACY[name].fast), replace(self._arithmetic, fast_math=True)
-        if not fast or self._arithmetic.compute != FLOAT32:
-            return None
-        sample = failure.sample
-        lenient = sample.under(failure.subject.under(cheaper))
-        stats = failure.scan.stats
-        # A few large errors are no approximation's, unless its bound is loose at a few inputs only: near a zero.
-        loose_everywhere = np.mean((lenient.width > 8 * sample.width)[sample.typical]) > 0.5
-        near_zeros = not loose_everywhere and not _LOOSE_NEAR_ZERO.isdisjoint(fast)
-        slight = stats.max_bound_ratio < (5 if stats.mismatches > 3 else 1.4)
-        common = stats.mismatches >= max(failure.actual.size / 50, min(4, failure.actual.size / 2))
-        if lenient.bad.sum() > 0.1 * sample.bad.sum() or not (common or slight or near_zeros):
-            return None
-        message = f"The errors are within those of a fast approximation of {' or '.join(fast)}, such as a GPU's own."
-        return Cause(imprecise("fast_math", message, functions=fast), cheaper)

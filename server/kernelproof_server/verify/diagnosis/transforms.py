@@ -37,7 +37,8 @@ class Transforms:
         for how, most in self._algorithms() if self._plausible else ():
             sample = self.failure.sample
             # The mismatches speak for the neighbourhoods that matter where typical ones are nearly empty.
-            seen = max(24 * self._level(0.9), 16 * float(np.median(self._shares[sample.bad])) * self._common)
+            middle, upper = np.quantile(np.nan_to_num(self._shares[sample.bad], posinf=most), (0.5, 0.85))
+            seen = max(24 * self._level(0.9), max(16 * middle, 6 * upper) * self._common)
             gain = min(max(seen, most / 10), most)
             if np.mean(self._shares[sample.bad] > gain) <= 0.25:
                 in_tf32 = how.endswith(TF32.name) and not self.subject.arithmetic.tf32
@@ -88,7 +89,8 @@ class Transforms:
         """Its errors are hardly above a direct sum's: if they break the bound only rarely, it is at small sums."""
         if np.median(self._shares[self.failure.sample.bad]) > _SMALL_TILES[1] * self._wide_unit:
             return False
-        if self._common:
+        hidden_by_rounding = self.failure.sample.output.bits < 24 and self.failure.scan.stats.mismatches > 1
+        if self._common or hidden_by_rounding:
             return True
         if not self._level(0.97):
             return False
@@ -131,7 +133,11 @@ class Transforms:
         sample = self.failure.sample
         allowed = sample.output.ulp(sample.expected, 0.5) if sample.output.bits >= 24 else sample.width
         beyond = np.maximum(np.abs(sample.error) - allowed, 0)
-        return np.asarray(beyond / np.maximum(self._scale, np.abs(sample.expected)))
+        if self.subject.epilogue is None:
+            return np.asarray(beyond / np.maximum(self._scale, np.abs(sample.expected)))
+        sums = sums_of(self.reference.terms(sample.index))
+        slope = np.abs(np.nan_to_num(self.subject.slope(sample.index, sums), nan=1))
+        return np.asarray(beyond / slope / np.maximum(self._scale, np.abs(sums.total)))
 
     def _level(self, quantile: float) -> float:
         shares = self._shares[self.failure.sample.typical & np.isfinite(self._shares)]
