@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from ml_dtypes import bfloat16
 
 import kernelproof as kp
-from benchmarks.scorecard.arithmetic import keep_bits
+from benchmarks.scorecard.arithmetic import keep_bits, winograd
 from kernelproof._dtypes import TENSOR_DTYPES
 from kernelproof._report import IMPRECISE_KINDS
 from kernelproof_server.verify import verdict
@@ -174,3 +174,13 @@ def test_allowing_every_kind_excuses_no_unwritten_tail_on_tiny_data():
     a = normal(33) * np.float32(1e-8)
     actual = np.append(-a[:32], np.float32(0))
     assert kinds(kp.verify(NEG, a, actual=actual, allow=IMPRECISE_KINDS))[0] == "unwritten"
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+def test_winograd_is_a_transform_but_a_faint_bad_column_beside_it_is_not(tile):
+    x, w = normal(2, 8, 14, 14) * (normal(2, 8, 14, 14, seed=2) > 1.5), normal(4, 8, 3, 3, seed=1)
+    y = winograd(x, w, tile, np.float32)
+    assert kinds(kp.verify(kp.Conv(), x, w, actual=y)) == ["transform"]
+    assert kp.verify(kp.Conv(), x, w, actual=y, allow="transform")
+    y[..., -1] += 0.002
+    assert kp.verify(kp.Conv(), x, w, actual=y, allow="transform").verdict == "wrong"

@@ -43,6 +43,7 @@ _LOOKALIKES = {
     "relu": ("clip(a, 0, 6)", "leaky_relu(a, 0.01)"),
     "leaky_relu": ("relu(a)",),
     "elu": ("relu(a)",),
+    "softplus": ("relu(a)",),
     "floor": ("min(ceil(a), 0) + max(floor(a), 0)", "floor(a + 0.5)"),
     "ceil": ("min(ceil(a), 0) + max(floor(a), 0)", "floor(a + 0.5)", "floor(a) + 1"),
     "log": (f"log(a) / {math.log(2)}", f"log(a) / {math.log(10)}"),
@@ -67,7 +68,9 @@ def function_mistakes(failure: Failure, subject: ElementwiseSubject | SumSubject
         values += [widen(extra[probe.index]) for extra in subject.extras]
     else:
         names, field, values = ELEMENTWISE_NAMES, "tree", [widen(tensor[probe.index]) for tensor in subject.inputs]
-    for other, kind, rivals in _mutations(tree, far_fetched=bool(probe.actual.any()) and not failure.lone):
+    for other, kind, rivals in _mutations(
+        tree, far_fetched=bool(failure.sample.actual[failure.sample.bad].any()) and not failure.lone
+    ):
         if probe.near(evaluate(other, values)).mean() > 0.5:
             text, due = to_text(other, names), to_text(tree, names)
             words = _IN_WORDS.get(text, text)

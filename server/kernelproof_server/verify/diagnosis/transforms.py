@@ -63,19 +63,23 @@ class Transforms:
             yield "Winograd or FFT convolution", _LARGE_TILES[1] * unit
         geometry = self.reference.geometry
         period = winograd.error_period(geometry, self.failure.scan.marks)
-        eligible = (
-            all(axis.stride == axis.dilation == 1 for axis in geometry.axes)
-            and max(axis.taps for axis in geometry.axes) > 2
-        )
-        too_small_to_tell = self.failure.actual.size < 1024 and self._common
-        just_over = self.failure.scan.stats.max_bound_ratio < 4 and level > _SMALL_TILES[0] * unit / 2
-        if (period or (eligible and (too_small_to_tell or just_over))) and level <= _LARGE_TILES[0] * unit * (
-            4 if period else 1
-        ):
-            yield "Winograd convolution", 8 * _LARGE_TILES[1] * unit
+        plain = all(axis.stride == axis.dilation == 1 for axis in geometry.axes)
+        # The mismatches must be the tail of errors that all elements have, and not a fault on top of them.
+        in_the_tail = np.median(self._shares[self.failure.sample.bad]) <= 16 * level
+        if plain and in_the_tail and max(axis.taps for axis in geometry.axes) > 2:
+            # With no period to go by, the less there is to see, or the fainter it is, the more is let through.
+            inconclusive = self.failure.actual.size < 4096 or self.failure.scan.stats.max_bound_ratio < 4
+            faint = min((48 if inconclusive else 12) * unit, 192 * self.subject.arithmetic.compute.unit)
+            if level <= (4 * _LARGE_TILES[0] * unit if period else faint):
+                yield "Winograd convolution", max(_LARGE_TILES[1] * unit, 32 * level)
         if narrow is None or max(axis.taps for axis in geometry.axes) < 2:
             return
-        if period and narrow.unit / 4 <= level <= _LARGE_TILES[0] * narrow.unit:
+        if (
+            period == 4
+            and in_the_tail
+            and self.failure.actual.size >= 1024
+            and narrow.unit / 4 <= level <= _LARGE_TILES[0] * narrow.unit
+        ):
             yield f"Winograd convolution in {narrow.name}", _LARGE_TILES[1] * narrow.unit
         for tile, (typical, most) in ((2, _SMALL_TILES), (4, _LARGE_TILES)):
             if level <= typical * narrow.unit and self._follows_replay(tile, narrow):
