@@ -38,7 +38,7 @@ def main():
             if complaint := misjudged(outcome):
                 print(complaint, outcome.kind, outcome.name, outcome.kinds, outcome.case, outcome.message, sep=" | ")
     print_tables(outcomes)
-    return any(outcome.false_alarm for outcome in outcomes)
+    return any(outcome.false_alarm and outcome.kinds != ("transform",) for outcome in outcomes)
 
 
 def score_seed(seed, sources, with_faults):

@@ -11,7 +11,7 @@ from kernelproof._ops.window import Axis, Geometry
 
 from . import windows
 from .sums import Sums, scaled_squares
-from .tiling import TILE, Box, Index, Load, Where, extent, positions, split, widen
+from .tiling import TILE, Box, Index, Load, Where, extent, positions, split, tile_size, widen
 from .windows import Border, channels_first, channels_first_view, in_layout
 
 _WINDOW_CELLS = 1 << 20  # in one tile's matrix of windows
@@ -38,13 +38,15 @@ class ConvReference:
         per_group = geometry.out_channels // geometry.groups
         places = (geometry.batch, *(axis.outputs for axis in geometry.axes))
         fewest_places = min(max(math.prod(places), 1), 512)
-        most = TILE // fewest_places if self.w.size <= _FILTER_CELLS else _WINDOW_CELLS // terms
+        tile = tile_size(math.prod(geometry.output_shape))
+        window_cells = _WINDOW_CELLS * min(tile_size(math.prod(places) * terms // 8) // TILE, 2)
+        most = tile // fewest_places if self.w.size <= _FILTER_CELLS else _WINDOW_CELLS // terms
         most = min(most, per_group * max(_WINDOW_CELLS // (terms * fewest_places), 1))
         boxes = []
         for groups, within in split((geometry.groups, per_group), max(most, 1)):
             filters = slice(groups.start * per_group + within.start, (groups.stop - 1) * per_group + within.stop)
             group_count, filter_count = extent((groups, filters))
-            limit = min(TILE // filter_count, _WINDOW_CELLS // (terms * group_count))
+            limit = min(tile // filter_count, window_cells // (terms * group_count))
             boxes += [in_layout(geometry, (batch, filters, *rest)) for batch, *rest in split(places, limit)]
         return boxes
 

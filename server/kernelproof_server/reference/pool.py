@@ -11,7 +11,7 @@ from kernelproof._ops.window import Axis, Geometry
 
 from . import windows
 from .sums import Sums, scaled_squares
-from .tiling import TILE, Box, Index, Load, Where, positions, split, widen
+from .tiling import Box, Index, Load, Where, positions, split, tile_size, widen
 from .windows import Border, channels_first, channels_first_view
 
 _UNROLLED_TAPS = 12  # NumPy's reductions are slow over a short axis
@@ -47,7 +47,8 @@ class PoolReference:
             )
             for axis in self.geometry.axes
         )
-        return split(self.geometry.output_shape, min(TILE, 4 * TILE // cells_per_output))
+        tile = tile_size(max(self.x.size, math.prod(self.geometry.output_shape)))
+        return split(self.geometry.output_shape, min(tile, 4 * tile // cells_per_output))
 
     def sums(self, box: Box) -> Sums:
         """Of avg and sum."""

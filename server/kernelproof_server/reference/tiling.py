@@ -27,8 +27,14 @@ Load = Callable[[Array], Array]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-TILE = 1 << 17  # elements: small enough for the cache, large enough that threads seldom wait for the GIL
+TILE = 1 << 17  # elements: small enough for the cache
 MAX_WORKERS = 16  # beyond this they only queue for the GIL, each holding a tile's memory
+
+
+def tile_size(elements: int) -> int:
+    """With many threads, tiles must be larger, or the time goes in handing over the GIL between NumPy calls."""
+    cores = usable_cores()
+    return max(min(TILE * (4 if cores >= 8 else 2 if cores >= 4 else 1), elements // 8), TILE)
 
 
 def widen(values: Array) -> Array:
@@ -67,7 +73,9 @@ def positions(where: Where, axis: int) -> Array:
     return np.arange(part.start, part.stop).reshape(-1, *[1] * (len(where) - 1 - axis))
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], checkpoint: Checkpoint) -> list[Result]:
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], checkpoint: Checkpoint, most_workers: int = MAX_WORKERS
+) -> list[Result]:
     """The results, in order. Floating-point warnings are off: NaN and infinities are ordinary data here."""
 
     def step(item: Item) -> Result:
@@ -76,7 +84,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], checkpoin
             return work(item)
 
     _keep_freed_tiles()
-    workers = min(len(items), usable_cores(), MAX_WORKERS)
+    workers = min(len(items), usable_cores(), MAX_WORKERS, most_workers)
     with _SERIAL_BLAS.held():
         if workers <= 1:
             return [step(item) for item in items]

@@ -9,7 +9,7 @@ from kernelproof._dtypes import Array
 from kernelproof._report import Element, Stats
 
 from ..backend import Checkpoint
-from ..reference.tiling import Box, extent, in_parallel, widen
+from ..reference.tiling import Box, extent, in_parallel, tile_size, widen
 from .band import JUST_OVER, Band, bound_ratio, bounds
 from .elementwise import ElementwiseSubject
 from .formats import Format, is_float
@@ -22,6 +22,8 @@ from .sums import SumSubject
 
 WORST_COUNT = 8
 _PICKS = 128
+_WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the output takes
+_BYTES_PER_ELEMENT = 144  # that a thread holds for its tile
 
 
 class Tolerance(NamedTuple):
@@ -72,7 +74,9 @@ class Scanner:
     def run(self) -> Scan:
         self.subject.prepare()
         marks = np.zeros(self.actual.shape, np.uint16)
-        tiles = in_parallel(lambda box: self._tile(box, marks), self.subject.boxes(), self.checkpoint)
+        per_worker = _BYTES_PER_ELEMENT * tile_size(self.actual.size * self.subject.term_count)
+        workers = (_WORKING_MEMORY + self.actual.nbytes) // per_worker
+        tiles = in_parallel(lambda box: self._tile(box, marks), self.subject.boxes(), self.checkpoint, workers)
         picks = np.concatenate([np.empty(0, np.int64), *(tile.picks for tile in tiles)])
         return Scan(
             stats=merge([tile.summary for tile in tiles]),

@@ -1,5 +1,6 @@
 """A subject is one problem under one arithmetic: it gives the band of any tile, or of any chosen elements."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 
 from ..reference.pool import PoolReference
-from ..reference.tiling import Box, Index, Where, is_box, split
+from ..reference.tiling import Box, Index, Where, is_box, split, tile_size
 from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand
@@ -33,7 +34,7 @@ class Subject(ABC):
         """Computes what all tiles share, before each thread would."""
 
     def boxes(self) -> list[Box]:
-        return split(self.shape)
+        return split(self.shape, tile_size(math.prod(self.shape)))
 
     def band(self, where: Where) -> Band:
         band = self._band(where)

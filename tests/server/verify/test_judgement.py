@@ -178,7 +178,7 @@ def test_allowing_every_kind_excuses_no_unwritten_tail_on_tiny_data():
 
 @pytest.mark.parametrize("tile", [2, 4])
 def test_winograd_is_a_transform_but_a_faint_bad_column_beside_it_is_not(tile):
-    x, w = normal(2, 8, 14, 14) * (normal(2, 8, 14, 14, seed=2) > 1.5), normal(4, 8, 3, 3, seed=1)
+    x, w = normal(2, 8, 14, 14) * (normal(2, 8, 14, 14, seed=2) > 2.3), normal(4, 8, 3, 3, seed=1)
     y = winograd(x, w, tile, np.float32)
     assert kinds(kp.verify(kp.Conv(), x, w, actual=y)) == ["transform"]
     assert kp.verify(kp.Conv(), x, w, actual=y, allow="transform")

@@ -52,8 +52,8 @@ class Shortcuts:
         return {
             "half_accumulate": lambda: self.half_accumulate(surely=False) or self._split_sums(),
             "narrow_output": lambda: self._narrow_output(share=0.6),
-            "fast_math": lambda: fast_math(self.failure),
             "transform": lambda: self._transform,
+            "fast_math": lambda: fast_math(self.failure),
         }
 
     def allowance(self, kind: str) -> Arithmetic | None:

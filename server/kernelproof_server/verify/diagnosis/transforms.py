@@ -159,8 +159,8 @@ class Transforms:
         predicted, error = predicted[sample.bad], sample.error[sample.bad]
         agree = (predicted * error > 0) & (np.abs(predicted) > np.abs(error) / 16)
         count, close = len(np.unique(error)), np.abs(predicted - error) < np.abs(error) / 4
-        varied = abs(np.sign(error).mean()) < 0.8
-        return bool((varied and agree.mean() > 0.5 + 1.9 / math.sqrt(count)) or (count >= 4 and close.mean() > 0.9))
+        varied = abs(np.sign(error).mean()) < 0.8 and 0.2 < np.median(np.abs(predicted / error)) < 2
+        return bool((varied and agree.mean() > 0.5 + 2.2 / math.sqrt(count)) or (count >= 4 and close.mean() > 0.9))
 
 
 def _finding(algorithm: str) -> Finding:
