@@ -39,7 +39,7 @@ class ConvReference:
         places = (geometry.batch, *(axis.outputs for axis in geometry.axes))
         fewest_places = min(max(math.prod(places), 1), 512)
         tile = tile_size(math.prod(geometry.output_shape))
-        window_cells = _WINDOW_CELLS * min(tile_size(math.prod(places) * terms // 8) // TILE, 2)
+        window_cells = _WINDOW_CELLS * tile_size(math.prod(places) * terms // 8) // TILE
         most = tile // fewest_places if self.w.size <= _FILTER_CELLS else _WINDOW_CELLS // terms
         most = min(most, per_group * max(_WINDOW_CELLS // (terms * fewest_places), 1))
         boxes = []

@@ -23,7 +23,7 @@ from .sums import SumSubject
 WORST_COUNT = 8
 _PICKS = 128
 _WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the output takes
-_BYTES_PER_ELEMENT = 144  # that a thread holds for its tile
+_BYTES_PER_ELEMENT = 128  # that a thread holds for its tile
 
 
 class Tolerance(NamedTuple):
