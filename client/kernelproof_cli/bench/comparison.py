@@ -20,9 +20,9 @@ class Comparison:
         return self.baseline / self.ours
 
 
-def median_seconds(*works: Callable[[], object], repeats: int = 3) -> list[float]:
-    """The runs alternate, so that a busy spell of the machine slows all alike."""
-    rounds = [[_seconds(work) for work in works] for _ in range(repeats)]
+def median_seconds(*works: Callable[[], object], repeats: int = 3, calls: int = 1) -> list[float]:
+    """The works take turns of `calls` runs, so that a busy spell of the machine slows all alike."""
+    rounds = [[statistics.median(_seconds(work) for _ in range(calls)) for work in works] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

@@ -27,7 +27,7 @@ def measure_host(names: list[str], shrink: int) -> list[Comparison]:
     if "memory" in names:
         rows += [row for group, problems in by_op.items() for row in measure_memory(f"memory {group}", problems[0])]
     if "wire" in names:
-        rows += [Comparison("wire", row.name, row.ours, row.baseline, "s", "bare grpcio") for row in measure_wire()]
+        rows += measure_wire()
     if "startup" in names:
         rows.append(measure_startup())
     return rows

@@ -3,29 +3,23 @@
 import contextlib
 import os
 import re
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import grpc
 import numpy as np
 
 from kernelproof import Client, Pool, TopK, Unavailable
 
+from .comparison import Comparison, median_seconds
+
 _CHUNK_BYTES = 1 << 20
 
 
-class WireRow(NamedTuple):
-    name: str
-    ours: float  # seconds
-    baseline: float
-
-
-def measure_wire(mebibytes: int = 256, rounds: int = 9) -> list[WireRow]:
+def measure_wire(mebibytes: int = 256, rounds: int = 9) -> list[Comparison]:
     """Medians, with ours and the baseline taking turns."""
     large, small = np.ones((1, 1, mebibytes << 18), np.float32), np.ones(16, np.float32)
     first_cell, top = Pool("max", 1, stride=large.size), TopK(1)  # the first has next to no work to do
@@ -48,17 +42,10 @@ def measure_wire(mebibytes: int = 256, rounds: int = 9) -> list[WireRow]:
         ]
 
 
-def _race(name: str, ours: Callable[[], object], baseline: Callable[[], object], rounds: int, calls: int) -> WireRow:
-    def seconds(function: Callable[[], object]) -> float:
-        started = time.perf_counter()
-        function()
-        return time.perf_counter() - started
-
-    def turn(function: Callable[[], object]) -> float:
-        return statistics.median(seconds(function) for _ in range(calls))
-
-    _, *turns = [(turn(ours), turn(baseline)) for _ in range(1 + rounds)]  # the first warms up
-    return WireRow(name, *(statistics.median(column) for column in zip(*turns, strict=True)))
+def _race(name: str, ours: Callable[[], object], baseline: Callable[[], object], rounds: int, calls: int) -> Comparison:
+    median_seconds(ours, baseline, repeats=1, calls=calls)  # a warm-up
+    our_seconds, bare_seconds = median_seconds(ours, baseline, repeats=rounds, calls=calls)
+    return Comparison("wire", name, our_seconds, bare_seconds, "s", "bare grpcio")
 
 
 @contextlib.contextmanager
