@@ -1,7 +1,6 @@
 """Turns a call's inputs into host arrays."""
 
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +9,7 @@ from kernelproof._dtypes import Array
 from kernelproof._fill import Fill, write_fill
 
 from .backend import Checkpoint, Inputs, Sources, carry_on
+from .cores import usable_cores
 
 _FILL_STEP = 1 << 20
 _MOST_THREADS = 8  # more only contend for the interpreter
@@ -21,7 +21,7 @@ def host_inputs(sources: Sources, checkpoint: Checkpoint = carry_on) -> Inputs:
 
 def _make(fill: Fill, checkpoint: Checkpoint) -> Array:
     flat = np.empty(math.prod(fill.shape), fill.dtype)
-    threads = min(math.ceil(flat.size / _FILL_STEP), os.cpu_count() or 1, _MOST_THREADS)
+    threads = min(math.ceil(flat.size / _FILL_STEP), usable_cores(), _MOST_THREADS)
 
     def write_share(thread: int) -> None:
         for first in range(thread * _FILL_STEP, flat.size, threads * _FILL_STEP):

@@ -3,12 +3,9 @@
 import contextlib
 import functools
 import itertools
-import math
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
@@ -18,6 +15,7 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import FLOAT16, FLOAT64, Array
 
 from ..backend import Checkpoint
+from ..cores import usable_cores
 
 Box = tuple[slice, ...]  # a tile: one slice for each axis, with start and stop given
 Index = tuple[Array, ...]  # chosen elements: one array of positions for each axis
@@ -90,20 +88,6 @@ def in_parallel(
             return [step(item) for item in items]
         with ThreadPoolExecutor(workers, "kernelproof-verify") as pool:
             return list(pool.map(step, items))
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _container_quota() or cores)
-
-
-@functools.cache
-def _container_quota() -> int | None:
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return math.ceil(int(quota) / int(period))
-    except (OSError, ValueError):
-        return None
 
 
 @functools.cache

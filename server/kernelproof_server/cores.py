@@ -1,0 +1,20 @@
+"""How many cores this process may use."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _container_quota() or cores)
+
+
+@functools.cache
+def _container_quota() -> int | None:
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):
+        return None
