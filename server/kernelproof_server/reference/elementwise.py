@@ -11,7 +11,7 @@ from kernelproof._expression import Input, Node, Number
 
 
 def _softplus(x: Array) -> Array:
-    return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -19,7 +19,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
-    "pow": lambda x, y: np.power(*map(np.array, np.broadcast_arrays(x, y))),  # a lone 0.5 would mean sqrt to NumPy
+    "pow": lambda x, y: np.power(*map(np.copy, np.broadcast_arrays(x, y))),  # a lone 0.5 would mean sqrt to NumPy
     "min": np.minimum,
     "max": np.maximum,
     "neg": np.negative,

@@ -129,7 +129,7 @@ def gather(
 def _pick(x: Array, places: Index, channels: Array) -> Array:
     """x[batch, channels, *cells]. One flat offset for each cell is several times faster than an index for each axis."""
     order = np.argsort(x.strides, kind="stable")[::-1]
-    if not (dense := x.transpose(order)).flags.c_contiguous:
+    if not isinstance(x, np.ndarray) or not (dense := x.transpose(order)).flags.c_contiguous:
         return np.asarray(x[(places[0], channels, *places[1:])])
     batch_step, channel_step, *steps = (stride // x.itemsize for stride in x.strides)
     offsets = sum(place * step for place, step in zip(places, (batch_step, *steps), strict=True))

@@ -1,6 +1,6 @@
 """The range in which a correct kernel's result lies, and the one rule that holds an output to it.
 
-Works on NumPy and CuPy arrays alike.
+The GPU reference compiles this code, so it is elementwise, and NaN never takes a shortcut.
 """
 
 from collections.abc import Callable

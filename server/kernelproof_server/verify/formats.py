@@ -1,4 +1,4 @@
-"""Floating-point formats, modelled on float64 values. Works on NumPy and CuPy arrays alike."""
+"""Floating-point formats, modelled on float64 values. The GPU reference compiles this code too."""
 
 import functools
 from dataclasses import dataclass

@@ -29,28 +29,28 @@ class Accuracy(NamedTuple):
 
 def _exp(y: Array, f: Format, x: Array) -> Array:
     """exp2(x log2 e), as GPUs compute it, magnifies the rounding of that product."""
-    return np.asarray(2.5 * f.unit * np.minimum(np.abs(x), 1000) * y)
+    return 2.5 * f.unit * np.minimum(np.abs(x), 1000) * y
 
 
 def _gate(y: Array, f: Format, x: Array) -> Array:
     """x times a gate that is good to a few u in absolute terms, as ONNX Runtime's sigmoid is."""
-    return np.asarray(4 * f.unit * np.minimum(np.abs(x), 32) + _exp(y, f, np.minimum(x, 0)))
+    return 4 * f.unit * np.minimum(np.abs(x), 32) + _exp(y, f, np.minimum(x, 0))
 
 
 def _gelu(y: Array, f: Format, x: Array) -> Array:
-    return np.asarray(8 * f.unit * np.abs(x))
+    return 8 * f.unit * np.abs(x)
 
 
 def _mish(y: Array, f: Format, x: Array) -> Array:
-    return np.asarray(2 * f.smallest_normal * np.abs(x) + _exp(y, f, np.minimum(x, 0)))
+    return 2 * f.smallest_normal * np.abs(x) + _exp(y, f, np.minimum(x, 0))
 
 
 def _softplus(y: Array, f: Format, x: Array) -> Array:
-    return np.asarray(np.where(x > 20, 1.01 * np.exp(-x), 0) + _exp(y, f, np.minimum(x, 0)))
+    return np.where(x > 20, 1.01 * np.exp(-x), 0) + _exp(y, f, np.minimum(x, 0))
 
 
 def _pow_by_logarithm(y: Array, f: Format, x: Array, power: Array) -> Array:
-    return np.asarray(_SFU * y * np.abs(power) * (1 + np.minimum(np.abs(np.log(np.abs(x))), 1000)))
+    return _SFU * y * np.abs(power) * (1 + np.minimum(np.abs(np.log(np.abs(x))), 1000))
 
 
 def _float64_reduction(y: Array, f: Format, x: Array) -> Array | float:
@@ -68,7 +68,7 @@ def _near_one(y: Array, f: Format, *_: Array) -> float:
 
 
 def _gate_by_tanh(y: Array, f: Format, x: Array) -> Array:
-    return np.asarray(_TANH_APPROX / 2 * np.abs(x))
+    return _TANH_APPROX / 2 * np.abs(x)
 
 
 ACCURACY: dict[str, Accuracy] = {

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 from kernelproof._report import AxisErrors, ErrorMap
 
 # A mark is the top 16 bits of the float64 ratio, so marks order as ratios do, in steps of about 4%.
 AT_BOUND = 0x3FF0
 _TOP = 3 if sys.byteorder == "little" else 0
-_BINS = 64
+BINS = 64
 
 
 def write_marks(marks: Array, ratio: Array, any_mismatch: bool) -> None:
@@ -32,23 +33,31 @@ def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMa
     if not marks.size:
         return None
     mismatched = marks > AT_BOUND if any_mismatch else None
-    axes, rest = [], marks
-    for axis, (name, size) in enumerate(zip(names, marks.shape, strict=True)):
+    peaks, shares, rest = [], [], marks
+    for axis, size in enumerate(marks.shape):
         starts = _bin_starts(size)
-        shares = np.zeros(len(starts))
+        shares.append(np.zeros(len(starts)))
         if mismatched is not None:
             counts = np.add.reduceat(count_along(mismatched, axis), starts, dtype=np.int64)
-            shares = counts / (np.diff(starts, append=size) * (marks.size // size))
-        worst = np.maximum.reduceat(rest.reshape(-1), starts * (rest.size // size))
-        axes.append(AxisErrors(name, size, tuple(shares.tolist()), tuple(_ratios(worst).tolist())))
+            shares[-1] = counts / (np.diff(starts, append=size) * (marks.size // size))
+        peaks.append(np.maximum.reduceat(rest.reshape(-1), starts * (rest.size // size)))
         rest = rest.max(axis=0)
-    rows, columns = _most_telling(axes)
-    grid = tuple(map(tuple, _ratios(_project(marks, rows, columns)).tolist()))
-    return ErrorMap(tuple(axes), names[rows] if rows != columns else "", names[columns], grid)
+    return draw(names, marks.shape, shares, peaks, _project(marks, *most_telling(shares)))
+
+
+def draw(names: Sequence[str], shape: Shape, shares: Sequence[Array], peaks: Sequence[Array], grid: Array) -> ErrorMap:
+    """From each axis' share of mismatches and largest mark by bin, and the largest marks over the most telling two."""
+    axes = tuple(
+        AxisErrors(name, size, tuple(share.tolist()), tuple(_ratios(peak).tolist()))
+        for name, size, share, peak in zip(names, shape, shares, peaks, strict=True)
+    )
+    rows, columns = most_telling(shares)
+    cells = tuple(map(tuple, _ratios(grid).tolist()))
+    return ErrorMap(axes, names[rows] if rows != columns else "", names[columns], cells)
 
 
 def _bin_starts(size: int) -> Array:
-    bins = min(size, _BINS)
+    bins = min(size, BINS)
     return -(-np.arange(bins) * size // bins)
 
 
@@ -59,17 +68,17 @@ def _project(marks: Array, rows: int, columns: int) -> Array:
             marks = np.maximum.reduceat(marks, _bin_starts(marks.shape[axis]), axis)
         elif axis not in (rows, columns):
             marks = marks.max(axis=axis, keepdims=True)
-        elif marks.shape[axis] > _BINS:
+        elif marks.shape[axis] > BINS:
             parts = np.split(marks, _bin_starts(marks.shape[axis])[1:], axis)
             marks = np.stack([part.max(axis=axis) for part in parts], axis)
     return marks.reshape(-1, marks.shape[columns])
 
 
-def _most_telling(axes: list[AxisErrors]) -> tuple[int, int]:
+def most_telling(axes: Sequence[Array]) -> tuple[int, int]:
     """The two axes along which mismatches are least even; failing that, the last two that have a length."""
 
     def unevenness(position: int) -> tuple[bool, float, int]:
-        shares = axes[position].mismatch_share
+        shares = axes[position].tolist()
         return len(shares) > 1, round(1 - min(shares) / max(shares), 1) if max(shares) else 0, position
 
     chosen = sorted(sorted(range(len(axes)), key=unevenness)[-2:])

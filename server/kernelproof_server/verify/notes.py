@@ -1,6 +1,6 @@
 """Notes on any verdict: inputs that would hide a fault, and zeros of the other sign."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from kernelproof._report import Finding
 from kernelproof._signature import Signature
 
 from ..backend import Inputs
-from ..reference.tiling import split
-from ..reference.topk import sortable
+from ..reference.tiling import widen
+from .everywhere import everywhere, head
 from .findings import counted, note
+from .formats import is_float
 from .scan import Scan
 
 _IDENTITY_IF_POSITIVE = ("relu", "abs", "leaky_relu", "elu")
@@ -60,15 +61,12 @@ def _padded(op: Pool) -> bool:
 
 
 def _constant(tensor: Array | None) -> bool:
-    return tensor is not None and tensor.size > 1 and _everywhere(tensor, lambda tile: tile == tensor.flat[0])
+    if tensor is None or tensor.size < 2:
+        return False
+    first = head(tensor)[:1]
+    first = widen(first) if is_float(first.dtype) else first
+    return everywhere(tensor, lambda values: values == first)
 
 
 def _never_negative(tensor: Array | None) -> bool:
-    return tensor is not None and _everywhere(tensor, lambda tile: ~(tile < 0))
-
-
-def _everywhere(tensor: Array, holds: Callable[[Array], Array]) -> bool:
-    tensor = np.atleast_1d(tensor)
-    return bool(holds(tensor.flat[:64]).all()) and all(
-        holds(sortable(tensor[box])).all() for box in split(tensor.shape)
-    )
+    return tensor is not None and everywhere(tensor, lambda values: ~(values < 0))

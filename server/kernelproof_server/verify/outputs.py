@@ -9,8 +9,8 @@ from kernelproof._report import Finding
 from kernelproof._signature import Signature
 from kernelproof._transport import Actual
 
-from ..reference.tiling import split, widen
 from .diagnosis.shapes import explain_shape
+from .everywhere import representable
 from .findings import counted, wrong
 from .formats import Format, format_of, is_float
 
@@ -56,11 +56,6 @@ def judged_format(values: Array, promised: DType) -> Format:
     if not is_float(promised):
         return due
     return due if own != due and own.holds(due) and representable(values, due) else own
-
-
-def representable(values: Array, format: Format) -> bool:
-    tiles = (widen(values[box]) for box in split(values.shape))
-    return all(np.array_equal(tile, format.round(tile), equal_nan=True) for tile in tiles)
 
 
 def _fits(given: DType, due: DType, any_integer: bool) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelproof._dtypes import Array
-from kernelproof._report import Element, Stats
+from kernelproof._report import Element, ErrorMap, Stats
 
 from ..backend import Checkpoint
 from ..reference.tiling import Box, extent, in_parallel, tile_size, widen
@@ -21,7 +21,7 @@ from .summary import Summary, merge, summarise
 from .sums import SumSubject
 
 WORST_COUNT = 8
-_PICKS = 128
+PICKS = 128
 _WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the output takes
 _BYTES_PER_ELEMENT = 128  # that a thread holds for its tile
 
@@ -43,6 +43,7 @@ class Scan:
     no_finite_value: bool
     zeros_would_pass: bool  # under a Tolerance
     signed_zeros: int  # zeros of the other sign, where the sign is defined
+    error_map: ErrorMap | None = None  # if it was drawn during the scan
 
 
 class _Worst(NamedTuple):
@@ -82,7 +83,7 @@ class Scanner:
             stats=merge([tile.summary for tile in tiles]),
             worst=self._worst(tiles),
             marks=marks,
-            picks=picks[spread(len(picks), _PICKS)],
+            picks=picks[spread(len(picks), PICKS)],
             all_zero=all(
                 tile.summary.finite == tile.summary.count and not tile.summary.expected_norm for tile in tiles
             ),
@@ -96,7 +97,7 @@ class Scanner:
         exact_band, given = self.subject.band(box).map(np.ravel), self.actual[box]
         band, actual, error = in_float64(exact_band, given.reshape(-1))
         if self.tolerance is not None:
-            ratio = _classic_ratio(band, actual, error, self.tolerance, output)
+            ratio = classic_ratio(band, actual, error, self.tolerance, output)
         else:
             ratio = bound_ratio(band, actual, output, error)
         looked = np.zeros(0, np.int64)
@@ -114,7 +115,7 @@ class Scanner:
         picks = top[:0]
         if summary.mismatches:
             bad = np.flatnonzero(ratio > 1)
-            picks = np.ravel_multi_index(locate(box, bad[spread(len(bad), _PICKS)]), self.actual.shape)
+            picks = np.ravel_multi_index(locate(box, bad[spread(len(bad), PICKS)]), self.actual.shape)
         zeros_pass = self.tolerance is not None and bool(np.all(np.abs(band.value) <= self._allowed(band.value)))
         signed_zeros = _signed_zeros(actual, band.value) if isinstance(self.subject, ElementwiseSubject) else 0
         return _TileResult(summary, worst, picks, zeros_pass, signed_zeros)
@@ -163,7 +164,7 @@ def _signed_zeros(actual: Array, expected: Array) -> int:
     return int(np.count_nonzero(differs & (actual == 0) & (expected == 0))) if differs.any() else 0
 
 
-def _classic_ratio(band: Band, actual: Array, error: Array, tolerance: Tolerance, output: Format) -> Array:
+def classic_ratio(band: Band, actual: Array, error: Array, tolerance: Tolerance, output: Format) -> Array:
     allowed = tolerance.atol + tolerance.rtol * np.abs(band.value)
     ratio = np.where(error == 0, 0, np.abs(error) / allowed)
     ratio[(ratio <= 1) & (np.abs(error) > allowed)] = JUST_OVER

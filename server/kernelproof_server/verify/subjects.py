@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof._dtypes import Array
 from kernelproof._ops import Conv, Pool
 from kernelproof._ops.pool import SELECTING_KINDS
 from kernelproof._signature import Signature
@@ -13,9 +14,10 @@ from ..reference.conv import ConvReference
 from ..reference.pool import PoolReference
 from .arithmetic import Arithmetic
 from .elementwise import ElementwiseSubject
-from .formats import format_of
+from .everywhere import all_integers, everywhere
+from .formats import FLOAT32, format_of
 from .subject import PoolSelection, Subject
-from .sums import SumSubject, all_integers
+from .sums import SumSubject
 
 
 def subject_for(signature: Signature[Any], inputs: Inputs, arithmetic: Arithmetic) -> Subject:
@@ -25,7 +27,8 @@ def subject_for(signature: Signature[Any], inputs: Inputs, arithmetic: Arithmeti
         conv = ConvReference(signature.geometry, given[0], given[1], inputs[2], arithmetic.load)
         extras = tuple(np.broadcast_to(extra, shape) for extra in inputs[3:] if extra is not None)
         integers = all(all_integers(tensor) for tensor in inputs[:3] if tensor is not None)
-        return SumSubject(shape, arithmetic, conv, data, signature.tree, extras, integers)
+        short = integers and data == FLOAT32 and all(everywhere(part, _held_by_tf32) for part in given[:2])
+        return SumSubject(shape, arithmetic, conv, data, signature.tree, extras, integers, short)
     if isinstance(op, Pool):
         pool = pool_reference(signature, inputs)
         if op.kind in SELECTING_KINDS:
@@ -39,3 +42,7 @@ def subject_for(signature: Signature[Any], inputs: Inputs, arithmetic: Arithmeti
 def pool_reference(signature: Signature[Pool], inputs: Inputs) -> PoolReference:
     assert inputs[0] is not None
     return PoolReference(signature.geometry, inputs[0], signature.op.kind, signature.op.count_include_pad)
+
+
+def _held_by_tf32(integers: Array) -> Array:
+    return np.less_equal(np.abs(integers), 2048)

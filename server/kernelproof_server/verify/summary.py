@@ -11,8 +11,8 @@ from kernelproof._report import Stats
 
 from .formats import Format
 
-_ULP_EDGES = (0, 0.5, 1, 2, 4, 16, 256, 65536)
-_ULP_LABELS = ("0", *(f"<={edge}" for edge in _ULP_EDGES[1:]), f">{_ULP_EDGES[-1]}")
+ULP_EDGES = (0, 0.5, 1, 2, 4, 16, 256, 65536)
+_ULP_LABELS = ("0", *(f"<={edge}" for edge in ULP_EDGES[1:]), f">{ULP_EDGES[-1]}")
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Summary:
     signed_ulp_sum: float
     error_norm: float
     expected_norm: float
-    beyond_edge: tuple[int, ...]  # how many errors exceed each of _ULP_EDGES
+    beyond_edge: tuple[int, ...]  # how many errors exceed each of ULP_EDGES
 
 
 def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output: Format) -> Summary:
-    """All four are flat float64 arrays, NumPy's or CuPy's."""
+    """All four are flat float64 arrays."""
     count, max_ratio = error.size, float(ratio.max())
     mismatches = int(np.count_nonzero(ratio > 1)) if max_ratio > 1 else 0
     nan_mismatches = inf_mismatches = unmeasured = 0
@@ -52,7 +52,7 @@ def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output
         max_error = float(size.max()) if size.size else 0.0
 
     max_relative = max_ulps = signed_ulp_sum = 0.0
-    beyond = [unmeasured] * len(_ULP_EDGES)
+    beyond = [unmeasured] * len(ULP_EDGES)
     if max_error:
         relative = error / expected
         signed_ulps = np.copysign(size / output.ulp(expected), relative)
@@ -61,7 +61,7 @@ def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output
         max_ulps, max_relative = float(ulps.max()), float(relative.max())
         if not math.isfinite(max_relative):
             max_relative = float(np.where(expected == 0, 0, relative).max())
-        for position, edge in enumerate(_ULP_EDGES):
+        for position, edge in enumerate(ULP_EDGES):
             beyond[position] += int(np.count_nonzero(ulps > edge)) if max_ulps > edge else 0
     return Summary(
         *(count, error.size, mismatches, nan_mismatches, inf_mismatches, max_ratio, max_error, max_relative, max_ulps),
@@ -83,7 +83,7 @@ def merge(parts: Sequence[Summary]) -> Stats:
     count, finite = int(total("count")), max(total("finite"), 1)
     error_norm = math.hypot(*(part.error_norm for part in parts))
     expected_norm = math.hypot(*(part.expected_norm for part in parts))
-    beyond = [count, *(sum(part.beyond_edge[edge] for part in parts) for edge in range(len(_ULP_EDGES))), 0]
+    beyond = [count, *(sum(part.beyond_edge[edge] for part in parts) for edge in range(len(ULP_EDGES))), 0]
     return Stats(
         count=count,
         mismatches=int(total("mismatches")),

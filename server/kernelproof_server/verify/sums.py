@@ -14,7 +14,7 @@ from ..reference.conv import ConvReference
 from ..reference.elementwise import evaluate
 from ..reference.pool import PoolReference
 from ..reference.sums import Sums, sums_of
-from ..reference.tiling import Box, Index, Where, is_box, split, widen
+from ..reference.tiling import Box, Index, Where, is_box, widen
 from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand, expression_band
@@ -26,7 +26,7 @@ TF32_ROUNDINGS = {"rounded": TF32.round, "rounded, ties away": TF32.round_ties_a
 
 
 def screen(sums: Sums, result: Array, count: int, arithmetic: Arithmetic) -> Array:
-    """4 u (sqrt(n) Q + n |result| / 8) + n tiny, and what cheaper arithmetic adds. For NumPy or CuPy arrays.
+    """4 u (sqrt(n) Q + n |result| / 8) + n tiny, and what cheaper arithmetic adds.
 
     The first part is rounding's random walk. The second is the drift of tensor cores, which truncate.
     """
@@ -43,6 +43,7 @@ class SumSubject(Subject):
     epilogue: Node | None = None
     extras: tuple[Array, ...] = ()  # broadcast to the output's shape
     integers: bool = False  # every input of the sum is a whole number
+    exact_in_tf32: bool = False  # and one that TF32 holds
 
     @property
     def term_count(self) -> int:
@@ -125,7 +126,7 @@ class SumSubject(Subject):
 
     def with_cheaper_arithmetic(self, where: Where, sums: Sums, slack: Array) -> Array:
         arithmetic = self.arithmetic
-        if arithmetic.tf32 and not self._exact_in_tf32:
+        if arithmetic.tf32 and not self.exact_in_tf32:
             slack = slack + 4 * TF32.unit * (1.25 * sums.norm + np.abs(sums.total))  # both operands cut, at worst
         if arithmetic.half_accumulate:
             slack = slack + arithmetic.half_accumulate * self.magnitude(where, sums)
@@ -138,18 +139,3 @@ class SumSubject(Subject):
         bias = self.reference.bias_at(where)
         size: Array = sums.norm + np.abs(sums.total) + (0 if bias is None else np.abs(bias))
         return np.where(size > 0, size + self.data.smallest_normal, 0)
-
-    @cached_property
-    def _exact_in_tf32(self) -> bool:
-        assert isinstance(self.reference, ConvReference)
-        operands = (self.reference.x, self.reference.w)
-        return self.integers and all(max(part.max(initial=0), -part.min(initial=0)) <= 2048 for part in operands)
-
-
-def all_integers(tensor: Array) -> bool:
-    """Quick to say no."""
-    if not tensor.size:
-        return True
-    first = tuple(slice(1) for _ in tensor.shape[1:])
-    parts = [tensor[(*first, slice(64))], *(tensor[box] for box in split(tensor.shape))]
-    return all(np.array_equal(values, np.rint(values), equal_nan=True) for values in map(widen, parts))

@@ -12,22 +12,18 @@ from kernelproof._signature import Signature
 from kernelproof._transport import Actual, Criteria
 
 from ..backend import Checkpoint, Inputs
-from . import causes
 from .arithmetic import Arithmetic, default_arithmetic
-from .diagnosis.explain import Explanation, explain
-from .diagnosis.failure import Failure
+from .diagnosis.explain import Explanation
 from .diagnosis.indices import explain_pool_indices, explain_topk
 from .findings import axis_names, is_everywhere
-from .formats import format_of
-from .hidden import hidden_in_sums, hidden_truncation
 from .marks import error_map
 from .notes import notes
 from .outputs import judged_format, read_outputs
-from .sample import Sample
-from .scan import Scan, Scanner, Tolerance
+from .scan import Scan
 from .selection import TopKChoice, check_pool_indices
 from .subject import KnownValues, Subject
 from .subjects import pool_reference, subject_for
+from .values import ValueTrial
 
 _SEVERITIES = ("wrong", "imprecise", "note")
 
@@ -42,16 +38,27 @@ class Judgement:
 
 
 def judge(
-    signature: Signature[Any], inputs: Inputs, actual: Actual, criteria: Criteria, checkpoint: Checkpoint
+    signature: Signature[Any],
+    inputs: Inputs,
+    actual: Actual,
+    criteria: Criteria,
+    checkpoint: Checkpoint,
+    scanned: Scan | None = None,
 ) -> Judgement:
-    """Any number of outputs, of any shape and dtype, ends in a judgement."""
+    """Any number of outputs, of any shape and dtype, ends in a judgement. `scanned` is a scan of the values."""
     with np.errstate(all="ignore"):
         values, indices, findings = read_outputs(signature, actual)
         if values is None and indices is None:
             return Judgement("wrong", tuple(findings))
-        trial = _Trial(signature, inputs, criteria, checkpoint)
+        trial = _Trial(signature, inputs, criteria, checkpoint, scanned)
         scan, more = trial.topk(values, indices) if isinstance(signature.op, TopK) else trial.other(values, indices)
-        findings = _in_order([*findings, *more], criteria.allow) + notes(signature, inputs, scan)
+        return conclude(signature, inputs, criteria, scan, [*findings, *more])
+
+
+def conclude(
+    signature: Signature[Any], inputs: Inputs, criteria: Criteria, scan: Scan, found: list[Finding]
+) -> Judgement:
+    findings = _in_order(found, criteria.allow) + notes(signature, inputs, scan)
     gravest = findings[0].severity if findings else "note"
     rank = len(signature.outputs[0].shape)
     return Judgement(
@@ -59,8 +66,13 @@ def judge(
         findings=tuple(findings),
         stats=scan.stats,
         worst=tuple(replace(element, index=element.index[:rank]) for element in scan.worst),
-        error_map=error_map(scan.marks, axis_names(signature), bool(scan.stats.mismatches)),
+        error_map=scan.error_map or error_map(scan.marks, axis_names(signature), bool(scan.stats.mismatches)),
     )
+
+
+def arithmetic_for(signature: Signature[Any], criteria: Criteria, values: Array) -> Arithmetic:
+    output = judged_format(values, signature.outputs[0].dtype)
+    return default_arithmetic(signature, output, allow_tf32="tf32" in criteria.allow)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +81,7 @@ class _Trial:
     inputs: Inputs
     criteria: Criteria
     checkpoint: Checkpoint
+    scanned: Scan | None
 
     def topk(self, values: Array | None, indices: Array | None) -> tuple[Scan, list[Finding]]:
         assert self.inputs[0] is not None
@@ -104,59 +117,17 @@ class _Trial:
         return found.scan, [*found.causes, *found.locations, *of_indices, *found.shortcuts]
 
     def _values(self, subject: Subject, values: Array) -> Explanation:
-        criteria, due = self.criteria, format_of(self.signature.outputs[0].dtype)
-        classic = criteria.rtol is not None or criteria.atol is not None
-        tolerance = Tolerance(criteria.rtol or 0.0, criteria.atol or 0.0) if classic else None
-        shortcuts, mistakes, lenient = ([], [], subject) if classic else self._hidden(subject, values)
-        # Second looks are costly, and can only acquit: an output that is already known to fail gets none.
-        scan = Scanner(subject, values, self.checkpoint, tolerance, second_looks=not shortcuts + mistakes).run()
-        if not subject.arithmetic.output.holds(due):
-            shortcuts.append(causes.narrow_output(subject.arithmetic.output, due, "its dtype"))
-        if not scan.stats.mismatches:
-            if not classic and (cause := hidden_truncation(subject, values, scan.stats)):
-                shortcuts.append(cause.finding)
-            return Explanation(shortcuts, mistakes, [], scan, lenient)
-
-        sample = Sample.of_failure(subject, values, scan)
-        failure = Failure(self.signature, self.inputs, values, lenient, scan, sample, self.checkpoint)
-        found = explain(failure, criteria.allow, widened=lenient is not subject, classic=classic)
-        if found.subject is not lenient and not found.scan.stats.mismatches and not classic:
-            more, mistakes, _ = self._hidden(found.subject, values)  # the wider bound hides more
-            shortcuts += more
-        shortcuts += found.shortcuts
-        locations = [finding for finding in found.locations if not (mistakes and is_everywhere(finding))]
-        # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.
-        allowed = all(finding.kind in criteria.allow for finding in shortcuts)
-        shown = _with_errors_of(scan, found.scan) if allowed or found.scan.stats.mismatches else scan
-        return Explanation(shortcuts, found.causes or mistakes, locations, shown, found.subject)
-
-    def _hidden(self, subject: Subject, values: Array) -> tuple[list[Finding], list[Finding], Subject]:
-        """The cheaper arithmetic and the mistake that the bound hides, and the subject under that arithmetic."""
-        shortcuts: list[Finding] = []
-        while cause := hidden_in_sums(subject, values):
-            if cause.arithmetic is None:
-                noisy = is_everywhere(cause.finding) and {"half_accumulate", "transform"} & set(self.criteria.allow)
-                return shortcuts, [] if noisy else [cause.finding], subject
-            shortcuts.append(cause.finding)
-            subject = subject.under(cause.arithmetic)
-        return shortcuts, [], subject
+        trial = ValueTrial(self.signature, self.inputs, self.criteria, self.checkpoint)
+        return trial.judge(subject, values, self.scanned)
 
     def _arithmetic(self, values: Array) -> Arithmetic:
-        output = judged_format(values, self.signature.outputs[0].dtype)
-        return default_arithmetic(self.signature, output, allow_tf32="tf32" in self.criteria.allow)
+        return arithmetic_for(self.signature, self.criteria, values)
 
     def _in_output_dtype(self, values: Array) -> Array:
         return round_to(values, self.signature.outputs[0].dtype)
 
     def _across_rows(self, region: Finding) -> bool:
         return any(axis != self.signature.op.axis for axis in region.details["axes"])
-
-
-def _with_errors_of(strict: Scan, shown: Scan) -> Scan:
-    """Errors are always measured from the true reference; only the bound depends on the arithmetic."""
-    counts = ("mismatches", "nan_mismatches", "inf_mismatches", "max_bound_ratio")
-    stats = replace(strict.stats, **{name: getattr(shown.stats, name) for name in counts})
-    return replace(strict, stats=stats, marks=shown.marks, worst=shown.worst)
 
 
 def _in_order(findings: list[Finding], allow: tuple[str, ...]) -> list[Finding]:

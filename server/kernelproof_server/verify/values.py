@@ -1,0 +1,81 @@
+"""Judges an output's values: the tests for hidden faults, the scan, and the explanation of a failure."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernelproof._dtypes import Array
+from kernelproof._report import Finding
+from kernelproof._signature import Signature
+from kernelproof._transport import Criteria
+
+from ..backend import Checkpoint, Inputs
+from . import causes
+from .diagnosis.explain import Explanation, explain
+from .diagnosis.failure import Failure
+from .findings import is_everywhere
+from .formats import format_of
+from .hidden import hidden_in_sums, hidden_truncation
+from .sample import Sample
+from .scan import Scan, Scanner, Tolerance
+from .subject import Subject
+
+
+@dataclass(frozen=True, eq=False)
+class ValueTrial:
+    signature: Signature[Any]
+    inputs: Inputs
+    criteria: Criteria
+    checkpoint: Checkpoint
+
+    def judge(self, subject: Subject, values: Array, scan: Scan | None = None) -> Explanation:
+        """`scan` is the GPU reference's. Tensors may still be on the GPU if it has found no mismatch."""
+        criteria, due = self.criteria, format_of(self.signature.outputs[0].dtype)
+        tolerance = tolerance_of(criteria)
+        classic = tolerance is not None
+        shortcuts, mistakes, lenient = ([], [], subject) if classic else self._hidden(subject, values)
+        if scan is None:
+            # Second looks are costly, and can only acquit: an output that is already known to fail gets none.
+            scan = Scanner(subject, values, self.checkpoint, tolerance, second_looks=not shortcuts + mistakes).run()
+        if not subject.arithmetic.output.holds(due):
+            shortcuts.append(causes.narrow_output(subject.arithmetic.output, due, "its dtype"))
+        if not scan.stats.mismatches:
+            if not classic and (cause := hidden_truncation(subject, values, scan.stats)):
+                shortcuts.append(cause.finding)
+            return Explanation(shortcuts, mistakes, [], scan, lenient)
+
+        sample = Sample.of_failure(subject, values, scan)
+        failure = Failure(self.signature, self.inputs, values, lenient, scan, sample, self.checkpoint)
+        found = explain(failure, criteria.allow, widened=lenient is not subject, classic=classic)
+        if found.subject is not lenient and not found.scan.stats.mismatches and not classic:
+            more, mistakes, _ = self._hidden(found.subject, values)  # the wider bound hides more
+            shortcuts += more
+        shortcuts += found.shortcuts
+        locations = [finding for finding in found.locations if not (mistakes and is_everywhere(finding))]
+        # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.
+        allowed = all(finding.kind in criteria.allow for finding in shortcuts)
+        shown = _with_errors_of(scan, found.scan) if allowed or found.scan.stats.mismatches else scan
+        return Explanation(shortcuts, found.causes or mistakes, locations, shown, found.subject)
+
+    def _hidden(self, subject: Subject, values: Array) -> tuple[list[Finding], list[Finding], Subject]:
+        """The cheaper arithmetic and the mistake that the bound hides, and the subject under that arithmetic."""
+        shortcuts: list[Finding] = []
+        while cause := hidden_in_sums(subject, values):
+            if cause.arithmetic is None:
+                noisy = is_everywhere(cause.finding) and {"half_accumulate", "transform"} & set(self.criteria.allow)
+                return shortcuts, [] if noisy else [cause.finding], subject
+            shortcuts.append(cause.finding)
+            subject = subject.under(cause.arithmetic)
+        return shortcuts, [], subject
+
+
+def tolerance_of(criteria: Criteria) -> Tolerance | None:
+    if criteria.rtol is None and criteria.atol is None:
+        return None
+    return Tolerance(criteria.rtol or 0.0, criteria.atol or 0.0)
+
+
+def _with_errors_of(strict: Scan, shown: Scan) -> Scan:
+    """Errors are always measured from the true reference; only the bound depends on the arithmetic."""
+    counts = ("mismatches", "nan_mismatches", "inf_mismatches", "max_bound_ratio")
+    stats = replace(strict.stats, **{name: getattr(shown.stats, name) for name in counts})
+    return replace(strict, stats=stats, marks=shown.marks, worst=shown.worst)
