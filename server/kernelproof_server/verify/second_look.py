@@ -30,7 +30,7 @@ def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoin
     most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
     while batch.size:
         checkpoint()
-        closer = _closer_ratios(subject, locate(box, batch), actual[batch])
+        closer = closer_ratios(subject, locate(box, batch), actual[batch])
         innocent = closer <= 1
         ratio[batch[innocent]] = closer[innocent]
         acquitted.append(batch[innocent])
@@ -45,7 +45,7 @@ def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoin
     return np.concatenate(acquitted)
 
 
-def _closer_ratios(subject: SumSubject, index: Index, actual: Array) -> Array:
+def closer_ratios(subject: SumSubject, index: Index, actual: Array) -> Array:
     ratio, arithmetic = np.full(len(actual), np.inf), subject.arithmetic
     for band in _closer_bands(subject, index, actual):
         ratio = np.minimum(ratio, bound_ratio(arithmetic.as_output(band), actual, arithmetic.output))
