@@ -1,11 +1,12 @@
 """Skips tests whose marker names something that this machine lacks.
 
-KERNELPROOF_TEST_REQUIRE=torch,nvrtc,gpu (any of them) turns those skips into a failure.
+KERNELPROOF_TEST_REQUIRE=torch,nvrtc,gcc,gpu (any of them) turns those skips into a failure.
 """
 
 import functools
 import importlib.util
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -27,6 +28,8 @@ def available(need):
             return bool(nvrtc.nvrtcVersion())
         except (ImportError, RuntimeError, OSError):
             return False
+    if need == "gcc":
+        return shutil.which("g++") is not None
     return importlib.util.find_spec(need) is not None
 
 
@@ -38,6 +41,6 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    for need in ("gpu", "nvrtc", "torch"):
+    for need in ("gpu", "nvrtc", "torch", "gcc"):
         if item.get_closest_marker(need) and not available(need):
             pytest.skip(f"needs {need}")

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 from ._arguments import real, refuse
 from ._dtypes import Array, as_dtype
-from ._errors import InvalidArgument
 from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._report import Report
 from ._signature import check_op, input_names
-from ._tensors import as_array, as_tensor
+from ._tensors import as_data, as_tensor, outputs_in
 from ._timed_engine import TimedEngine
 from ._tls import TlsArgument, as_tls
 from ._transport import Actual, Call, Criteria, Execution, NodeInfo, Transport, as_device
@@ -39,7 +38,9 @@ class Client:
         tls: TlsArgument = None,
     ) -> None:
         self._device = as_device(device)
-        self._transport = _connect(_default_target() if target is None else target, _as_timeout(timeout), token, tls)
+        target = _default_target() if target is None else target
+        self._transport = _connect(target, _as_timeout(timeout), token, tls)
+        self._embedded = target == LOCAL
 
     def __enter__(self) -> Self:
         return self
@@ -72,7 +73,7 @@ class Client:
     ) -> Report:
         """Judge `actual`, the caller's output of `op` on `inputs`."""
         call = self._call(op, inputs, out_dtype)
-        return self._transport.verify(call, _as_actual(actual), _criteria(allow, rtol, atol, reference))
+        return self._transport.verify(call, _as_actual(actual, self._embedded), _criteria(allow, rtol, atol, reference))
 
     def check(
         self,
@@ -110,7 +111,7 @@ class Client:
     def _call(self, op: Op, inputs: tuple[object, ...], out_dtype: object) -> Call:
         check_op(op)
         named = zip(input_names(op, len(inputs)), inputs, strict=True)
-        tensors = tuple(None if value is None else as_tensor(name, value) for name, value in named)
+        tensors = tuple(None if value is None else as_tensor(name, value, self._embedded) for name, value in named)
         call = Call(op, tensors, None if out_dtype is None else as_dtype("out_dtype", out_dtype), self._device)
         _ = call.signature  # refuse a malformed call before anything is sent
         return call
@@ -177,12 +178,5 @@ def _criteria(allow: Any, rtol: float | None, atol: float | None, reference: str
     return Criteria(() if allow is None else allow, rtol, atol, reference)
 
 
-def _as_actual(actual: Any) -> Actual:
-    # A tuple is several outputs. So is a list of tensors, but a list of numbers or of lists is one tensor.
-    several = isinstance(actual, tuple) or (
-        isinstance(actual, list) and any(item is None or getattr(item, "shape", ()) != () for item in actual)
-    )
-    outputs = tuple(actual) if several else (actual,)
-    if all(output is None for output in outputs):
-        raise InvalidArgument("actual: expected the kernel's output, got None; does the kernel return its result?")
-    return tuple(None if output is None else as_array("actual", output) for output in outputs)
+def _as_actual(actual: Any, in_place: bool) -> Actual:
+    return tuple(None if output is None else as_data("actual", output, in_place) for output in outputs_in(actual))

@@ -1,25 +1,31 @@
-"""Reads DLPack tensors that NumPy alone refuses: bfloat16 ones, and those on a device."""
+"""Reads DLPack tensors, those that NumPy alone refuses included: bfloat16 ones, and those on a device."""
 
 import ctypes
 from typing import Any
 
 import numpy as np
 
-from ._dtypes import BFLOAT16, Array
+from ._arguments import Shape
+from ._dtypes import BFLOAT16, TENSOR_DTYPES, Array, DType, as_dtype
 
+CUDA = 2
 _HOST = (1, 0)
 _HOST_READABLE = (1, 3, 11)  # CPU memory, and that pinned by CUDA or ROCm
 _UINT, _BFLOAT = 1, 4
+_KINDS = {0: "int", _UINT: "uint", 2: "float", _BFLOAT: "bfloat"}
 
 
-class _TensorHead(ctypes.Structure):
-    """The start of a DLTensor, up to its type code."""
-
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device", ctypes.c_int32 * 2),
         ("ndim", ctypes.c_int32),
         ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
     )
 
 
@@ -35,8 +41,11 @@ class _Exported:
 
 
 def array_from_dlpack(value: Any) -> Array:
-    capsule = _export(value)
-    head = _head_of(capsule)
+    if value.__dlpack_device__()[0] in _HOST_READABLE:
+        capsule = export(value)
+    else:
+        capsule = value.__dlpack__(max_version=(1, 0), dl_device=_HOST, copy=True)
+    head = _tensor_in(capsule)
     if head.code != _BFLOAT:
         return np.from_dlpack(_Exported(capsule))
     head.code = _UINT
@@ -47,16 +56,25 @@ def array_from_dlpack(value: Any) -> Array:
     return array.view(BFLOAT16)
 
 
-def _export(value: Any) -> object:
-    if value.__dlpack_device__()[0] not in _HOST_READABLE:
-        return value.__dlpack__(max_version=(1, 0), dl_device=_HOST, copy=True)
+def export(value: Any, **options: object) -> object:
     try:
-        return value.__dlpack__(max_version=(1, 0))
+        return value.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # a producer from before DLPack 1.0
-        return value.__dlpack__()
+        return value.__dlpack__(**options)
 
 
-def _head_of(capsule: object) -> _TensorHead:
+def describe(capsule: object) -> tuple[int, int, Shape, Shape | None, DType]:
+    """The device's number, the address, the shape, the strides unless they are row-major, and the dtype."""
+    tensor = _tensor_in(capsule)
+    if tensor.code not in _KINDS or tensor.lanes != 1:
+        raise BufferError("not a tensor of plain integers or floats")
+    shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
+    strides = tuple(tensor.strides[axis] for axis in range(tensor.ndim)) if tensor.strides else None
+    dtype = as_dtype("dtype", f"{_KINDS[tensor.code]}{tensor.bits}", TENSOR_DTYPES)
+    return tensor.device[1], (tensor.data or 0) + tensor.byte_offset, shape, strides, dtype
+
+
+def _tensor_in(capsule: object) -> _DLTensor:
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -65,4 +83,4 @@ def _head_of(capsule: object) -> _TensorHead:
     if name not in (b"dltensor", b"dltensor_versioned"):
         raise BufferError("__dlpack__ did not return an unused DLPack capsule")
     # A versioned tensor starts with its version, a context, a deleter and flags: 8 bytes each.
-    return _TensorHead.from_address(pointer_in(capsule, name) + (32 if name == b"dltensor_versioned" else 0))
+    return _DLTensor.from_address(pointer_in(capsule, name) + (32 if name == b"dltensor_versioned" else 0))

@@ -37,6 +37,10 @@ class Signature(Generic[OpType]):
         return spec
 
     @property
+    def nbytes(self) -> int:
+        return sum(spec.nbytes for spec in (*self.inputs, *self.outputs) if spec)
+
+    @property
     def compute_dtype(self) -> DType:
         return FLOAT64 if self.data_dtype == FLOAT64 else FLOAT32
 

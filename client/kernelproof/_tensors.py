@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._arguments import Shape, refuse
+from ._cuda_tensors import CudaTensor, as_cuda_tensor
 from ._dlpack import array_from_dlpack
 from ._dtypes import TENSOR_DTYPES, Array, DType, as_dtype
 from ._errors import Error, InvalidArgument
 from ._fill import Fill
 
-Tensor = Array | Fill
+Tensor = Array | Fill | CudaTensor  # only the embedded engine is given the last
 
 
 class TensorSpec(NamedTuple):
@@ -35,8 +36,24 @@ def spec_of(tensor: Tensor) -> TensorSpec:
     return TensorSpec(tensor.shape, tensor.dtype)
 
 
-def as_tensor(argument: str, value: object) -> Tensor:
-    return value if isinstance(value, Fill) else as_array(argument, value)
+def as_tensor(argument: str, value: object, in_place: bool = False) -> Tensor:
+    return value if isinstance(value, Fill) else as_data(argument, value, in_place)
+
+
+def as_data(argument: str, value: object, in_place: bool) -> Array | CudaTensor:
+    """With `in_place`, a tensor in CUDA memory stays there."""
+    return (as_cuda_tensor(value) if in_place else None) or as_array(argument, value)
+
+
+def outputs_in(actual: Any) -> tuple[object, ...]:
+    # A tuple is several outputs. So is a list of tensors, but a list of numbers or of lists is one tensor.
+    several = isinstance(actual, tuple) or (
+        isinstance(actual, list) and any(item is None or getattr(item, "shape", ()) != () for item in actual)
+    )
+    outputs = tuple(actual) if several else (actual,)
+    if all(output is None for output in outputs):
+        raise InvalidArgument("actual: expected the kernel's output, got None; does the kernel return its result?")
+    return outputs
 
 
 def as_array(argument: str, value: object) -> Array:

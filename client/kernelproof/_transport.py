@@ -7,11 +7,14 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from ._arguments import choice, normalise, real, refuse
+from ._cuda_tensors import CudaTensor
 from ._dtypes import Array, DType
 from ._ops import Op
 from ._report import IMPRECISE_KINDS, Device, Report
 from ._signature import Signature, signature_of
 from ._tensors import Tensor, spec_of
+
+REFERENCES = ("cpu", "gpu", "both")
 
 
 def as_device(value: object) -> str:
@@ -51,7 +54,7 @@ class Criteria:
             allow=tuple(dict.fromkeys(choice("allow", name, IMPRECISE_KINDS) for name in names)),
             rtol=_tolerance("rtol", self.rtol),
             atol=_tolerance("atol", self.atol),
-            reference=choice("reference", self.reference, ("cpu",)),
+            reference=choice("reference", self.reference, REFERENCES),
         )
 
 
@@ -71,7 +74,7 @@ class NodeInfo:
 
 
 # The caller's outputs, however many it gave; one of two may be None. In its place, None asks for the node's own.
-Actual = tuple[Array | None, ...]
+Actual = tuple[Array | CudaTensor | None, ...]
 
 
 class Transport(Protocol):

@@ -5,15 +5,16 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from kernelproof import Client, DeadlineExceeded, Error, Report, Unauthenticated, Unavailable
+from kernelproof import Client, DeadlineExceeded, Error, InvalidArgument, Report, Unauthenticated, Unavailable
 from kernelproof._dtypes import Array
 from kernelproof._errors import outcome_of
 from kernelproof._problem import Problem
 from kernelproof._report import Device
-from kernelproof._transport import Execution
+from kernelproof._transport import Criteria, Execution
 
 from .fills import reseeded
 from .results import Result, Run
@@ -25,8 +26,9 @@ _INTERRUPTED = 130  # what a shell reports after Ctrl-C
 @dataclass(frozen=True)
 class Plan:
     problems: Sequence[Problem]
+    of_reference: Sequence[Problem]  # on a GPU, its reference is first compared with the CPU's on these
     seed: int
-    allow: Sequence[str]
+    criteria: Criteria
     duration: float | None  # seconds of burn-in
     stop: threading.Event = field(default_factory=threading.Event)
 
@@ -34,26 +36,31 @@ class Plan:
 def check_device(client: Client, run: Run, plan: Plan, advance: Callable[[], None]) -> None:
     """Adds the results to `run`. The first round is always whole, however short the duration."""
     deadline = time.monotonic() + (plan.duration or 0)
+    on_gpu = run.device is not None and run.device.kind == "cuda"
     while True:
         seed = plan.seed + run.rounds - 1
-        for position, problem in enumerate(plan.problems):
+        cases = [(_validate_reference, problem) for problem in plan.of_reference if on_gpu and run.rounds == 1]
+        cases += [(_judge, problem) for problem in plan.problems]
+        for position, (judge, problem) in enumerate(cases):
             if plan.stop.is_set():
                 run.add(Result("the rest", "error", reason="interrupted", error_exit_code=_INTERRUPTED))
                 return
             if run.rounds > 1 and time.monotonic() >= deadline:
                 return
             name = problem.name if plan.duration is None else f"{problem.name} (seed {seed})"
+            name = name if judge is _judge else f"gpu reference/{name}"
             started = time.perf_counter()
             try:
-                result = _judge(client, run.device, reseeded(problem, seed), plan)
+                result = judge(client, run.device, reseeded(problem, seed), plan)
             except (Unavailable, Unauthenticated, DeadlineExceeded) as error:  # each later case would wait as long
-                left = len(plan.problems) - position - 1
+                left = len(cases) - position - 1
                 run.add(error_result(name, error, f"; the {left} case(s) after it did not run" if left else ""))
                 return
             except Error as error:
                 result = error_result(name, error)
             run.add(dataclasses.replace(result, name=name, seconds=time.perf_counter() - started))
-            advance()
+            if judge is _judge:
+                advance()
         if time.monotonic() >= deadline:
             return
         run.rounds += 1
@@ -63,17 +70,30 @@ def error_result(name: str, error: Error, consequence: str = "") -> Result:
     return Result(name, "error", reason=f"{error}{consequence}", error_exit_code=outcome_of(error).exit_code)
 
 
+def _validate_reference(client: Client, device: Device | None, problem: Problem, plan: Plan) -> Result:
+    try:
+        report = client.check(problem.op, *problem.inputs, out_dtype=problem.out_dtype, reference="both")
+    except InvalidArgument as error:
+        if not str(error).startswith("reference:"):
+            raise
+        return Result(problem.name, "skipped", reason="this node's release has no GPU reference")
+    _confirm(device, report.device)
+    return Result(problem.name, report.verdict, report, kernel="GPU reference")
+
+
 def _judge(client: Client, device: Device | None, problem: Problem, plan: Plan) -> Result:
+    options: dict[str, Any] = vars(plan.criteria) | {"out_dtype": problem.out_dtype}
+
     def execute() -> Execution:
         execution = client._execute(problem.op, *problem.inputs, out_dtype=problem.out_dtype)
         _confirm(device, execution.device)
         return execution
 
     def verify(outputs: tuple[Array, ...]) -> Report:
-        return client.verify(problem.op, *problem.inputs, actual=outputs, allow=plan.allow, out_dtype=problem.out_dtype)
+        return client.verify(problem.op, *problem.inputs, actual=outputs, **options)
 
     if plan.duration is None and problem.known_outputs is None:
-        report = client.check(problem.op, *problem.inputs, allow=plan.allow, out_dtype=problem.out_dtype)
+        report = client.check(problem.op, *problem.inputs, **options)
         _confirm(device, report.device)
         return Result(problem.name, report.verdict, report, kernel=report.kernel)
     first, reason = execute(), ""

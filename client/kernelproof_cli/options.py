@@ -29,6 +29,9 @@ Html = Annotated[Path | None, Option(metavar="FILE", help="Also write the result
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write the result as JUnit XML.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same data.")]
 OutDtype = Annotated[str | None, Option(metavar="DTYPE", help="The output's dtype, if not that of the inputs.")]
+Reference = Annotated[
+    str, Option(metavar="WHERE", help="Compute the reference on the cpu or the gpu; or on both, and compare them.")
+]
 Allow = Annotated[
     list[str] | None,
     Option(metavar="KIND", help="Accept a kind of cheaper arithmetic, such as tf32. Repeat it, or use commas."),

@@ -102,7 +102,7 @@ def serve(
     address = Endpoint(host.strip("[]"), port)
     settings = Settings(address, health_port, metrics_port, stall_seconds, drain_seconds, limits, security)
     with json_logging(choice("--log-level", log_level.lower(), ("info", "warning", "error"))):
-        node = Node(Engine(device), settings)
+        node = Node(Engine(device, pinned=True), settings)
         others = "".join(f", {name} on {where}" for name, where in node.addresses.items() if name != "grpc")
         hardware = node.device.name if node.device.kind == "cuda" else "the CPU"
         print(f"kernelproof {__version__} listening on {node.addresses['grpc']}, using {hardware}{others}", flush=True)

@@ -16,7 +16,7 @@ Checkpoint = Callable[[], None]
 
 # In the order of Signature.inputs: host arrays with any strides, never written to.
 Inputs = Sequence[Array | None]
-# The same, but a Fill may still stand for its data.
+# The same, but a Fill may still stand for its data, and a tensor may lie on a GPU.
 Sources = Sequence[Tensor | None]
 
 

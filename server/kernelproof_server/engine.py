@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._errors import ResourceExhausted, Unavailable
 from kernelproof._report import Report
 from kernelproof._transport import Actual, Call, Criteria, Execution, NodeInfo, as_device
@@ -12,39 +13,44 @@ from kernelproof._version import __version__
 from .backend import Backend, Checkpoint, Sources, carry_on, host_device
 from .cpu import CpuBackend
 from .cuda import find_gpus
-from .inputs import host_inputs
-from .verify import judge
+from .cuda.accelerator import Accelerator
+from .trials import trial_on_cpu, trial_on_gpu
 
 
 class Engine:
-    """Thread-safe. `device` confines it to one GPU, or to the CPU; every engine can compute on the CPU."""
+    """Thread-safe. `device` confines it to one GPU, or to the CPU; every engine can compute on the CPU.
 
-    def __init__(self, device: str = "auto") -> None:
-        self._confined_to = as_device(device)
+    With `pinned`, a GPU's outputs land in pinned memory. That suits a server, which soon lets go of them.
+    """
+
+    def __init__(self, device: str = "auto", pinned: bool = False) -> None:
+        self._confined_to, self._pinned = as_device(device), pinned
 
     def info(self) -> NodeInfo:
         gpus = self._gpus()[0]
         return NodeInfo(__version__, (*(gpu.device for gpu in gpus.values()), host_device()))
 
     def run(self, call: Call, checkpoint: Checkpoint = carry_on) -> Execution:
-        signature, backend = call.signature, self.backend(call.device)
+        signature, backend = call.signature, self.backend(self._nearest(call.device, call.inputs))
         with _host_memory():
+            if isinstance(backend, Accelerator):
+                return backend.run(signature, _sources(call), checkpoint, pinned=self._pinned)
             return backend.run(signature, _sources(call), checkpoint)
 
     def verify(
         self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = carry_on
     ) -> Report:
         signature, started = call.signature, time.perf_counter()
-        device, kernel, timings = host_device(), None, {}
+        device = self._nearest(call.device, (*call.inputs, *(actual or ())))
+        backend = self.backend(device) if actual is None else None
         with _host_memory():
-            inputs = host_inputs(_sources(call), checkpoint)
-            if actual is None:
-                execution = self.backend(call.device).run(signature, inputs, checkpoint)
-                actual, device, kernel = execution.outputs, execution.device, execution.kernel
-                timings["kernel"] = execution.seconds
-            judging = time.perf_counter()
-            judgement = judge(signature, inputs, actual, criteria, checkpoint)
-        finished = time.perf_counter()
+            if criteria.reference == "cpu":
+                trial = trial_on_cpu(signature, _sources(call), backend, actual, criteria, checkpoint)
+            else:
+                gpu = self.reference_gpu(device)
+                trial = trial_on_gpu(gpu, signature, _sources(call), backend, actual, criteria, checkpoint)
+        judgement, finished = trial.judgement, time.perf_counter()
+        timings = {} if trial.kernel is None else {"kernel": trial.kernel_seconds}
         return Report(
             verdict=judgement.verdict,
             problem=str(signature),
@@ -52,10 +58,10 @@ class Engine:
             worst=judgement.worst,
             findings=judgement.findings,
             error_map=judgement.error_map,
-            device=device,
-            kernel=kernel,
+            device=trial.device,
+            kernel=trial.kernel,
             reference=criteria.reference,
-            timings=timings | {"verify": finished - judging, "total": finished - started},
+            timings=timings | {"verify": finished - trial.judging_since, "total": finished - started},
         )
 
     def close(self) -> None:
@@ -74,6 +80,21 @@ class Engine:
         if index is not None and index not in gpus:
             raise Unavailable(f"device: there is no {device} here, only {', '.join(f'cuda:{i}' for i in gpus)}")
         return gpus[min(gpus) if index is None else index]
+
+    def reference_gpu(self, device: str) -> Accelerator:
+        """The call's own GPU, or the first if its kernel is to run on the CPU."""
+        gpus, why_none = self._gpus()
+        gpu = self.backend("cuda" if device == "cpu" else device) if gpus else None
+        if not isinstance(gpu, Accelerator):
+            raise Unavailable(f"reference: no GPU is available: {why_none}")
+        return gpu
+
+    def _nearest(self, device: str, tensors: Sources) -> str:
+        """Where the GPU is left open, the one that already holds a tensor."""
+        holders = [tensor.device for tensor in tensors if isinstance(tensor, CudaTensor)]
+        if holders and device in ("auto", "cuda") and holders[0] in self._gpus()[0]:
+            return f"cuda:{holders[0]}"
+        return device
 
     def _gpus(self) -> tuple[dict[int, Backend], str]:
         if self._confined_to == "cpu":

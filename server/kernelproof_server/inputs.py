@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import Array
 from kernelproof._fill import Fill, write_fill
+from kernelproof._tensors import Tensor, as_array
 
 from .backend import Checkpoint, Inputs, Sources, carry_on
 from .cores import usable_cores
@@ -16,7 +18,13 @@ _MOST_THREADS = 8  # more only contend for the interpreter
 
 
 def host_inputs(sources: Sources, checkpoint: Checkpoint = carry_on) -> Inputs:
-    return [_make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor for tensor in sources]
+    return [None if tensor is None else on_host(tensor, checkpoint) for tensor in sources]
+
+
+def on_host(tensor: Tensor, checkpoint: Checkpoint = carry_on) -> Array:
+    if isinstance(tensor, CudaTensor):
+        return as_array("tensor", tensor.given)
+    return _make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor
 
 
 def _make(fill: Fill, checkpoint: Checkpoint) -> Array:

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 
 from .._arguments import choice
-from .._client import Client, _as_actual
+from .._client import Client
 from .._dtypes import BFLOAT16, FLOATS, Array
 from .._errors import InvalidArgument, Unavailable
 from .._ops import Conv, Op
 from .._report import Report
 from .._signature import input_names
-from .._tensors import as_array
-from .._transport import Actual, as_device
+from .._tensors import as_array, outputs_in
+from .._transport import as_device
 from .cases import Case
 from .space import takes
 
 _GROSS = 100  # error over bound
+
+_Answer = tuple[Array | None, ...]
 
 
 class Misbehaviour(Exception):
@@ -98,7 +100,7 @@ class Bench:
         needs_bias = isinstance(op, Conv) and len(inputs) == 2 and not takes(self.kernel, 3) and takes(self.kernel, 4)
         return (*inputs, None) if needs_bias else inputs
 
-    def _call(self, op: Op, inputs: tuple[Array | None, ...]) -> tuple[Actual | None, BaseException | None]:
+    def _call(self, op: Op, inputs: tuple[Array | None, ...]) -> tuple[_Answer | None, BaseException | None]:
         copies = [None if array is None else self.convert(array.copy()) for array in self.arguments(op, inputs)]
         try:
             with np.errstate(all="ignore"):
@@ -109,7 +111,7 @@ class Bench:
             return None, error
         try:
             # Copied, since the kernel may use one buffer for every call.
-            answer = tuple(None if output is None else output.copy() for output in _as_actual(returned))
+            answer = tuple(None if part is None else as_array("actual", part).copy() for part in outputs_in(returned))
             afterwards = [None if tensor is None else as_array("input", tensor) for tensor in copies]
         except InvalidArgument as error:
             return None, NoAnswer(str(error).removeprefix("actual: "))
@@ -154,7 +156,7 @@ def _same_bits(one: Array | None, other: Array | None) -> bool:
     return (one.shape, one.dtype) == (other.shape, other.dtype) and one.tobytes() == other.tobytes()
 
 
-def _same_answer(first: Actual, second: Actual) -> bool:
+def _same_answer(first: _Answer, second: _Answer) -> bool:
     """Bit for bit, but that one NaN is as good as another."""
 
     def plain(output: Array | None) -> Array | None:

@@ -4,7 +4,7 @@ All three stream messages keep their chunk in field 2.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
@@ -16,6 +16,8 @@ from .._tensors import Tensor, TensorSpec
 from ..v1 import kernelproof_pb2 as pb
 from .messages import parse
 from .tensors import Announced
+
+Allocate = Callable[[TensorSpec], Array]
 
 CHUNK_BYTES = 1 << 20
 _COPIES_AHEAD = 3
@@ -30,10 +32,16 @@ def chunk_messages(tensors: Iterable[Tensor | None]) -> Iterator[bytes]:
                 yield b"".join((_prefix(piece.nbytes), _bytes_of(piece).data))
 
 
-def receive_tensors(named: Sequence[tuple[str, Announced | None]], messages: Iterable[bytes]) -> list[Any]:
+def ordinary_array(spec: TensorSpec) -> Array:
+    return np.empty(spec.shape, spec.dtype)
+
+
+def receive_tensors(
+    named: Sequence[tuple[str, Announced | None]], messages: Iterable[bytes], allocate: Allocate = ordinary_array
+) -> list[Any]:
     """The tensors, with each TensorSpec replaced by an array read from `messages`, which must then end."""
     with ThreadPoolExecutor(1, "copy") as copier:
-        reader = _Reader(messages, copier)
+        reader = _Reader(messages, copier, allocate)
         tensors = [reader.read(name, tensor) if isinstance(tensor, TensorSpec) else tensor for name, tensor in named]
         reader.finish()
     return tensors
@@ -42,14 +50,14 @@ def receive_tensors(named: Sequence[tuple[str, Announced | None]], messages: Ite
 class _Reader:
     """Copies on another thread: gRPC fetches a message only when asked, and fresh pages are slow to fault in."""
 
-    def __init__(self, messages: Iterable[bytes], copier: Executor) -> None:
+    def __init__(self, messages: Iterable[bytes], copier: Executor, allocate: Allocate) -> None:
         self._chunks = filter(None, map(_payload, messages))
         self._unread = memoryview(b"")
-        self._copier = copier
+        self._copier, self._allocate = copier, allocate
         self._copies: deque[Future[None]] = deque()
 
     def read(self, name: str, spec: TensorSpec) -> Array:
-        array = np.empty(spec.shape, spec.dtype)
+        array = self._allocate(spec)
         destination, filled = _bytes_of(array), 0
         while filled < destination.size:
             if not self._has_more():

@@ -14,7 +14,7 @@ from .._signature import Signature, input_names, signature_of
 from .._tensors import Tensor, TensorSpec
 from .._transport import Actual, Call, Criteria, as_device
 from ..v1 import kernelproof_pb2 as pb
-from .chunks import CHUNK_BYTES, chunk_messages, receive_tensors
+from .chunks import CHUNK_BYTES, Allocate, chunk_messages, ordinary_array, receive_tensors
 from .messages import Names, parse, present, refuse_unknown_fields
 from .ops import OP_MESSAGES, OUTPUT_FIELDS, input_messages, read_op, write_call
 from .tensors import Announced, array_bytes, read_dtype, read_tensor, write_tensor
@@ -95,9 +95,13 @@ class Header:
         names = input_names(self.op, len(self.inputs)) + ["actual.values"] + ["actual.indices"] * len(self.actual)
         return list(zip(names, self.inputs + self.actual, strict=False))
 
-    def complete(self, chunks: Iterable[bytes] | None) -> tuple[Call, Actual | None]:
+    def complete(
+        self, chunks: Iterable[bytes] | None, allocate: Allocate = ordinary_array
+    ) -> tuple[Call, Actual | None]:
         """With the rest of a stream's messages, or None for a unary call."""
-        tensors: Any = self.inputs + self.actual if chunks is None else tuple(receive_tensors(self.tensors, chunks))
+        tensors: Any = self.inputs + self.actual
+        if chunks is not None:
+            tensors = tuple(receive_tensors(self.tensors, chunks, allocate))
         count = len(self.inputs)
         return Call(self.op, tensors[:count], self.out_dtype, self.device), tensors[count:] or None
 

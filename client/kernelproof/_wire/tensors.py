@@ -30,6 +30,7 @@ def write_tensor(message: pb.Tensor, tensor: Tensor, streamed: bool) -> None:
         numbers = {name: getattr(tensor, name) for name in _FILL_FIELDS}
         message.fill.CopyFrom(pb.Fill(kind=_FILL_KINDS.encode(tensor.kind), **numbers))
     elif not streamed:
+        assert isinstance(tensor, np.ndarray)
         message.data = tensor.tobytes()
 
 

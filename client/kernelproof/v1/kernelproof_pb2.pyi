@@ -304,9 +304,11 @@ class VerifyRequest(_message.Message):
         REFERENCE_UNSPECIFIED: _ClassVar[VerifyRequest.Reference]
         REFERENCE_CPU: _ClassVar[VerifyRequest.Reference]
         REFERENCE_GPU: _ClassVar[VerifyRequest.Reference]
+        REFERENCE_BOTH: _ClassVar[VerifyRequest.Reference]
     REFERENCE_UNSPECIFIED: VerifyRequest.Reference
     REFERENCE_CPU: VerifyRequest.Reference
     REFERENCE_GPU: VerifyRequest.Reference
+    REFERENCE_BOTH: VerifyRequest.Reference
     class Outputs(_message.Message):
         __slots__ = ("values", "indices", "count")
         VALUES_FIELD_NUMBER: _ClassVar[int]

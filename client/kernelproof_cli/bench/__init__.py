@@ -6,10 +6,10 @@ from typer import Argument, Exit, Option
 
 from ..options import Device, Json
 
-HOST_GROUPS = ("verify", "memory", "wire", "startup")
+HOST_GROUPS = ("verify", "verify-gpu", "memory", "wire", "startup")
 _GROUPS_HELP = (
     "GPU kernels, all by default: conv, pool, elementwise, topk, or one group such as conv-tf32. "
-    f"With no GPU: {', '.join(HOST_GROUPS)}."
+    f"Verify and the wire: {', '.join(HOST_GROUPS)}."
 )
 
 

@@ -45,5 +45,4 @@ def _verify(problem: Problem) -> tuple[float, int, int]:
         tracemalloc.stop()
     start = time.perf_counter()
     verify()
-    tensors = sum(spec.nbytes for spec in (*signature.inputs, *signature.outputs) if spec)
-    return time.perf_counter() - start, tensors + peak, tensors
+    return time.perf_counter() - start, signature.nbytes + peak, signature.nbytes

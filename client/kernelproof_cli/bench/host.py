@@ -1,4 +1,4 @@
-"""The measurements that need no GPU."""
+"""The measurements that are timed on the host."""
 
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
@@ -6,9 +6,10 @@ from kernelproof._progress import progress_bar
 from .comparison import Comparison
 from .footprint import measure_memory, measure_startup
 from .problems import grouped_problems, with_batch
-from .verdicts import measure_verdict
+from .verdicts import measure_verdicts
 from .wire import measure_wire
 
+_REFERENCES = {"verify": "cpu", "verify-gpu": "gpu"}
 _VERIFIED = ("conv-float16", "pool-channels_last", "pool-channels_first", "elementwise", "topk")
 
 
@@ -18,12 +19,13 @@ def measure_host(names: list[str], shrink: int) -> list[Comparison]:
         if group in _VERIFIED:
             by_op.setdefault(group, []).append(with_batch(problem, 1 / shrink))
     rows = []
-    if "verify" in names:
+    if references := [reference for name, reference in _REFERENCES.items() if name in names]:
         with progress_bar("Verifying", sum(map(len, by_op.values()))) as advance:
             for group, problems in by_op.items():
                 for problem in problems:
-                    rows.append(measure_verdict(f"verify {group}", problem))
+                    rows += measure_verdicts(group, problem, references)
                     advance()
+        rows.sort(key=lambda row: row.group.startswith("verify-gpu"))
     if "memory" in names:
         rows += [row for group, problems in by_op.items() for row in measure_memory(f"memory {group}", problems[0])]
     if "wire" in names:

@@ -7,6 +7,7 @@ from typing import Any
 import cupy
 import torch
 
+from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._signature import Signature
 
 from .torch_ops import Work, eager_equivalent
@@ -24,9 +25,11 @@ def on_current_stream(tf32: bool) -> Iterator[None]:
         yield
 
 
-def work_for(signature: Signature[Any], memory: Sequence[Any]) -> Work:
+def work_for(signature: Signature[Any], memory: Sequence[CudaTensor]) -> Work:
     tensors = [
-        torch.from_dlpack(data).view(getattr(torch, spec.dtype.name)).view(spec.shape)
+        torch.from_dlpack(cupy.ndarray(spec.nbytes, "uint8", data.owner))
+        .view(getattr(torch, spec.dtype.name))
+        .view(spec.shape)
         for data, spec in zip(memory, signature.inputs, strict=False)
         if spec is not None
     ]

@@ -15,7 +15,7 @@ from kernelproof._tensors import TensorSpec
 from kernelproof._transport import Call, Criteria
 from kernelproof_server.backend import Backend
 from kernelproof_server.cuda import catalogue
-from kernelproof_server.cuda.gpu import BoundProgram, Gpu, download, upload
+from kernelproof_server.cuda.gpu import BoundProgram, Gpu
 from kernelproof_server.engine import Engine
 
 from .results import Row
@@ -36,11 +36,12 @@ class Rig:
         signature = problem.signature
         with self._gpu.stream():
             memory = [self._gpu.place(tensor) for tensor in problem.inputs if tensor is not None]
-            inputs = tuple(download(data, signature.input(index)) for index, data in enumerate(memory))
+            inputs = tuple(map(self._gpu.fetch, memory))
             kernel, program = catalogue.plan(signature, self._gpu.target)
             bound = BoundProgram(self._gpu, program, signature.outputs, memory)
             bound.launch()
-            report = Engine().verify(Call(problem.op, inputs, problem.out_dtype), bound.download(), Criteria())
+            outputs = tuple(map(self._gpu.fetch, bound.outputs))
+            report = Engine().verify(Call(problem.op, inputs, problem.out_dtype), outputs, Criteria())
             row = Row(group, problem.name, str(signature), kernel, report.verdict)
             if not report:
                 return row
@@ -54,8 +55,7 @@ class Rig:
         return replace(row, peer_seconds=peer_seconds, speedup=peer_seconds / seconds)
 
     def _least_seconds(self, signature: Signature[Any]) -> dict[str, float]:
-        nbytes = sum(spec.nbytes for spec in (*signature.inputs, *signature.outputs) if spec)
-        least = {"bandwidth": nbytes / self.limits["bandwidth"]}
+        least = {"bandwidth": signature.nbytes / self.limits["bandwidth"]}
         if isinstance(signature.op, Conv):
             if _arithmetic(signature) not in self.limits:
                 self.limits[_arithmetic(signature)] = 2 * _MATMUL_SIZE**3 / self._matmul_seconds(signature)
@@ -68,7 +68,7 @@ class Rig:
         size, dtype = _MATMUL_SIZE, like.data_dtype
         specs = [TensorSpec((1, size, size), dtype), TensorSpec((size, 1, size), dtype)]
         product = signature_of(Conv(layout="channels_last", precision=like.op.precision), specs)
-        operand = upload(np.random.default_rng(0).standard_normal((size, size), np.float32).astype(dtype))
+        operand = self._gpu.place(np.random.default_rng(0).standard_normal((size, size), np.float32).astype(dtype))
         program = catalogue.plan(product, self._gpu.target)[1]
         seconds = device_seconds(BoundProgram(self._gpu, program, product.outputs, [operand, operand]).launch)
         if self.peer is None:

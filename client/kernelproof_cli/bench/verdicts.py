@@ -1,6 +1,8 @@
 """Time to a verdict, beside checking by hand: PyTorch in float64 on the CPU, then assert_close."""
 
 import importlib.util
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import kernelproof as kp
@@ -10,13 +12,16 @@ from kernelproof_server.inputs import host_inputs
 from .comparison import Comparison, median_seconds
 
 
-def measure_verdict(group: str, problem: Problem) -> Comparison:
+def measure_verdicts(group: str, problem: Problem, references: Sequence[str]) -> list[Comparison]:
+    """The GPU reference is given tensors that are already on the GPU."""
     if importlib.util.find_spec("torch") is None:
-        raise kp.InvalidArgument(f"GROUPS: {group} is measured beside PyTorch, which is not installed")
+        raise kp.InvalidArgument("GROUPS: verify is measured beside PyTorch, which is not installed")
     import torch
 
     from .torch_ops import eager_equivalent
 
+    if "gpu" in references and not torch.cuda.is_available():
+        raise kp.Unavailable("GROUPS: verify-gpu needs a GPU, and PyTorch with CUDA")
     signature, client = problem.signature, kp.Client("local")
     dtype = getattr(torch, signature.data_dtype.name)
     arrays = [array for array in host_inputs(problem.inputs) if array is not None]
@@ -30,11 +35,17 @@ def measure_verdict(group: str, problem: Problem) -> Comparison:
             result = result.movedim(1, -1)
         return result.to(dtype).reshape(signature.outputs[0].shape)
 
-    actual = expected()
-    if not (report := client.verify(problem.op, *inputs, actual=actual)):
-        raise kp.Error(f"PyTorch's float64 answer does not pass, so there is nothing to time:\n{report}")
-    ours, baseline = median_seconds(
-        lambda: client.verify(problem.op, *inputs, actual=actual),
-        lambda: torch.testing.assert_close(actual, expected()),
-    )
-    return Comparison(group, problem.name, ours, baseline, "s", "float64 and assert_close")
+    actual, verifiers = expected(), []
+    for reference in references:
+        place = "cuda" if reference == "gpu" else "cpu"
+        outputs = tuple(output.to(place) for output in (actual if isinstance(actual, tuple) else (actual,)))
+        placed = [tensor.to(place) for tensor in inputs]
+        verifiers.append(partial(client.verify, problem.op, *placed, actual=outputs, reference=reference))
+        if not (report := verifiers[-1]()):
+            raise kp.Error(f"PyTorch's float64 answer does not pass, so there is nothing to time:\n{report}")
+    *times, baseline = median_seconds(*verifiers, lambda: torch.testing.assert_close(actual, expected()))
+    names = ("verify-gpu" if reference == "gpu" else "verify" for reference in references)
+    return [
+        Comparison(f"{name} {group}", problem.name, ours, baseline, "s", "float64 and assert_close")
+        for name, ours in zip(names, times, strict=True)
+    ]

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from ..options import Access, Allow, Device, Html, Json, Junit, Problems, Seed, default_server, split_commas
+from ..options import Access, Allow, Device, Html, Json, Junit, Problems, Reference, Seed, default_server, split_commas
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -21,6 +21,7 @@ def check(
     ] = None,
     seed: Seed = 0,
     allow: Allow = None,
+    reference: Reference = "cpu",
     verbose: Annotated[bool, Option("--verbose", "-v", help="A row for each case, not for each kernel.")] = False,
     as_json: Json = False,
     html: Html = None,
@@ -40,9 +41,9 @@ def check(
     from ..output import check_destinations, remark
     from ..publish import publish
     from ..results import Result
-    from ..suite import built_in_suite
+    from ..suite import built_in_suite, reference_cases
 
-    allowed = Criteria(tuple(split_commas(allow))).allow
+    criteria = Criteria(tuple(split_commas(allow)), reference=reference)
     seconds = None if duration is None else _seconds(duration)
     check_destinations(problems or [], html=html, junit=junit)
     built_in = are_op_names(problems or [])
@@ -52,7 +53,8 @@ def check(
         loaded = load_problems(problems or [])
     for text in loaded.remarks:
         remark(text)
-    plan = Plan(loaded.problems, seed, allowed, seconds if loaded.problems else None)
+    of_reference = reference_cases(loaded.problems) if built_in else []
+    plan = Plan(loaded.problems, of_reference, seed, criteria, seconds if loaded.problems else None)
     runs = check_fleet(split_commas(server or [default_server()]), as_device(device), access, plan)
     for name, reason in loaded.skipped:
         runs[0].counts["skipped"] += 1

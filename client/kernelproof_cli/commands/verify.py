@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from ..op_options import OpOptions
-from ..options import Access, Allow, Device, Html, Json, Junit, OutDtype, Server, split_commas
+from ..options import Access, Allow, Device, Html, Json, Junit, OutDtype, Reference, Server, split_commas
 
 
 def verify(
@@ -27,6 +27,7 @@ def verify(
     allow: Allow = None,
     rtol: Annotated[float | None, Option(metavar="X", help="Use the classic rule, not the derived bound.")] = None,
     atol: Annotated[float | None, Option(metavar="X", help="Likewise. The one that is left out is 0.")] = None,
+    reference: Reference = "cpu",
     server: Server = None,
     device: Device = "auto",
     as_json: Json = False,
@@ -45,7 +46,7 @@ def verify(
     from ..results import Result, Run
     from ..tensor_files import read_actual, read_inputs
 
-    criteria: dict[str, Any] = vars(Criteria(tuple(split_commas(allow)), rtol, atol))
+    criteria: dict[str, Any] = vars(Criteria(tuple(split_commas(allow)), rtol, atol, reference))
     check_destinations([*(files or ()), *(actual or ())], html=html, junit=junit)
     if Path(subject).is_dir() and not (files and subject.lower() in OP_TYPES):
         from ..case_folders import verify_folder

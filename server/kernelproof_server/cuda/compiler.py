@@ -19,14 +19,16 @@ from kernelproof._errors import DeviceError
 
 from .program import Source
 
-KERNELS = Path(__file__).parent / "kernels"
+_PACKAGES = Path(__file__).parent.parent
 _INCLUDE = re.compile(r'#include "(.+)"')
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cubin_path(source: Source, arch: str) -> Path:
     """A file that holds the machine code. Cubins, unlike PTX, load on a driver that is older than NVRTC."""
-    key = repr((source, _options(source, arch), _file_text(source.file), _headers(source), _compiler_version()))
+    key = repr(
+        (source, _options(source, arch), _file_text(source.package, source.file), _headers(source), _compiler_version())
+    )
     name = f"{Path(source.file).stem}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"
     for folder in (cache_folder(), *_fallback_folders):
         if _is_whole(folder / name):
@@ -36,6 +38,10 @@ def cubin_path(source: Source, arch: str) -> Path:
         return _store(cache_folder() / name, cubin)
     except OSError:  # a read-only or full cache costs time, not the call
         return _store(_fallback_folder() / name, cubin)
+
+
+def kernel_folder(package: str) -> Path:
+    return _PACKAGES / package / "kernels"
 
 
 def cache_folder() -> Path:
@@ -50,7 +56,7 @@ def cache_folder() -> Path:
 def compile_cubin(source: Source, arch: str) -> bytes:
     _compiler_version()
     headers = [(name.encode(), text.encode()) for name, text in _headers(source)]
-    text = _file_text(source.file).encode()
+    text = _file_text(source.package, source.file).encode()
     names, texts = [name for name, _ in headers], [text for _, text in headers]
     program = _checked(nvrtc.nvrtcCreateProgram(text, source.file.encode(), len(headers), texts, names))
     try:
@@ -71,17 +77,20 @@ def _options(source: Source, arch: str) -> list[str]:
 
 
 @functools.cache
-def _file_text(name: str) -> str:
-    return (KERNELS / name).read_text(encoding="utf-8")
+def _file_text(package: str, name: str) -> str:
+    return (kernel_folder(package) / name).read_text(encoding="utf-8")
 
 
 def _headers(source: Source) -> list[tuple[str, str]]:
     """The name and text of every header that the source includes, directly or not."""
-    found, unread = dict(source.headers), [_file_text(source.file), *(text for _, text in source.headers)]
+    found, unread = (
+        dict(source.headers),
+        [_file_text(source.package, source.file), *(text for _, text in source.headers)],
+    )
     while unread:
         for name in _INCLUDE.findall(unread.pop()):
-            if name not in found and (KERNELS / name).exists():
-                found[name] = _file_text(name)
+            if name not in found and (kernel_folder(source.package) / name).exists():
+                found[name] = _file_text(source.package, name)
                 unread.append(found[name])
     return sorted(found.items())
 

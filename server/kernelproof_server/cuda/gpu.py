@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import struct
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
@@ -13,28 +12,32 @@ import cupy
 import numpy as np
 from cuda.bindings import driver
 
+from kernelproof._cuda_tensors import CudaTensor, dense_strides
 from kernelproof._dtypes import Array
 from kernelproof._errors import DeviceError, ResourceExhausted
 from kernelproof._fill import Fill
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 from kernelproof._tensors import Tensor, TensorSpec, spec_of
-from kernelproof._transport import Execution
 
-from ..backend import Checkpoint, Sources, carry_on
-from . import catalogue
+from ..backend import Checkpoint, Sources
+from ..inputs import on_host
+from . import catalogue, transfer
+from .accelerator import Accelerator, Computed
 from .compiler import cubin_path
+from .densify import plan_densify
 from .fill import plan_fill
 from .program import Argument, Buffer, Launch, Program, Record, Source, Target, TensorMap
 from .tensor_map import encode_tensor_map
 
-Memory = Any  # a one-dimensional cupy.ndarray of bytes
+_ALIGNMENT = 256
+_BYTE = np.dtype(np.uint8)
 _CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _OUT_OF_MEMORY = 2  # the same code in the runtime and in the driver
 _POISON = 0xFF  # NaN in every float type, so that an element that a kernel skips cannot look right
 
 
-class Gpu:
+class Gpu(Accelerator):
     def __init__(self, index: int) -> None:
         self.index = index
         self._modules: dict[Source, Any] = {}
@@ -60,35 +63,60 @@ class Gpu:
             facts["major"] * 10 + facts["minor"], facts["multiProcessorCount"], facts["sharedMemPerBlockOptin"]
         )
 
-    def run(
-        self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint = carry_on, kernel: str | None = None
-    ) -> Execution:
+    def compute(
+        self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint, kernel: str | None = None
+    ) -> Computed:
         name, program = catalogue.plan(signature, self.target, kernel)
-        with self.stream():
-            bound = BoundProgram(
-                self, program, signature.outputs, [None if x is None else self.place(x) for x in inputs]
-            )
-            checkpoint()
-            start, end = cupy.cuda.Event(), cupy.cuda.Event(block=True)
-            start.record()
-            bound.launch()
-            end.record()
-            end.synchronize()
-            checkpoint()
-            outputs, seconds = bound.download(), cupy.cuda.get_elapsed_time(start, end) / 1000
-        return Execution(outputs, self.device, f"{type(signature.op).__name__.lower()}_{name}", seconds)
-
-    def place(self, tensor: Tensor) -> Memory:
-        """Uploads an array, or makes a Fill where it is needed. Use within stream()."""
-        if not isinstance(tensor, Fill):
-            return upload(tensor)
-        bound = BoundProgram(self, plan_fill(tensor), [spec_of(tensor)], [])
+        placed = [None if tensor is None else self.dense(self.place(tensor)) for tensor in inputs]
+        bound = BoundProgram(self, program, signature.outputs, placed)
+        checkpoint()
+        start, end = cupy.cuda.Event(), cupy.cuda.Event(block=True)
+        start.record()
         bound.launch()
-        return bound.outputs[0]
+        end.record()
+        end.synchronize()
+        checkpoint()
+        seconds = cupy.cuda.get_elapsed_time(start, end) / 1000
+        return Computed(bound.outputs, f"{type(signature.op).__name__.lower()}_{name}", seconds)
+
+    def place(self, tensor: Tensor) -> CudaTensor:
+        if isinstance(tensor, Fill):
+            return self._made_by(plan_fill(tensor), spec_of(tensor))
+        if isinstance(tensor, CudaTensor) and tensor.device == self.index:
+            if tensor.given is not None:
+                cupy.cuda.get_current_stream().wait_event(cupy.cuda.Stream.null.record())
+            return tensor
+        placed = self.allocate(spec_of(tensor))
+        transfer.upload(on_host(tensor), placed.address)
+        return placed
+
+    def dense(self, tensor: CudaTensor) -> CudaTensor:
+        if tensor.is_dense and tensor.address % _ALIGNMENT == 0:
+            return tensor
+        return self._made_by(plan_densify(tensor), spec_of(tensor))
+
+    def allocate(self, spec: TensorSpec, byte: int | None = None) -> CudaTensor:
+        memory = cupy.cuda.alloc(spec.nbytes)
+        tensor = CudaTensor(self.index, memory.ptr, spec.shape, dense_strides(spec.shape), spec.dtype, memory)
+        if byte is not None:
+            _set_bytes(tensor, byte)
+        return tensor
+
+    def launch(self, launch: Launch) -> None:
+        BoundProgram(self, Program([launch]), [], []).launch()
+
+    def fetch(self, tensor: CudaTensor, pinned: bool = False) -> Array:
+        array = self.pinned_array(spec_of(tensor)) if pinned else np.empty(tensor.shape, tensor.dtype)
+        dense = tensor if tensor.is_dense else self.dense(tensor)
+        transfer.download(dense.address, array)
+        return array
+
+    def pinned_array(self, spec: TensorSpec) -> Array:
+        with cupy.cuda.Device(self.index):
+            return transfer.pinned_array(spec)
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[None]:
-        """Select this GPU and a stream that no other call is using, and turn CUDA's errors into ours."""
         try:
             with cupy.cuda.Device(self.index):
                 try:
@@ -128,6 +156,11 @@ class Gpu:
                 self._functions[key] = function
         return self._functions[key]
 
+    def _made_by(self, program: Program, spec: TensorSpec) -> CudaTensor:
+        bound = BoundProgram(self, program, [spec], [])
+        bound.launch()
+        return bound.outputs[0]
+
     @cached_property
     def _properties(self) -> dict[str, Any]:
         facts = dict(cupy.cuda.runtime.getDeviceProperties(self.index))
@@ -140,11 +173,10 @@ class BoundProgram:
     """A program with its memory and its kernels, ready to launch any number of times. Use within Gpu.stream()."""
 
     def __init__(
-        self, gpu: Gpu, program: Program, outputs: Sequence[TensorSpec], inputs: Sequence[Memory | None]
+        self, gpu: Gpu, program: Program, outputs: Sequence[TensorSpec], inputs: Sequence[CudaTensor | None]
     ) -> None:
-        self._specs = outputs
-        self.outputs = [_poisoned(spec.nbytes) for spec in outputs]
-        scratch = [_poisoned(nbytes) for nbytes in program.scratch_bytes]
+        self.outputs = tuple(gpu.allocate(spec, _POISON) for spec in outputs)
+        scratch = [gpu.allocate(TensorSpec((nbytes,), _BYTE), _POISON) for nbytes in program.scratch_bytes]
         self._memory = {"input": inputs, "output": self.outputs, "scratch": scratch}
         self._zeroed = [scratch[number] for number in program.zeroed]
         self._launches = [
@@ -154,12 +186,9 @@ class BoundProgram:
 
     def launch(self) -> None:
         for memory in self._zeroed:
-            memory.data.memset_async(0, memory.nbytes)
+            _set_bytes(memory, 0)
         for function, grid, block, arguments, shared_bytes in self._launches:
             function(grid, block, arguments, shared_mem=shared_bytes)
-
-    def download(self) -> tuple[Array, ...]:
-        return tuple(download(memory, spec) for memory, spec in zip(self.outputs, self._specs, strict=True))
 
     def _bind(self, launch: Launch) -> tuple[Any, ...]:
         return tuple(self._value(argument) for argument in launch.arguments)
@@ -168,37 +197,17 @@ class BoundProgram:
         if isinstance(argument, TensorMap):
             return encode_tensor_map(argument, self._address(argument.buffer))
         if isinstance(argument, Record):
-            fields = [self._address(field) if isinstance(field, Buffer) else field for field in argument.fields]
-            packed = struct.pack("".join("d" if isinstance(field, float) else "q" for field in fields), *fields)
-            return np.frombuffer(packed, f"V{len(packed)}").copy()
+            return argument.packed(self._address)
         return np.uint64(self._address(argument)) if isinstance(argument, Buffer) else argument
 
     def _address(self, buffer: Buffer) -> int:
         memory = None if buffer.role == "null" else self._memory[buffer.role][buffer.number]
-        return 0 if memory is None else int(memory.data.ptr) + buffer.offset
+        return 0 if memory is None else memory.address + buffer.offset
 
 
-def upload(array: Array) -> Memory:
-    memory = cupy.empty(array.nbytes, np.uint8)
-    if array.size:
-        host = np.ascontiguousarray(array)
-        memory.data.copy_from_host_async(host.ctypes.data, host.nbytes)
-        cupy.cuda.get_current_stream().synchronize()  # `host` may be a temporary
-    return memory
-
-
-def download(memory: Memory, spec: TensorSpec) -> Array:
-    array = np.empty(spec.shape, spec.dtype)
-    if array.size:
-        memory.data.copy_to_host_async(array.ctypes.data, array.nbytes)
-        cupy.cuda.get_current_stream().synchronize()
-    return array
-
-
-def _poisoned(nbytes: int) -> Memory:
-    memory = cupy.empty(nbytes, np.uint8)
-    memory.data.memset_async(_POISON, nbytes)
-    return memory
+def _set_bytes(tensor: CudaTensor, byte: int) -> None:
+    if nbytes := spec_of(tensor).nbytes:
+        cupy.cuda.runtime.memsetAsync(tensor.address, byte, nbytes, cupy.cuda.get_current_stream().ptr)
 
 
 def _dims(value: int | tuple[int, ...]) -> tuple[int, ...]:

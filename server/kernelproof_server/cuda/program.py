@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from struct import pack
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class Source(NamedTuple):
     file: str
     defines: tuple[tuple[str, str], ...]
     headers: tuple[tuple[str, str], ...] = ()
+    package: str = "cuda"  # whose kernels/ holds the file, and all that it may include
 
 
 class Buffer(NamedTuple):
@@ -67,6 +69,11 @@ class Record(NamedTuple):
     """A C struct of 8-byte fields, passed by value: a Buffer is a pointer, an int an i64 and a float a double."""
 
     fields: tuple[Buffer | int | float, ...]
+
+    def packed(self, address_of: Callable[[Buffer], int]) -> np.ndarray[Any, Any]:
+        fields = [address_of(field) if isinstance(field, Buffer) else field for field in self.fields]
+        data = pack("".join("d" if isinstance(field, float) else "q" for field in fields), *fields)
+        return np.frombuffer(data, f"V{len(data)}").copy()
 
 
 NULL = Buffer("null")

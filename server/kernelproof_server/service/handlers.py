@@ -18,10 +18,12 @@ from kernelproof._errors import (
     Unavailable,
     outcome_of,
 )
+from kernelproof._wire.chunks import Allocate, ordinary_array
 from kernelproof._wire.messages import RETRY_PUSHBACK, SERVICE
 from kernelproof._wire.requests import REQUEST_TYPES, STREAMING_RPCS, Header, decode_header
 from kernelproof._wire.responses import encode_execution, encode_info, encode_verdict
 
+from ..cuda.accelerator import Accelerator
 from ..engine import Engine
 from .exchange import Abandoned, Exchange
 from .gate import Gate
@@ -114,7 +116,7 @@ class KernelService:
                 raise
 
     def _compute(self, exchange: Exchange, header: Header, chunks: Iterator[bytes] | None) -> Iterator[bytes]:
-        call, actual = header.complete(chunks)
+        call, actual = header.complete(chunks, self._allocator(header))
         if header.criteria is None:
             execution = self._engine.run(call, exchange.checkpoint)
             exchange.facts["kernel"] = execution.kernel
@@ -122,6 +124,13 @@ class KernelService:
         report = self._engine.verify(call, actual, header.criteria, exchange.checkpoint)
         exchange.facts.update(verdict=report.verdict, kernel=report.kernel)
         return iter([encode_verdict(report)])
+
+    def _allocator(self, header: Header) -> Allocate:
+        """Chunks that are bound for a GPU land in pinned memory."""
+        if header.criteria and header.criteria.reference != "cpu":
+            return self._engine.reference_gpu(header.device).pinned_array
+        backend = None if header.actual else self._engine.backend(header.device)
+        return backend.pinned_array if isinstance(backend, Accelerator) else ordinary_array
 
     def _authenticate(self, context: grpc.ServicerContext) -> None:
         if self._token is not None:
@@ -133,6 +142,8 @@ class KernelService:
         """Refuse now what would fail only after the upload, or after the work."""
         if not header.actual:
             self._engine.backend(header.device)
+        if header.criteria and header.criteria.reference != "cpu":
+            self._engine.reference_gpu(header.device)
         if header.criteria is None and rpc != "RunStream":
             nbytes, most = sum(spec.nbytes for spec in header.signature.outputs), self._limits.max_message_bytes
             if nbytes + _ROOM_BESIDE_TENSORS > most:

@@ -48,11 +48,11 @@ def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMa
 def draw(names: Sequence[str], shape: Shape, shares: Sequence[Array], peaks: Sequence[Array], grid: Array) -> ErrorMap:
     """From each axis' share of mismatches and largest mark by bin, and the largest marks over the most telling two."""
     axes = tuple(
-        AxisErrors(name, size, tuple(share.tolist()), tuple(_ratios(peak).tolist()))
+        AxisErrors(name, size, tuple(share.tolist()), tuple(ratios_of(peak).tolist()))
         for name, size, share, peak in zip(names, shape, shares, peaks, strict=True)
     )
     rows, columns = most_telling(shares)
-    cells = tuple(map(tuple, _ratios(grid).tolist()))
+    cells = tuple(map(tuple, ratios_of(grid).tolist()))
     return ErrorMap(axes, names[rows] if rows != columns else "", names[columns], cells)
 
 
@@ -85,5 +85,5 @@ def most_telling(axes: Sequence[Array]) -> tuple[int, int]:
     return chosen[0], chosen[-1]
 
 
-def _ratios(marks: Array) -> Array:
+def ratios_of(marks: Array) -> Array:
     return np.asarray(marks.astype(np.uint64) << 48).view(np.float64)

@@ -1,5 +1,6 @@
 """Checks how many outputs there are, and their shapes and dtypes, before any value is read."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from kernelproof._dtypes import Array, DType
 from kernelproof._report import Finding
 from kernelproof._signature import Signature
-from kernelproof._transport import Actual
 
 from .diagnosis.shapes import explain_shape
 from .everywhere import representable
@@ -23,7 +23,7 @@ class Outputs(NamedTuple):
     findings: list[Finding]
 
 
-def read_outputs(signature: Signature[Any], actual: Actual) -> Outputs:
+def read_outputs(signature: Signature[Any], actual: Sequence[Array | None]) -> Outputs:
     specs, findings = signature.outputs, []
     if len(actual) != len(specs):
         due = "two outputs, (values, indices)" if len(specs) == 2 else f"one output, {specs[0]}"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof._dtypes import Array
+from kernelproof._dtypes import Array, DType
 from kernelproof._report import Element, ErrorMap, Stats
 
 from ..backend import Checkpoint
@@ -126,10 +126,11 @@ class Scanner:
             box, offsets, ratio, exact_band, stored, acquitted = tile.worst
             band, actual, error = in_float64(exact_band, stored)
             relaxed = np.isin(offsets, acquitted) & np.isfinite(error) & (ratio > 0)
-            limits = np.where(relaxed, np.abs(error) / ratio, self._limits(band, actual, error))
+            usual = limits(band, actual, error, self.subject.arithmetic.output, self.tolerance, stored.dtype)
+            shown = np.where(relaxed, np.abs(error) / ratio, usual)
             places = map(tuple, np.transpose(locate(box, offsets)).tolist())
             found += zip(
-                ratio, map(Element, places, stored.tolist(), exact_band.value.tolist(), limits.tolist()), strict=True
+                ratio, map(Element, places, stored.tolist(), exact_band.value.tolist(), shown.tolist()), strict=True
             )
         return tuple(element for _, element in sorted(found, key=lambda pair: (-pair[0], pair[1].index))[:WORST_COUNT])
 
@@ -137,13 +138,15 @@ class Scanner:
         assert self.tolerance is not None
         return np.asarray(self.tolerance.atol + self.tolerance.rtol * np.abs(expected))
 
-    def _limits(self, band: Band, actual: Array, error: Array) -> Array:
-        if self.tolerance is not None:
-            limits = self._allowed(band.value)
-        else:
-            below, above = bounds(band, np.where(np.isnan(actual), np.inf, actual), self.subject.arithmetic.output)
-            limits = np.where(error < 0, below, above) * is_float(self.actual.dtype)
-        return np.where(np.isfinite(band.value), limits, 0)
+
+def limits(band: Band, actual: Array, error: Array, output: Format, tolerance: Tolerance | None, dtype: DType) -> Array:
+    """The bound on each error, on the side where it lies. `dtype` is that of the stored values."""
+    if tolerance is not None:
+        allowed = tolerance.atol + tolerance.rtol * np.abs(band.value)
+    else:
+        below, above = bounds(band, np.where(np.isnan(actual), np.inf, actual), output)
+        allowed = np.where(error < 0, below, above) * is_float(dtype)
+    return np.where(np.isfinite(band.value), allowed, 0)
 
 
 def in_float64(band: Band, actual: Array) -> tuple[Band, Array, Array]:

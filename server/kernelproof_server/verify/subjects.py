@@ -12,6 +12,7 @@ from kernelproof._signature import Signature
 from ..backend import Inputs
 from ..reference.conv import ConvReference
 from ..reference.pool import PoolReference
+from ..reference.tiling import widen
 from .arithmetic import Arithmetic
 from .elementwise import ElementwiseSubject
 from .everywhere import all_integers, everywhere
@@ -24,7 +25,8 @@ def subject_for(signature: Signature[Any], inputs: Inputs, arithmetic: Arithmeti
     op, shape, data = signature.op, signature.outputs[0].shape or (1,), format_of(signature.data_dtype)
     given = [tensor for tensor in inputs if tensor is not None]
     if isinstance(op, Conv):
-        conv = ConvReference(signature.geometry, given[0], given[1], inputs[2], arithmetic.load)
+        load = widen if arithmetic.operands is None else arithmetic.load
+        conv = ConvReference(signature.geometry, given[0], given[1], inputs[2], load)
         extras = tuple(np.broadcast_to(extra, shape) for extra in inputs[3:] if extra is not None)
         integers = all(all_integers(tensor) for tensor in inputs[:3] if tensor is not None)
         short = integers and data == FLOAT32 and all(everywhere(part, _held_by_tf32) for part in given[:2])

@@ -1,5 +1,6 @@
 """From a kernel's outputs to a verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from kernelproof._dtypes import Array, round_to
 from kernelproof._ops import TopK
 from kernelproof._report import Element, ErrorMap, Finding, Stats, Verdict
 from kernelproof._signature import Signature
-from kernelproof._transport import Actual, Criteria
+from kernelproof._transport import Criteria
 
 from ..backend import Checkpoint, Inputs
 from .arithmetic import Arithmetic, default_arithmetic
@@ -40,7 +41,7 @@ class Judgement:
 def judge(
     signature: Signature[Any],
     inputs: Inputs,
-    actual: Actual,
+    actual: Sequence[Array | None],
     criteria: Criteria,
     checkpoint: Checkpoint,
     scanned: Scan | None = None,

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import kernelproof as kp
-from kernelproof._tensors import spec_of
 from kernelproof_server.cuda import find_gpus
 from kernelproof_server.cuda.fill import plan_fill
 
@@ -42,9 +41,7 @@ def test_it_compiles(arch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("fill", FILLS, ids=repr)
 def test_the_gpu_makes_the_same_bits_as_the_host(fill):
-    from kernelproof_server.cuda.gpu import download
-
     gpu = find_gpus()[0][0]
     with gpu.stream():
-        made = download(gpu.place(fill), spec_of(fill))
+        made = gpu.fetch(gpu.place(fill))
     np.testing.assert_array_equal(made.view(np.uint8), fill.array().view(np.uint8))

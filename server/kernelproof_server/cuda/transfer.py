@@ -1,0 +1,80 @@
+"""Copies between host arrays and the current GPU, on the current stream. A copy is done when its function returns."""
+
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from kernelproof._dtypes import Array
+from kernelproof._tensors import TensorSpec
+
+from ..cores import usable_cores
+from .pinned import PinnedPool
+
+_PIECE = 8 << 20
+_MOST_THREADS = 8  # one thread copies at a fraction of the bus's speed
+_WORTH_PINNING = 1 << 20
+
+
+def _lock_pages(size: int) -> Any:
+    with contextlib.suppress(runtime.CUDARuntimeError):  # the system may allow no more
+        return cupy.cuda.PinnedMemory(size, runtime.hostAllocPortable)
+    return None
+
+
+_POOL = PinnedPool(_lock_pages, budget=1 << 30)
+
+
+def pinned_array(spec: TensorSpec) -> Array:
+    memory = _POOL.borrow(spec.nbytes) if spec.nbytes >= _WORTH_PINNING else None
+    return np.empty(spec.shape, spec.dtype) if memory is None else memory.view(spec.dtype).reshape(spec.shape)
+
+
+def upload(array: Array, address: int) -> None:
+    stream = cupy.cuda.get_current_stream()
+
+    def copy(host: Array, offset: int, stage: Array | None) -> None:
+        if stage is not None:
+            np.copyto(stage, host)
+        source = host if stage is None else stage
+        runtime.memcpyAsync(address + offset, source.ctypes.data, host.size, runtime.memcpyHostToDevice, stream.ptr)
+        stream.synchronize()
+
+    _in_pieces(np.ascontiguousarray(array), copy)
+
+
+def download(address: int, array: Array) -> None:
+    stream = cupy.cuda.get_current_stream()
+
+    def copy(host: Array, offset: int, stage: Array | None) -> None:
+        landing = host if stage is None else stage
+        runtime.memcpyAsync(landing.ctypes.data, address + offset, host.size, runtime.memcpyDeviceToHost, stream.ptr)
+        stream.synchronize()
+        if stage is not None:
+            np.copyto(host, stage)
+
+    _in_pieces(array, copy)
+
+
+def _in_pieces(array: Array, copy: Callable[[Array, int, Array | None], None]) -> None:
+    """Large pageable arrays pass through pinned stages, one to a thread."""
+    flat, device = array.reshape(-1).view(np.uint8), runtime.getDevice()
+    threads = min(flat.size // _PIECE, usable_cores(), _MOST_THREADS)
+    if threads < 2 or runtime.pointerGetAttributes(flat.ctypes.data).type == runtime.memoryTypeHost:
+        if flat.size:
+            copy(flat, 0, None)
+        return
+
+    def copy_share(thread: int) -> None:
+        runtime.setDevice(device)
+        stage = _POOL.borrow(_PIECE)
+        for offset in range(thread * _PIECE, flat.size, threads * _PIECE):
+            piece = flat[offset : offset + _PIECE]
+            copy(piece, offset, None if stage is None else stage[: piece.size])
+
+    with ThreadPoolExecutor(threads, "kernelproof-copy") as pool:
+        list(pool.map(copy_share, range(threads)))

@@ -1,0 +1,65 @@
+// What the reference's kernels share. They include nothing of the fast kernels', and compute in float64 only.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+
+using i64 = long long;
+using u64 = unsigned long long;
+
+// In the order of DTYPES in launches.py.
+enum DType : i64 { F64, F32, F16, BF16, I8, U8, I16, U16, I32, U32, I64, U64 };
+
+DEVICE double from_bits(i64 bits) { return __longlong_as_double(bits); }
+DEVICE i64 bits_of(double value) { return __double_as_longlong(value); }
+
+DEVICE double from_float16(unsigned bits) {
+  const unsigned magnitude = bits & 0x7fff, sign = (bits & 0x8000) << 16;
+  if (magnitude >= 0x7c00) return __uint_as_float(sign | 0x7f800000 | magnitude << 13);
+  return __uint_as_float(sign | magnitude << 13) * 0x1p112;
+}
+
+struct Data {
+  const void* start;
+  DType dtype;
+
+  template <class T> DEVICE T as(i64 offset) const { return static_cast<const T*>(start)[offset]; }
+
+  DEVICE double operator[](i64 offset) const {
+    if (dtype == F16) return from_float16(as<unsigned short>(offset));
+    if (dtype == BF16) return __uint_as_float(unsigned(as<unsigned short>(offset)) << 16);
+    if (dtype == F32) return as<float>(offset);
+    if (dtype == F64) return as<double>(offset);
+    if (dtype == I64) return as<i64>(offset);
+    if (dtype == I32) return as<int>(offset);
+    if (dtype == I16) return as<short>(offset);
+    if (dtype == I8) return as<signed char>(offset);
+    if (dtype == U64) return as<u64>(offset);
+    if (dtype == U32) return as<unsigned>(offset);
+    return dtype == U16 ? as<unsigned short>(offset) : as<unsigned char>(offset);
+  }
+};
+
+template <int AXES> struct Tensor {
+  Data data;
+  i64 strides[AXES];
+};
+
+// One spatial dimension. Tap t of output o reads cell o * stride - before + t * dilation.
+struct Axis {
+  i64 size, taps, stride, dilation, before, after, outputs;
+};
+
+// Returns rest % size, and leaves rest / size in rest.
+DEVICE i64 peel(i64& rest, i64 size) {
+  if (size == 1) return 0;
+  const i64 quotient = u64(rest) / u64(size), remainder = rest - quotient * size;
+  rest = quotient;
+  return remainder;
+}
+
+// As in NumPy, NaN wins.
+DEVICE double maximum(double a, double b) { return a > b || a != a ? a : b; }
+DEVICE double minimum(double a, double b) { return a < b || a != a ? a : b; }
+
+DEVICE i64 thread_number() { return blockIdx.x * i64(blockDim.x) + threadIdx.x; }
+DEVICE i64 thread_count() { return gridDim.x * i64(blockDim.x); }

@@ -1,0 +1,121 @@
+// Holds every element of an output to its bound, which formula.cuh gives, and sums up what it finds block by block.
+// Define: RANK. The layout of what it writes is repeated in scan.py.
+#include "formula.cuh"
+#include "tally.cuh"
+
+constexpr int THREADS = 128, BINS = 64, WORST = 8;
+
+struct Problem {
+  Tensor<RANK> operands[OPERANDS];  // broadcast to the output's shape; the first is the output itself
+  i64 sizes[RANK], first, stop;
+  i64 map_rows, map_columns;  // the axes of the grid
+  double ulp_edges[EDGES];
+  double* blocks;         // for each: a Tally, its worst elements, and one taken blindly
+  unsigned* peaks;        // the largest marks: in the grid, then in the bins of each axis
+  unsigned short* marks;  // of each element
+  double* expected;       // of each element, if not null
+  double constants[CONSTANTS];
+};
+
+struct Element {
+  double ratio, offset, expected;
+
+  DEVICE bool worse_than(const Element& other) const {
+    return ratio > other.ratio || (ratio == other.ratio && offset < other.offset);
+  }
+};
+
+struct Block {
+  double tally[FIELDS];
+  Element worst[WORST], blind;
+};
+
+DEVICE unsigned mark_of(double ratio) {
+  const unsigned top = bits_of(ratio) >> 48;
+  return top + (top == 0x3ff0 && ratio > 1);
+}
+
+DEVICE void raise(unsigned* peak, unsigned mark) {
+  if (mark > *const_cast<volatile unsigned*>(peak)) atomicMax(peak, mark);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) scan(const Problem p) {
+  constexpr int PEAKS = (BINS + RANK) * BINS;
+  __shared__ unsigned peaks[PEAKS];
+  __shared__ union {
+    Element worst[WORST][THREADS];  // each thread's own, the worst first
+    double tallies[FIELDS][THREADS];
+  } shared;
+  __shared__ int next[THREADS];
+  Block& block = reinterpret_cast<Block*>(p.blocks)[blockIdx.x];
+  const int me = threadIdx.x;
+
+  for (int at = me; at < PEAKS; at += THREADS) peaks[at] = 0;
+  for (int place = 0; place < WORST; ++place) shared.worst[place][me] = {-1, 0, 0};
+  next[me] = 0;
+  __syncthreads();
+
+  Tally tally;
+  const i64 start = p.first + blockIdx.x * i64(THREADS), rounds = (p.stop - start - 1) / thread_count() + 1;
+  const i64 scatter = blockIdx.x * 0x9e3779b1LL >> 8;
+  i64 blind = start + scatter / THREADS % rounds * thread_count() + scatter % THREADS;
+  if (blind >= p.stop) blind = start;
+
+  for (i64 at = start + me; at < p.stop; at += thread_count()) {
+    i64 rest = at, offsets[OPERANDS] = {};
+    int bins[RANK], cell = 0;
+#pragma unroll
+    for (int axis = RANK - 1; axis >= 0; --axis) {
+      bins[axis] = 0;
+      if (p.sizes[axis] == 1) continue;
+      const i64 position = peel(rest, p.sizes[axis]);
+#pragma unroll
+      for (int n = 0; n < OPERANDS; ++n) offsets[n] += position * p.operands[n].strides[axis];
+      bins[axis] = p.sizes[axis] <= BINS ? position : u64(position * BINS) / u64(p.sizes[axis]);
+      cell += axis == p.map_columns ? bins[axis] : axis == p.map_rows ? bins[axis] * BINS : 0;
+    }
+    double operands[OPERANDS];
+#pragma unroll
+    for (int n = 0; n < OPERANDS; ++n) operands[n] = p.operands[n].data[offsets[n]];
+
+    const Results found = formula(operands, p.constants);
+    tally.add(operands[0], found.expected, found.ratio, found.ulp, found.zero_passes, p.ulp_edges);
+    const unsigned mark = p.marks[at] = mark_of(found.ratio);
+    if (p.expected) p.expected[at] = found.expected;
+    raise(peaks + cell, mark);
+#pragma unroll
+    for (int axis = 0; axis < RANK; ++axis) raise(peaks + (BINS + axis) * BINS + bins[axis], mark);
+
+    const Element element = {found.ratio, double(at), found.expected};
+    if (at == blind) block.blind = element;
+    if (element.ratio > shared.worst[WORST - 1][me].ratio) {
+      int place = WORST - 1;
+      for (; place && element.worse_than(shared.worst[place - 1][me]); --place) {
+        shared.worst[place][me] = shared.worst[place - 1][me];
+      }
+      shared.worst[place][me] = element;
+    }
+  }
+  __syncthreads();
+
+  for (int at = me; at < PEAKS; at += THREADS) raise(p.peaks + at, peaks[at]);
+  for (int place = 0; me == 0 && place < WORST; ++place) {
+    int best = 0;
+    Element element = shared.worst[next[0]][0];
+    for (int other = 1; other < THREADS; ++other) {
+      if (shared.worst[next[other]][other].worse_than(element)) element = shared.worst[next[other]][best = other];
+    }
+    block.worst[place] = element;
+    ++next[best];
+  }
+  __syncthreads();
+
+#pragma unroll
+  for (int field = 0; field < FIELDS; ++field) shared.tallies[field][me] = tally.fields[field];
+  __syncthreads();
+  if (me < FIELDS) {
+    double merged = 0;
+    for (int other = 0; other < THREADS; ++other) merged = Tally::merge(me, merged, shared.tallies[me][other]);
+    block.tally[me] = merged;
+  }
+}

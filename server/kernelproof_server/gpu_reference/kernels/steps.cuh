@@ -1,0 +1,11 @@
+// The steps of a traced formula that CUDA does not spell as NumPy does. No product is fused with a sum.
+#pragma once
+#include "basics.cuh"
+
+DEVICE double product(double a, double b) { return __dmul_rn(a, b); }
+DEVICE float product(float a, float b) { return __fmul_rn(a, b); }
+
+DEVICE double finite_or_nearest(double value) {
+  constexpr double LARGEST = 0x1.fffffffffffffp1023;
+  return value != value ? 0 : fmax(fmin(value, LARGEST), -LARGEST);
+}

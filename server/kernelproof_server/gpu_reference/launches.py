@@ -1,0 +1,47 @@
+"""How the reference's kernels are launched."""
+
+import numpy as np
+
+from kernelproof._cuda_tensors import CudaTensor
+from kernelproof._dtypes import FLOATS
+from kernelproof._tensors import TensorSpec
+
+from ..cuda.accelerator import Accelerator
+from ..cuda.program import Launch, Record, Source, ceil_div, source
+
+Fields = tuple[int | float, ...]
+
+THREADS = 128
+# In the order of DType in basics.cuh.
+DTYPES = (*FLOATS, *(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu"))
+MOST_FIELDS = 512  # a kernel's arguments may take 4 KiB
+
+
+class OutOfReach(Exception):
+    """The GPU reference cannot settle this problem, so the CPU's takes over."""
+
+
+def kernel_source(file: str, formula: str | None = None, **defines: int) -> Source:
+    headers = None if formula is None else {"formula.cuh": formula}
+    return source(file, headers, **defines)._replace(package="gpu_reference")
+
+
+def launch(gpu: Accelerator, code: Source, entry: str, blocks: int, fields: Fields) -> None:
+    """Each kernel takes one struct of 8-byte fields."""
+    if len(fields) > MOST_FIELDS:
+        raise OutOfReach
+    gpu.launch(Launch(code, entry, blocks, THREADS, (Record(fields),)))
+
+
+def blocks_for(gpu: Accelerator, count: int) -> int:
+    """For a kernel whose threads stride over `count` items."""
+    return min(ceil_div(count, THREADS), 64 * gpu.target.multiprocessors)
+
+
+def data_fields(tensor: CudaTensor) -> Fields:
+    return tensor.address, DTYPES.index(tensor.dtype)
+
+
+def new_flag(gpu: Accelerator) -> CudaTensor:
+    """A word that is 0 until a kernel sets it."""
+    return gpu.allocate(TensorSpec((), np.dtype(np.uint32)), 0)

@@ -1,0 +1,200 @@
+"""A verdict from the GPU reference. A pass leaves the tensors on the GPU; a failure is explained on the host."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._ops import Conv, Elementwise, TopK
+from kernelproof._report import Element
+from kernelproof._signature import Signature
+from kernelproof._transport import Criteria
+
+from ..backend import Checkpoint
+from ..cuda.accelerator import Accelerator
+from ..reference.tiling import split
+from ..verify import Judgement, judge
+from ..verify.band import bound_ratio
+from ..verify.findings import axis_names
+from ..verify.formats import is_float
+from ..verify.marks import AT_BOUND
+from ..verify.picking import spread
+from ..verify.sample import sample_size
+from ..verify.scan import PICKS, WORST_COUNT, Scan, classic_ratio, in_float64, limits
+from ..verify.second_look import closer_ratios
+from ..verify.selection import TopKChoice, check_pool_indices
+from ..verify.subject import KnownValues, Subject
+from ..verify.subjects import pool_reference, subject_for
+from ..verify.summary import merge
+from ..verify.sums import SumSubject
+from ..verify.values import ValueTrial, tolerance_of
+from ..verify.verdict import arithmetic_for, conclude
+from .cross_check import CrossCheck, Pointed, check_topk_row, disagreement
+from .expected import parts_of
+from .formulas import formula_for
+from .launches import OutOfReach, new_flag
+from .reach import within_reach
+from .scan import Readings, scan
+from .views import View, hosts_of
+
+_LONGEST_SUM = 1 << 22  # beyond this, the CPU cannot recompute even one element from its terms
+_CONFIRMED = 32  # mismatches that the CPU must convict as well
+
+
+def judge_on_gpu(
+    gpu: Accelerator,
+    signature: Signature[Any],
+    inputs: Sequence[View | None],
+    actual: Sequence[View | None],
+    criteria: Criteria,
+    checkpoint: Checkpoint,
+) -> Judgement:
+    with np.errstate(all="ignore"):
+        hearing = _Hearing(gpu, signature, inputs, actual, criteria, checkpoint)
+        try:
+            return hearing.judgement()
+        except OutOfReach:
+            return hearing.on_host()
+
+
+@dataclass(frozen=True, eq=False)
+class _Hearing:
+    gpu: Accelerator
+    signature: Signature[Any]
+    inputs: Sequence[Any]  # views stand in for arrays
+    actual: Sequence[Any]
+    criteria: Criteria
+    checkpoint: Checkpoint
+
+    def judgement(self) -> Judgement:
+        signature, criteria = self.signature, self.criteria
+        if not within_reach(signature, self.inputs, self.actual):
+            raise OutOfReach
+        readings, indices_right = self._read()
+        if not indices_right:
+            judgement = self.on_host()
+            if judgement.verdict != "wrong":
+                raise disagreement("only the CPU's accepts the indices")
+            return judgement
+        found = self._cross_checked(readings)
+        if criteria.reference == "both":
+            return self._compared_in_full(readings)
+        if found.stats.mismatches:
+            return self.on_host(self._confirmed(found, readings.marks.host))
+        found = replace(found, error_map=readings.error_map(axis_names(signature)))
+        trial = ValueTrial(signature, self.inputs, criteria, self.checkpoint)
+        hidden = trial.judge(self._subject, self._values, found)
+        return conclude(signature, self.inputs, criteria, found, [*hidden.causes, *hidden.shortcuts])
+
+    def on_host(self, scanned: Scan | None = None) -> Judgement:
+        inputs, actual = hosts_of(self.inputs), hosts_of(self.actual)
+        return judge(self.signature, inputs, actual, self.criteria, self.checkpoint, scanned)
+
+    @cached_property
+    def _values(self) -> Any:
+        return np.broadcast_to(self.actual[0], self.actual[0].shape or (1,))
+
+    @cached_property
+    def _indices(self) -> Any:
+        return self.actual[1] if len(self.actual) > 1 else None
+
+    @cached_property
+    def _subject(self) -> Subject:
+        arithmetic = arithmetic_for(self.signature, self.criteria, self.actual[0])
+        if not isinstance(self.signature.op, TopK):
+            return subject_for(self.signature, self.inputs, arithmetic)
+        pointed: Any = Pointed(self.inputs[0], self._indices, self.signature.op.axis)
+        return KnownValues(self._values.shape, arithmetic, pointed)
+
+    def _read(self) -> tuple[Readings, bool]:
+        signature, values, flag = self.signature, self._values, new_flag(self.gpu)
+        if self._subject.term_count > _LONGEST_SUM:
+            raise OutOfReach
+        formula = formula_for(signature, self._subject, tolerance_of(self.criteria))
+        parts = parts_of(self.gpu, signature, list(self.inputs), self._indices, flag)
+        operands = [view.broadcast_to(values.shape) for view in _formula_inputs(signature, self.inputs)]
+        readings = scan(formula, values, parts, operands, self.criteria.reference == "both", self.checkpoint)
+        return readings, self._indices is None or not self.gpu.fetch(flag)
+
+    def _cross_checked(self, readings: Readings) -> Scan:
+        """The scan, as yet without its marks on the host, once the CPU has recomputed the worst and some others."""
+        subject, summary, tolerance = self._subject, readings.summary, tolerance_of(self.criteria)
+        size = sample_size(subject, 2 * WORST_COUNT)
+        worst = readings.worst[: -(-size // 2)]
+        elements = np.concatenate([worst, readings.blind(size - len(worst))])
+        index = np.unravel_index(elements["offset"].astype(np.intp), subject.shape)
+        places: list[tuple[int, ...]] = list(map(tuple, np.transpose(index).tolist()))
+        if isinstance(self.signature.op, TopK):
+            check_topk_row(self.signature.op, self.inputs[0], self._indices, places[-1])
+        stored = self._values[index]
+        exact = CrossCheck(subject, tolerance is None).chosen(index, stored, elements["expected"], elements["ratio"])
+        band, actual, error = in_float64(exact, stored)
+        bounds = limits(band, actual, error, subject.arithmetic.output, tolerance, stored.dtype)
+        shown = (actual if is_float(stored.dtype) else stored).tolist()
+        marks: Any = readings.marks
+        return Scan(
+            stats=merge([summary]),
+            worst=tuple(map(Element, places[: len(worst)], shown, exact.value.tolist(), bounds.tolist())),
+            marks=marks,
+            picks=np.empty(0, np.int64),
+            all_zero=summary.finite == summary.count and not summary.expected_norm,
+            no_finite_value=not (summary.finite or summary.mismatches),
+            zeros_would_pass=not readings.count("zeros_fail"),
+            signed_zeros=readings.count("signed_zeros") if isinstance(self.signature.op, Elementwise) else 0,
+        )
+
+    def _confirmed(self, found: Scan, marks: Array) -> Scan | None:
+        """None if the CPU clears a suspect, as a second look at a sum may: then it must scan for itself."""
+        subject, tolerance, picks = self._subject, tolerance_of(self.criteria), _some_mismatches(marks)
+        worst = [np.ravel_multi_index(element.index, marks.shape) for element in found.worst[: found.stats.mismatches]]
+        offsets = np.union1d(worst, picks[spread(len(picks), sample_size(subject, _CONFIRMED))])
+        index = np.unravel_index(offsets, marks.shape)
+        band, actual, error = in_float64(subject.band(index), self._values[index])
+        if tolerance is not None:
+            ratio = classic_ratio(band, actual, error, tolerance, subject.arithmetic.output)
+        else:
+            ratio = bound_ratio(band, actual, subject.arithmetic.output, error)
+            if isinstance(subject, SumSubject):
+                ratio = np.minimum(ratio, closer_ratios(subject, index, actual))
+        return replace(found, marks=marks, picks=picks) if ratio.min() > 1 else None
+
+    def _compared_in_full(self, readings: Readings) -> Judgement:
+        assert readings.expected is not None
+        host = replace(self, inputs=hosts_of(self.inputs), actual=hosts_of(self.actual))
+        check = CrossCheck(host._subject, tolerance_of(self.criteria) is None)
+        check.in_full(self._values.host, readings.expected.host, readings.marks.host, self.checkpoint)
+        if self._indices is not None and not host._indices_right():
+            raise disagreement("only the GPU's accepts the indices")
+        return self.on_host()
+
+    def _indices_right(self) -> bool:
+        """Of host arrays."""
+        op, x = self.signature.op, self.inputs[0]
+        if isinstance(op, TopK):
+            return TopKChoice.of(op, x, None, self._indices, self.checkpoint).indices_right
+        checked = check_pool_indices(pool_reference(self.signature, self.inputs), self._indices, self.checkpoint)
+        return bool(checked.right.all())
+
+
+def _formula_inputs(signature: Signature[Any], inputs: Sequence[Any]) -> list[View]:
+    """The tensors that the formula reads for itself, ready to be broadcast to the output."""
+    if not isinstance(signature.op, Conv):
+        return list(inputs) if isinstance(signature.op, Elementwise) else []
+    bias, geometry = inputs[2], signature.geometry
+    if bias is not None and not geometry.channels_last:
+        rank = len(geometry.axes)
+        bias = bias.broadcast_to((*[1] * rank, *bias.shape)).transpose((rank, *range(rank)))
+    return [view for view in (bias, *inputs[3:]) if view is not None]
+
+
+def _some_mismatches(marks: Array) -> Array:
+    """Flat offsets, spread over all of them."""
+    flat, picks = marks.reshape(-1), []
+    for (part,) in split(flat.shape, 1 << 20):
+        offsets = np.flatnonzero(flat[part] > AT_BOUND)
+        picks.append(part.start + offsets[spread(len(offsets), PICKS)])
+    every = np.concatenate(picks)
+    return np.asarray(every[spread(len(every), PICKS)])

@@ -1,0 +1,122 @@
+"""A tensor on the GPU, which code written for NumPy can read chosen elements of."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelproof._arguments import Shape
+from kernelproof._cuda_tensors import CudaTensor
+from kernelproof._dtypes import INT64, Array, DType
+from kernelproof._tensors import Tensor, TensorSpec
+
+from ..cuda.accelerator import Accelerator
+from ..verify.everywhere import HEAD, Test
+from .formulas import formula_of_test
+from .launches import blocks_for, data_fields, kernel_source, launch, new_flag
+
+_SMALL = 1 << 18  # bytes: one copy of it all costs no more than fetching a few elements
+
+
+def view_of(gpu: Accelerator, tensor: Tensor) -> "View":
+    return View(gpu, gpu.place(tensor), (lambda: tensor) if isinstance(tensor, np.ndarray) else None)
+
+
+def hosts_of(views: Sequence["View | None"]) -> list[Array | None]:
+    return [None if view is None else view.host for view in views]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Indexing gives host arrays. Anything but an index array for each leading axis copies the whole tensor, once."""
+
+    gpu: Accelerator
+    tensor: CudaTensor
+    from_host: Callable[[], Array] | None = None  # the same values, without a copy from the GPU
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(stride * self.dtype.itemsize for stride in self.tensor.strides)
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def host(self) -> Array:
+        return self.gpu.fetch(self.tensor, pinned=True) if self.from_host is None else self.from_host()
+
+    @cached_property
+    def head(self) -> Array:
+        if self._read_on_host:
+            return self.host.flat[:HEAD]
+        return self[np.unravel_index(np.arange(min(self.size, HEAD)), self.shape)]
+
+    def everywhere(self, holds: Test) -> bool:
+        formula, dense, failed = formula_of_test(holds), self.gpu.dense(self.tensor), new_flag(self.gpu)
+        fields = (*data_fields(dense), self.size, failed.address, *formula.constants)
+        launch(
+            self.gpu,
+            kernel_source("everywhere.cu", formula.text),
+            "everywhere",
+            blocks_for(self.gpu, self.size),
+            fields,
+        )
+        return not self.gpu.fetch(failed)
+
+    def transpose(self, order: Sequence[int]) -> "View":
+        shape, strides = (tuple(values[axis] for axis in order) for values in (self.shape, self.tensor.strides))
+        return self._derived(shape, strides, lambda host: host.transpose(order))
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.tensor.strides, strict=True)]
+        strides = (*[0] * (len(shape) - self.ndim), *own)
+        return self._derived(shape, strides, lambda host: np.broadcast_to(host, shape))
+
+    def __getitem__(self, key: Any) -> Array:
+        index = key if isinstance(key, tuple) else (key,)
+        if self._read_on_host or not all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in index):
+            return np.asarray(self.host[key])
+        offsets = np.asarray(
+            sum(part * stride for part, stride in zip(index, self.tensor.strides, strict=False)), INT64
+        )
+        for size, stride in list(zip(self.shape, self.tensor.strides, strict=True))[len(index) :]:
+            offsets = offsets[..., None] + np.arange(size) * stride
+        if not offsets.size:
+            return np.empty(offsets.shape, self.dtype)
+        listed, chosen = self.gpu.place(offsets), self.gpu.allocate(TensorSpec(offsets.shape, self.dtype))
+        fields = (self.tensor.address, chosen.address, listed.address, offsets.size, self.dtype.itemsize)
+        launch(self.gpu, kernel_source("gather.cu"), "gather", blocks_for(self.gpu, offsets.size), fields)
+        return self.gpu.fetch(chosen)
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.host, dtype, copy=copy)
+
+    def __array_function__(self, function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        if function is np.broadcast_to:
+            return self.broadcast_to(args[1])
+        return function(*(value.host if isinstance(value, View) else value for value in args), **kwargs)
+
+    @property
+    def _read_on_host(self) -> bool:
+        small = self.size * self.dtype.itemsize <= _SMALL
+        return self.from_host is not None or small or "host" in vars(self)
+
+    def _derived(self, shape: Shape, strides: Shape, same_change: Callable[[Array], Array]) -> "View":
+        from_host = (lambda: same_change(self.host)) if self._read_on_host else None
+        return View(self.gpu, replace(self.tensor, shape=shape, strides=strides), from_host)

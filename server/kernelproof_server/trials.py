@@ -1,0 +1,69 @@
+"""A Verify call from its tensors to a judgement: where each tensor goes, and the node's own kernel if it is on trial.
+
+Exactly one of `backend` and `actual` is given.
+"""
+
+import time
+from typing import Any, NamedTuple
+
+from kernelproof._report import Device
+from kernelproof._signature import Signature
+from kernelproof._transport import Actual, Criteria
+
+from .backend import Backend, Checkpoint, Sources, host_device
+from .cuda.accelerator import Accelerator
+from .gpu_reference import hosts_of, judge_on_gpu, view_of
+from .inputs import host_inputs
+from .verify import Judgement, judge
+
+
+class Trial(NamedTuple):
+    judgement: Judgement
+    judging_since: float
+    device: Device
+    kernel: str | None = None
+    kernel_seconds: float = 0.0
+
+
+def trial_on_cpu(
+    signature: Signature[Any],
+    sources: Sources,
+    backend: Backend | None,
+    actual: Actual | None,
+    criteria: Criteria,
+    checkpoint: Checkpoint,
+) -> Trial:
+    inputs = host_inputs(sources, checkpoint)
+    if backend is None:
+        since, outputs = time.perf_counter(), host_inputs(actual or ())
+        return Trial(judge(signature, inputs, outputs, criteria, checkpoint), since, host_device())
+    # A GPU makes its own Fills, and reads its own tensors where they are.
+    ran = backend.run(signature, sources if isinstance(backend, Accelerator) else inputs, checkpoint)
+    since = time.perf_counter()
+    judgement = judge(signature, inputs, ran.outputs, criteria, checkpoint)
+    return Trial(judgement, since, ran.device, ran.kernel, ran.seconds)
+
+
+def trial_on_gpu(
+    gpu: Accelerator,
+    signature: Signature[Any],
+    sources: Sources,
+    backend: Backend | None,
+    actual: Actual | None,
+    criteria: Criteria,
+    checkpoint: Checkpoint,
+) -> Trial:
+    device, kernel, seconds = gpu.device, None, 0.0
+    with gpu.stream():
+        inputs = [None if tensor is None else view_of(gpu, tensor) for tensor in sources]
+        if backend is gpu:
+            placed = [None if view is None else view.tensor for view in inputs]
+            actual, kernel, seconds = gpu.compute(signature, placed, checkpoint)
+        elif backend is not None:
+            ran = backend.run(signature, hosts_of(inputs), checkpoint)
+            actual, device, kernel, seconds = ran.outputs, ran.device, ran.kernel, ran.seconds
+        since = time.perf_counter()
+        outputs = [None if tensor is None else view_of(gpu, tensor) for tensor in actual or ()]
+        return Trial(
+            judge_on_gpu(gpu, signature, inputs, outputs, criteria, checkpoint), since, device, kernel, seconds
+        )

@@ -1,0 +1,215 @@
+"""The GPU reference reports what the CPU's does: on a GPU, and from the same CUDA source run on the CPU."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import kernelproof as kp
+from benchmarks.scorecard import correct
+from benchmarks.scorecard.references import judge_twice
+from kernelproof_cli.suite import built_in_suite, reference_cases
+from kernelproof_server.gpu_reference import expected, verdict, views
+from kernelproof_server.reference.elementwise import FUNCTIONS
+from tests.support.reference import random_conv, random_pool
+
+CPU = kp.Client("local", device="cpu")
+SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, -1e-40, 1.0, -1.0, 0.5, 3e38, -3e38, 88.8, -104.0, 1e-6, 21.0]
+
+
+def normal(*shape, dtype="float32", seed=0):
+    return kp.Fill("normal", shape, dtype, seed=seed).array()
+
+
+def channels_last(op, *inputs):
+    moved = [np.moveaxis(tensor, 1, -1) if np.ndim(tensor) > 1 else tensor for tensor in inputs]
+    return dataclasses.replace(op, layout="channels_last"), *moved
+
+
+@pytest.fixture
+def same_report(to_gpu, monkeypatch):
+    """Checks that the GPU did the scan, and that its report is the CPU's. The output is the CPU kernel's by default."""
+    scans, on_host = [], verdict._Hearing.on_host
+
+    def spy(self, scanned=None):
+        scans.append(scanned)
+        return on_host(self, scanned)
+
+    monkeypatch.setattr(verdict._Hearing, "on_host", spy)
+
+    def check(op, *inputs, actual=None, by_cpu=False, **options):
+        actual = CPU.run(op, *inputs, out_dtype=options.get("out_dtype")) if actual is None else actual
+        outputs = actual if isinstance(actual, tuple) else (actual,)
+        placed, results = ([None if x is None else to_gpu(x) for x in part] for part in (inputs, outputs))
+        scans.clear()
+        ours = kp.verify(op, *placed, actual=tuple(results), reference="gpu", **options)
+        assert any(scan is None for scan in scans) == by_cpu
+        theirs = kp.verify(op, *inputs, actual=outputs, **options)
+        assert (ours.verdict, ours.reference, ours.device.kind) == (theirs.verdict, "gpu", "cuda")
+        assert [finding.kind for finding in ours.findings] == [finding.kind for finding in theirs.findings]
+        if theirs.stats and outputs[0] is not None and outputs[0].dtype != np.float64:
+            assert_alike(ours, theirs)
+        return ours
+
+    return check
+
+
+def assert_alike(ours, theirs):
+    stats, due = dataclasses.asdict(ours.stats), dataclasses.asdict(theirs.stats)
+    assert stats.pop("ulp_histogram") == pytest.approx(due.pop("ulp_histogram"), abs=due["count"] // 500)
+    assert stats == pytest.approx(due, rel=1e-4, abs=1e-300, nan_ok=True)
+    if len({abs(element.actual - element.expected) for element in theirs.worst}) == 8:
+        assert ours.worst[0].bound == pytest.approx(theirs.worst[0].bound, rel=1e-4, nan_ok=True) or not ours
+    assert len(ours.worst) == len(theirs.worst)
+    if theirs.error_map is not None:
+        assert dataclasses.astuple(ours.error_map)[1:3] == dataclasses.astuple(theirs.error_map)[1:3]
+        np.testing.assert_allclose(
+            ours.error_map.max_bound_ratio, theirs.error_map.max_bound_ratio, rtol=0.07, atol=1e-6
+        )
+        for axis, other in zip(ours.error_map.axes, theirs.error_map.axes, strict=True):
+            np.testing.assert_allclose(*(dataclasses.astuple(each)[2:] for each in (axis, other)), rtol=0.07, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_conv(same_report, seed):
+    op, inputs = random_conv(seed)
+    inputs = [None if tensor is None else tensor.astype(np.float32) for tensor in inputs]
+    assert same_report(op, *inputs)
+    assert same_report(*channels_last(op, *inputs))
+
+
+def test_conv_with_many_filters_long_sums_and_an_epilogue(same_report):
+    x, w = normal(2, 20, 9, 70, dtype="float16"), normal(37, 20, 3, 3, dtype="float16", seed=1)
+    assert same_report(kp.Conv(epilogue="relu(y + a)"), x, w, normal(37), normal(37, 1, 68, dtype="float16"))
+
+
+@pytest.mark.parametrize("kind", ["max", "min", "absmax", "avg", "sum"])
+def test_pool(same_report, kind):
+    for seed in range(6):
+        op, x = random_pool(seed, kind, return_indices=kind not in ("avg", "sum"))
+        assert same_report(op, x.astype(np.float32))
+        assert same_report(*channels_last(op, x.astype(np.float32)))
+    assert same_report(kp.Pool(kind, None), normal(2, 3, 5, 131))
+
+
+def test_batches_in_parts(same_report, monkeypatch):
+    monkeypatch.setattr(expected, "_PART", 200)
+    x = normal(5, 3, 6, 7)
+    assert same_report(kp.Conv(), x, normal(4, 3, 3, 3, seed=1))
+    assert same_report(kp.Pool("avg", 2, 1), x)
+    assert same_report(kp.Pool("max", 2, 1, return_indices=True), x)
+
+
+@pytest.mark.parametrize("op", [kp.TopK(5), kp.TopK(3, 1, largest=False), kp.TopK(2, 0, sorted=False)], ids=repr)
+def test_topk(same_report, op):
+    x = np.rint(normal(4, 9, 300) * 8)
+    x.flat[::37] = np.resize(SPECIALS[:5], x.flat[::37].size)
+    assert same_report(op, x)
+    assert same_report(op, x.transpose(1, 0, 2))
+    assert same_report(op, np.nan_to_num(x, posinf=9, neginf=-9).astype(np.int8))
+
+
+def test_elementwise_with_broadcasts_and_special_values(same_report):
+    a = np.concatenate([normal(200) * 4, np.array(SPECIALS, np.float32)])
+    with np.errstate(all="ignore"):
+        assert same_report(kp.Elementwise("silu(a) * b"), a.astype("f2")[:, None], a.astype("f2"))
+    assert same_report(kp.Elementwise("a + b"), np.float32(1), np.float32(2))
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in ("add", "silu")])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", bfloat16], ids=lambda dtype: np.dtype(dtype).name)
+@pytest.mark.slow
+def test_every_function(same_report, name, dtype):
+    extra = {"leaky_relu": ", 0.1", "elu": ", 1.5", "clip": ", -1, 2"}.get(name, "")
+    extra = ", b" if name in ("sub", "mul", "div", "pow", "min", "max") else extra
+    with np.errstate(all="ignore"):
+        a = np.concatenate([normal(100) * 4, SPECIALS]).astype(dtype)
+    inputs = (a[:, None], a) if "b" in extra else (a,)
+    assert same_report(kp.Elementwise(f"{name}(a{extra})"), *inputs)
+    assert same_report(kp.Elementwise(f"{name}(a * 3{extra})"), *inputs)
+
+
+def test_a_failure_is_explained(same_report):
+    op, x, w = kp.Conv(padding=1), normal(2, 4, 20, 70), normal(5, 4, 3, 3, seed=1)
+    assert same_report(op, x, w, actual=CPU.run(op, x, w[..., ::-1, ::-1])).findings[0].kind == "filter_flipped"
+    y = CPU.run(op, x, w)
+    y[1, 2, 3, 4], y[0, 1, 19, 69], y[1, 4, 0, 0] = np.nan, np.inf, 99
+    report = same_report(op, x, w, actual=y)
+    assert {element.index for element in report.worst[:3]} == {(1, 2, 3, 4), (0, 1, 19, 69), (1, 4, 0, 0)}
+
+
+def test_the_classic_rule_and_notes(same_report):
+    a = np.abs(normal(300))
+    assert [note.kind for note in same_report(kp.Elementwise("relu"), a, atol=9).findings] == ["weak_inputs"] * 2
+    assert not same_report(kp.Elementwise("relu"), a, actual=a * np.float32(1.01), rtol=1e-3)
+    a[-1] = -0.0
+    assert same_report(kp.Elementwise("abs"), a, actual=a).findings[-1].kind == "signed_zero"
+
+
+def test_integer_data_has_no_slack(same_report):
+    x, w = np.rint(normal(1, 40, 30) * 3), np.rint(normal(2, 40, 3, seed=1) * 3)
+    y = CPU.run(kp.Conv(), x, w)
+    y[0, 1, 7] = np.nextafter(y[0, 1, 7], np.float32(np.inf))
+    assert not same_report(kp.Conv(), x, w, actual=y)
+    x[0, -1, 7] += 0.5**10
+    assert same_report(kp.Conv(), x, w, actual=np.nextafter(CPU.run(kp.Conv(), x, w), np.float32(np.inf)))
+
+
+@pytest.mark.parametrize("fault", ["repeated", "out of range", "unsorted", "left out"])
+def test_wrong_topk_indices(same_report, fault):
+    x = normal(3, 5000)
+    indices = np.argsort(-x)[:, :5].copy()
+    row = {"repeated": [0, 1, 2, 3, 3], "unsorted": [0, 2, 1, 3, 4], "left out": [0, 1, 2, 3, 5]}.get(fault, range(5))
+    indices[1] = np.argsort(-x[1])[row]
+    values = np.take_along_axis(x, indices, 1)
+    indices[1, 4] += 5000 * (fault == "out of range")
+    assert not same_report(kp.TopK(5), x, actual=(values, indices), by_cpu=True)
+
+
+@pytest.mark.parametrize("shift", [1, 8, -99, 99])
+def test_wrong_pool_indices(same_report, shift):
+    op, x = kp.Pool("max", 2, return_indices=True), normal(2, 2, 6, 4)
+    x[1, 1, 2:4] = x[1, 1, :2]
+    values, indices = CPU.run(op, x)
+    indices[1, 1, 0, 0] += shift
+    assert not same_report(op, x, actual=(values, indices), by_cpu=True)
+
+
+def test_what_the_cpu_settles(same_report):
+    cancelling = np.concatenate([np.full(2000, 1.1), np.full(2000, -1.1)]).astype(np.float32).reshape(1, 1, -1)
+    assert same_report(
+        kp.Pool("sum", None), cancelling, actual=cancelling.cumsum(-1)[..., -1:] + np.float32(0.05), by_cpu=True
+    )
+    big = np.array([2**60, 2**60 + 1])
+    assert not same_report(kp.TopK(1), big, actual=(big[:1], np.array([0])), by_cpu=True)
+    huge = normal(1, 2, 9, dtype="float64") * 1e200
+    assert not same_report(kp.Pool("sum", 3), huge, actual=CPU.run(kp.Pool("sum", 3), huge) * 1.001, by_cpu=True)
+    assert same_report(kp.TopK(1), normal(0, 4), by_cpu=True)
+    assert not same_report(kp.Elementwise("neg"), normal(4), actual=normal(5), by_cpu=True)
+
+
+def test_a_pass_leaves_the_tensors_on_the_gpu(to_gpu, monkeypatch):
+    x, w = np.rint(normal(2, 32, 9, 9) * 99), normal(4, 32, 3, 3, seed=1)
+    problems = [(kp.Conv(), x, w, normal(4)), (kp.Pool("max", 3, 2, 1), np.abs(x)), (kp.TopK(2), x)]
+    monkeypatch.delattr(views.View, "host")
+    for op, *inputs in problems:
+        assert kp.Client("local").check(op, *map(to_gpu, inputs), reference="gpu")
+
+
+def test_the_suite_compares_the_references_in_full(to_gpu, monkeypatch):
+    compared, in_full = [], verdict.CrossCheck.in_full
+    monkeypatch.setattr(verdict.CrossCheck, "in_full", lambda *arguments: compared.append(in_full(*arguments)))
+    cases = reference_cases(built_in_suite())
+    assert sum(case.name.startswith("ck/conv device") for case in cases) == 5
+    cases = cases[:6] + cases[-3:-2] if isinstance(to_gpu(1.0), kp._cuda_tensors.CudaTensor) else cases
+    for case in cases:
+        assert kp.Client("local").check(case.op, *case.inputs, out_dtype=case.out_dtype, reference="both"), case.name
+    assert len(compared) == sum(bool(case.signature.outputs[0].size) for case in cases)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
+def test_the_scorecard(to_gpu, seed):
+    pairs = judge_twice(seed, to_gpu, [correct.loops])
+    assert [on_gpu[0] for _, _, on_gpu in pairs] == [on_cpu[0] for _, on_cpu, _ in pairs]

@@ -1,0 +1,59 @@
+"""A GPU whose reference errs gives a DeviceError, never a verdict. The faults are planted in the kernels' inputs."""
+
+import numpy as np
+import pytest
+
+import kernelproof as kp
+from kernelproof_server.gpu_reference import expected, scan, verdict
+
+CPU = kp.Client("local", device="cpu")
+X, W = (kp.Fill("normal", shape, "float32", seed=seed).array() for seed, shape in enumerate([(2, 3, 400), (4, 3, 3)]))
+
+
+@pytest.fixture
+def misreading(to_gpu, monkeypatch):
+    """Makes the GPU reference's kernels, and only them, see another x."""
+
+    def plant(other):
+        def parts_of(gpu, signature, inputs, *rest):
+            return expected.parts_of(gpu, signature, [verdict.View(gpu, gpu.place(other)), *inputs[1:]], *rest)
+
+        monkeypatch.setattr(verdict, "parts_of", parts_of)
+
+    return plant
+
+
+def test_an_error_everywhere_is_found_even_if_the_kernel_shares_it(misreading):
+    misreading(shifted := np.nextafter(X, np.float32(9)))
+    with pytest.raises(kp.DeviceError, match="disagree"):
+        kp.verify(kp.Conv(), X, W, actual=CPU.run(kp.Conv(), shifted, W), reference="gpu")
+
+
+def test_one_error_cannot_convict_a_right_kernel(misreading):
+    misreading(X + (np.arange(X.size) == 777).reshape(X.shape))
+    with pytest.raises(kp.DeviceError, match="disagree"):
+        kp.verify(kp.Conv(), X, W, actual=CPU.run(kp.Conv(), X, W), reference="gpu")
+
+
+def test_both_finds_an_error_that_a_sample_misses(misreading):
+    op, other = kp.Pool("max", 2), X.copy()
+    other[1, 1, 123] = 9
+    misreading(other)
+    assert kp.verify(op, X, actual=CPU.run(op, other), reference="gpu")
+    with pytest.raises(kp.DeviceError, match=r"at \[1, 1, 61\] the GPU's gives 9.0"):
+        kp.verify(op, X, actual=CPU.run(op, other), reference="both")
+
+
+def test_the_references_must_agree_on_indices(misreading):
+    op = kp.TopK(3)
+    misreading(-X)
+    with pytest.raises(kp.DeviceError, match="only the CPU's accepts"):
+        kp.verify(op, X, actual=CPU.run(op, X), reference="gpu")
+    with pytest.raises(kp.DeviceError, match="only the GPU's accepts"):
+        kp.verify(op, X, actual=CPU.run(op, -X), reference="gpu")
+
+
+def test_a_scan_that_never_ran_is_no_pass(to_gpu, monkeypatch):
+    monkeypatch.setattr(scan, "launch", lambda *_: None)
+    with pytest.raises(kp.DeviceError, match="undone"):
+        kp.verify(kp.Elementwise("neg"), X, actual=X, reference="gpu")

@@ -1,0 +1,57 @@
+"""The rules in verify/ can be traced, and what comes of them compiles."""
+
+import re
+
+import numpy as np
+import pytest
+
+import kernelproof as kp
+from kernelproof_cli.suite import built_in_suite
+from kernelproof_server.gpu_reference.formulas import formula_for, formula_of_test
+from kernelproof_server.gpu_reference.launches import kernel_source
+from kernelproof_server.inputs import host_inputs
+from kernelproof_server.verify.arithmetic import default_arithmetic
+from kernelproof_server.verify.formats import format_of
+from kernelproof_server.verify.scan import Tolerance
+from kernelproof_server.verify.subjects import subject_for
+from tests.support.kernels import signature
+
+
+def formula(op, *inputs, tolerance=None):
+    call = signature(op, *inputs)
+    arithmetic = default_arithmetic(call, format_of(call.outputs[0].dtype), allow_tf32=False)
+    subject = subject_for(call, [*host_inputs(inputs), None][: len(call.inputs)], arithmetic)
+    with np.errstate(all="ignore"):
+        return formula_for(call, subject, tolerance)
+
+
+def test_every_bound_in_the_suite_can_be_traced():
+    for problem in built_in_suite():
+        if not isinstance(problem.op, kp.TopK) and "channels_last" not in problem.name:
+            assert "operands[1]" in formula(problem.op, *problem.inputs).text, problem.name
+
+
+def test_numbers_are_arguments_and_never_text():
+    a = np.ones(3, np.float32)
+    one, other = (
+        formula(kp.Elementwise(f"a * {number}"), a, tolerance=Tolerance(number / 7, 0.0)) for number in (0.3, 0.6)
+    )
+    assert one.text == other.text
+    assert 0.3 in one.constants
+    assert not re.search(r"\d\.\d", one.text)
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_the_kernels_compile(arch):
+    from kernelproof_server.cuda.compiler import cubin_path
+
+    chosen = [problem for problem in built_in_suite() if re.search(r"expression [5-8] float32", problem.name)]
+    sources = [
+        kernel_source("scan.cu", formula(each.op, *each.inputs).text, RANK=8)
+        for each in chosen[:: 1 + 3 * (arch == "sm_80")]
+    ]
+    sources += [kernel_source("everywhere.cu", formula_of_test(lambda values: values == np.rint(values)).text)]
+    sources += [kernel_source("conv.cu", FILTERS=32), *map(kernel_source, ("pool.cu", "topk.cu", "gather.cu"))]
+    for source in sources:
+        assert cubin_path(source, arch).stat().st_size > 1000
