@@ -11,7 +11,7 @@ from ..reference.conv import ConvReference
 from ..reference.sums import Sums, sums_of
 from ..reference.tiling import Index, widen
 from .band import bound_ratio
-from .formats import FLOAT32
+from .formats import FLOAT32, TF32
 from .partial_sums import drift, exposure, orders, partial_sums
 from .sums import TF32_ROUNDINGS, SumSubject
 
@@ -75,6 +75,21 @@ class CloseLook:
             pull += _row_sums(np.abs(self.terms) * (np.minimum(*map(np.abs, self.operands)) < FLOAT32.smallest_normal))
         return np.asarray(_UNIT * (np.sqrt(count) * peak + 4 * self.size) + pull + count * FLOAT32.smallest_normal)
 
+    def reproduces(self) -> bool:
+        """Whether many of the elements are far closer than another way of rounding to TF32 would leave them."""
+        telling = (self.expected != 0) & np.isfinite(self.error)
+        close = ~self.outside(self.sums.total, TF32.unit / 8 * self.sums.norm)
+        return bool(np.count_nonzero(close & telling) >= max(0.6 * np.count_nonzero(telling), 8))
+
+    def beyond_tf32_noise(self) -> Array:
+        """By five times its standard deviation, beside what float32 accumulation is allowed."""
+        count, bias = self.subject.term_count, self.subject.reference.bias_at(self.index)
+        result = np.abs(self.sums.total) + (0 if bias is None else np.abs(bias))
+        slack = _UNIT * (4 * np.sqrt(count) * self.size + count * result) + count * FLOAT32.smallest_normal
+        slack += 3 * TF32.unit * self.sums.norm
+        far = self.outside(self.sums.total, slack) & np.isfinite(self.error)
+        return far & self.outside(self.sums.total, slack + _UNIT * exposure(self.terms, (1, 2))) if far.any() else far
+
     def effect(self, change: Array) -> Array:
         """On the result, of that change to the sum."""
         return np.asarray(self.subject.values_of(self.index, self.sums.total + change) - self.expected)
@@ -86,18 +101,18 @@ class CloseLook:
 
     def accurate(self) -> bool:
         """To within what even a short sum is allowed."""
-        return not self._outside(self.sums.total, 8 * _UNIT * self.size).any()
+        return not self.outside(self.sums.total, 8 * _UNIT * self.size).any()
 
     def grossly_wrong(self) -> bool:
         """Beyond what any order allows. Then the scan will fail, and the diagnosis has more to say."""
         ceiling = self.subject.slack(self.index, self.sums) + _UNIT * self.subject.term_count**1.5 * self.sums.norm
-        return bool(self._outside(self.sums.total, ceiling).any())
+        return bool(self.outside(self.sums.total, ceiling).any())
 
     def quorum(self, slack: Array, shrink: Array | float = 0.0) -> bool:
         """Whether too many elements for chance lie beyond `slack`, and a further `shrink` toward zero."""
         finite, total = np.isfinite(self.error), self.sums.total
         many = len(np.unique(self.expected[finite].astype(np.float32))) >= 16
-        beyond = self._outside(total - np.copysign(shrink, total) / 2, slack * (1 if many else 2) + shrink / 2) & finite
+        beyond = self.outside(total - np.copysign(shrink, total) / 2, slack * (1 if many else 2) + shrink / 2) & finite
         return bool(beyond.any() and np.count_nonzero(beyond) >= np.count_nonzero(finite) / 4)
 
     def beyond_rounding(self, times: float = 1) -> bool:
@@ -134,7 +149,7 @@ class CloseLook:
         left = np.linalg.norm(error - predicted) / np.linalg.norm(error)
         return bool(left < 0.6 and left ** (min(1.5 * carriers, len(error)) - 1) < 1e-7)
 
-    def _outside(self, total: Array, slack: Array) -> Array:
+    def outside(self, total: Array, slack: Array) -> Array:
         band = self.subject.arithmetic.as_output(self.subject.finish(self.index, total, slack))
         return np.asarray(bound_ratio(band, self.actual, self.subject.arithmetic.output) > 1)
 

@@ -16,7 +16,7 @@ from .formats import Format
 Error = Callable[..., Array | float]
 
 _TANH_APPROX = 2.0**-10.9  # PTX documents a relative error of 2^-11 for tanh.approx
-_SFU = 2.0**-20.5  # and an absolute one of about 2^-21 for lg2.approx, sin.approx and cos.approx
+SFU = 2.0**-20.5  # and an absolute one of about 2^-21 for lg2.approx, sin.approx and cos.approx
 
 
 class Accuracy(NamedTuple):
@@ -50,7 +50,7 @@ def _softplus(y: Array, f: Format, x: Array) -> Array:
 
 
 def _pow_by_logarithm(y: Array, f: Format, x: Array, power: Array) -> Array:
-    return _SFU * y * np.abs(power) * (1 + np.minimum(np.abs(np.log(np.abs(x))), 1000))
+    return SFU * y * np.abs(power) * (1 + np.minimum(np.abs(np.log(np.abs(x))), 1000))
 
 
 def _float64_reduction(y: Array, f: Format, x: Array) -> Array | float:
@@ -59,12 +59,12 @@ def _float64_reduction(y: Array, f: Format, x: Array) -> Array | float:
 
 
 def _sine_unit(y: Array, f: Format, x: Array) -> Array:
-    return np.asarray(_SFU + 4 * f.unit * np.minimum(np.abs(x), 1 << 14))  # beyond that they are simply wrong
+    return np.asarray(SFU + 4 * f.unit * np.minimum(np.abs(x), 1 << 14))  # beyond that they are simply wrong
 
 
 def _near_one(y: Array, f: Format, *_: Array) -> float:
     """A formula that passes through a value near 1, such as log(1 + x) or exp(x) - 1."""
-    return _SFU
+    return SFU
 
 
 def _gate_by_tanh(y: Array, f: Format, x: Array) -> Array:
@@ -94,7 +94,7 @@ ACCURACY: dict[str, Accuracy] = {
     "atan": Accuracy(4),
     "sinh": Accuracy(4, _exp, fast=_near_one),
     "cosh": Accuracy(4, _exp, turns=(0,)),
-    "tanh": Accuracy(5, fast=lambda y, f, x: _TANH_APPROX * y + np.minimum(_SFU, y)),
+    "tanh": Accuracy(5, fast=lambda y, f, x: _TANH_APPROX * y + np.minimum(SFU, y)),
     "asinh": Accuracy(4, fast=_near_one),
     "acosh": Accuracy(5, turns=(1,), fast=_near_one),
     "atanh": Accuracy(4, turns=(-1, 1), fast=_near_one),
@@ -103,8 +103,8 @@ ACCURACY: dict[str, Accuracy] = {
     "sigmoid": Accuracy(4, lambda y, f, x: 4 * f.unit, fast=lambda y, f, x: _TANH_APPROX / 2),
     "silu": Accuracy(5, _gate, turns=(-1.278464542761074,), fast=_gate_by_tanh),
     "softplus": Accuracy(5, _softplus, fast=_near_one),
-    "gelu": Accuracy(4, _gelu, turns=(-0.7517915246935645,), fast=lambda y, f, x: _SFU * np.abs(x)),
+    "gelu": Accuracy(4, _gelu, turns=(-0.7517915246935645,), fast=lambda y, f, x: SFU * np.abs(x)),
     "gelu_tanh": Accuracy(4, _gelu, turns=(-0.7524614220710163,), fast=_gate_by_tanh),
     "hardswish": Accuracy(3, lambda y, f, x: 2 * f.unit * np.abs(x) * (x >= -3), turns=(-3, -1.5)),
-    "mish": Accuracy(8, _mish, turns=(-1.1924312145154952,), fast=lambda y, f, x: _TANH_APPROX * y + _SFU * np.abs(x)),
+    "mish": Accuracy(8, _mish, turns=(-1.1924312145154952,), fast=lambda y, f, x: _TANH_APPROX * y + SFU * np.abs(x)),
 }

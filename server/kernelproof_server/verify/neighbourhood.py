@@ -1,5 +1,7 @@
 """The magnitude of the sums around an output. Winograd's and an FFT's errors follow it, not the output's own."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import ndimage
 
@@ -9,18 +11,19 @@ from ..reference.conv import ConvReference
 from ..reference.tiling import Where, extent, positions, split, widen
 from ..reference.windows import channels_first, channels_first_view
 
-_CELL = 8  # as wide as the largest Winograd tile in use
+_CELL = 8  # about as wide as the Winograd tiles in use
 
 
 class Neighbourhood:
     """The norm that a sum would have if every cell of x were as large as is typical nearby, or in its plane."""
 
-    def __init__(self, reference: ConvReference) -> None:
-        self._geometry = geometry = reference.geometry
+    def __init__(self, reference: ConvReference, batches: slice) -> None:
+        self.geometry = geometry = reference.geometry
         x, w = (channels_first_view(geometry, tensor) for tensor in (reference.x, reference.w))
+        x, self._first_batch = x[batches], batches.start
         coarse = tuple(-(-size // _CELL) for size in x.shape[2:])
         energy = np.empty((*x.shape[:2], *coarse))
-        for planes in split(x.shape[:2], (1 << 20) // x[0, 0].size):
+        for planes in split(x.shape[:2], (1 << 17) // x[0, 0].size):
             energy[planes] = _local_energy(x[planes], [1 + axis.span // _CELL for axis in geometry.axes])
         weights = np.empty(w.shape[:2])
         for filters in split(w.shape[:2], (1 << 17) // w[0, 0].size):
@@ -32,12 +35,30 @@ class Neighbourhood:
 
     def at(self, where: Where) -> Array:
         per_axis = tuple(positions(where, axis) for axis in range(len(where)))
-        batch, filters, *outputs = channels_first(self._geometry, per_axis)
+        batch, filters, *outputs = channels_first(self.geometry, per_axis)
         cells = (
             np.clip(output * axis.stride - axis.before + axis.span // 2, 0, axis.size - 1) // _CELL
-            for output, axis in zip(outputs, self._geometry.axes, strict=True)
+            for output, axis in zip(outputs, self.geometry.axes, strict=True)
         )
-        return np.asarray(self._norms[(batch, filters, *cells)])
+        return np.asarray(self._norms[(batch - self._first_batch, filters, *cells)])
+
+
+@dataclass(frozen=True, eq=False)
+class TransformNoise:
+    """The error that a transform is allowed."""
+
+    neighbourhood: Neighbourhood
+    gain: float
+    profiles: tuple[Array, ...]  # for each spatial axis, the size of the errors at each position in a tile
+
+    def __call__(self, where: Where, total: Array) -> Array:
+        per_axis = tuple(positions(where, axis) for axis in range(len(where)))
+        share = np.array(self.gain)
+        for profile, outputs in zip(
+            self.profiles, channels_first(self.neighbourhood.geometry, per_axis)[2:], strict=True
+        ):
+            share = share * profile[outputs % len(profile)]
+        return np.asarray(share * np.maximum(self.neighbourhood.at(where), np.abs(total)))
 
 
 def _local_energy(planes: Array, reach: list[int]) -> Array:

@@ -39,9 +39,9 @@ class Sample:
     output: Format
 
     @classmethod
-    def of_failure(cls, subject: Subject, actual: Array, scan: Scan) -> "Sample":
+    def of_failure(cls, subject: Subject, actual: Array, scan: Scan, most: int = 96) -> "Sample":
         """Mismatches from all over the output, the worst among them, and as many elements taken blindly."""
-        size = sample_size(subject, 96)
+        size = sample_size(subject, most)
         worst = [np.ravel_multi_index(element.index, actual.shape) for element in scan.worst[: 1 + size // 16]]
         blind = spread(actual.size, size)
         offsets = np.unique(np.concatenate([worst, scan.picks[spread(len(scan.picks), size)], blind]))

@@ -1,5 +1,6 @@
 """One pass over the whole output: every element against its band, tile by tile."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,6 +72,7 @@ class Scanner:
     tolerance: Tolerance | None = None
     second_looks: bool = True
     earlier: Scan | None = None  # whatever passed in that scan passes in this one
+    observe: Callable[[Box, Array], None] | None = None  # is shown each tile's errors
 
     def run(self) -> Scan:
         self.subject.prepare()
@@ -96,6 +98,8 @@ class Scanner:
         output = self.subject.arithmetic.output
         exact_band, given = self.subject.band(box).map(np.ravel), self.actual[box]
         band, actual, error = in_float64(exact_band, given.reshape(-1))
+        if self.observe is not None:
+            self.observe(box, error)
         if self.tolerance is not None:
             ratio = classic_ratio(band, actual, error, self.tolerance, output)
         else:

@@ -19,7 +19,6 @@ from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand, expression_band
 from .formats import TF32, Format
-from .neighbourhood import Neighbourhood
 from .subject import Subject, read_operands
 
 TF32_ROUNDINGS = {"rounded": TF32.round, "rounded, ties away": TF32.round_ties_away, "cut": TF32.truncate}
@@ -56,7 +55,7 @@ class SumSubject(Subject):
 
     def prepare(self) -> None:
         if isinstance(self.reference, ConvReference):
-            _ = self.reference.shared_filters, self.arithmetic.transform and self.neighbourhood
+            _ = self.reference.shared_filters
 
     def boxes(self) -> list[Box]:
         return self.reference.boxes()
@@ -119,11 +118,6 @@ class SumSubject(Subject):
             slack = slack / divisor + 4 * arithmetic.compute.unit * np.abs(total)  # a reciprocal, and a product
         return Band.around(total, slack)
 
-    @cached_property
-    def neighbourhood(self) -> Neighbourhood:
-        assert isinstance(self.reference, ConvReference)
-        return Neighbourhood(self.reference)
-
     def with_cheaper_arithmetic(self, where: Where, sums: Sums, slack: Array) -> Array:
         arithmetic = self.arithmetic
         if arithmetic.tf32 and not self.exact_in_tf32:
@@ -131,7 +125,7 @@ class SumSubject(Subject):
         if arithmetic.half_accumulate:
             slack = slack + arithmetic.half_accumulate * self.magnitude(where, sums)
         if arithmetic.transform:
-            slack = slack + arithmetic.transform * np.maximum(self.neighbourhood.at(where), np.abs(sums.total))
+            slack = slack + arithmetic.transform(where, sums.total)
         return slack
 
     def magnitude(self, where: Where, sums: Sums) -> Array:

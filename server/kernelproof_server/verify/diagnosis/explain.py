@@ -11,7 +11,7 @@ from ..causes import Cause
 from ..elementwise import ElementwiseSubject
 from ..findings import is_everywhere
 from ..sample import Sample
-from ..scan import Scan, Scanner
+from ..scan import Scan
 from ..subject import PoolSelection, Subject
 from ..sums import SumSubject
 from . import terms
@@ -21,6 +21,7 @@ from .functions import function_mistakes, misread_inputs
 from .location import Location
 from .operands import operand_mistakes
 from .rearranged import layout_mistake, scale_mistakes
+from .rescan import rescan
 from .shortcuts import Shortcuts, Test
 from .specials import special_values
 from .windows import WindowMistakes
@@ -56,14 +57,18 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
     if failure.subject is scanned:
         failure = by_tolerance
     else:
-        scan = Scanner(failure.subject, failure.actual, failure.checkpoint, earlier=failure.scan).run()
+        scan = rescan(failure)
         if not scan.stats.mismatches:
             return Explanation(list(found.values()), [], [], scan, failure.subject)
         # A mere resemblance has failed its test if much is left. A 16-bit sum may overflow, though.
-        if scan.stats.mismatches > max(3, failure.scan.stats.mismatches / 50) and not scan.stats.inf_mismatches:
+        share = 1 / 4 if "fast_math" not in found else 0
+        if scan.stats.mismatches > share * failure.scan.stats.mismatches and not scan.stats.inf_mismatches:
             found = {kind: finding for kind, finding in found.items() if kind not in _BY_RESEMBLANCE}
-        failure = replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
-        causes = causes or _known_mistakes(failure)
+        if found or allow or widened:
+            failure = replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
+            causes = causes or _known_mistakes(failure)
+        else:
+            failure = by_tolerance
     return Explanation(list(found.values()), *_with_location(failure, causes), failure.scan, failure.subject)
 
 
@@ -76,7 +81,7 @@ def _adopt_all(failure: Failure, found: dict[str, Finding], allow: tuple[str, ..
     """A kernel may take several shortcuts at once, so each one found is set aside and the rest are tried again."""
     while failure.sample.bad.any():
         shortcuts = Shortcuts(failure)
-        cause = _first_cause(shortcuts.reproduced(allow) if reproduced else shortcuts.resembled(), found, allow)
+        cause = _first_cause(shortcuts.reproduced(allow) if reproduced else shortcuts.resembled(allow), found, allow)
         if cause is None or cause.arithmetic is None:
             break
         found |= {finding.kind: finding for finding in (cause.finding, cause.also) if finding}

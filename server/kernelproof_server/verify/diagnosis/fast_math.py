@@ -1,40 +1,87 @@
-"""Recognises fast approximations of functions, by errors within their documented limits."""
+"""Recognises fast approximations of functions.
 
+Their errors are within documented limits, but so is any faint noise. Unlike noise, they are a function of the
+argument, so that close arguments get close errors; or they run up to the limit, and stop there.
+"""
+
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from kernelproof._dtypes import Array
 from kernelproof._expression import Apply, walk
 
+from ...reference.elementwise import evaluate
 from ..causes import Cause
 from ..findings import imprecise
 from ..formats import FLOAT32
-from ..function_errors import ACCURACY
+from ..function_errors import ACCURACY, SFU
+from ..quantiles import median, quantile
+from ..sample import Sample
+from ..subject import Subject
 from .failure import Failure
+from .functions import expression_inputs
 
-_LOOSE_NEAR_ZERO = {"log", "log1p", "expm1", "sin", "cos", "tan", "sinh", "asinh", "acosh", "atanh", "softplus"}
+_PAIRS = 64
 
 
-def fast_math(failure: Failure) -> Cause | None:
+def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
+    """`proven` says that the errors are already known to be no noise."""
     arithmetic, tree = failure.subject.arithmetic, failure.signature.tree
-    names = {node.function for node in walk(tree) if isinstance(node, Apply)} if tree else set()
-    fast, cheaper = sorted(name for name in names if ACCURACY[name].fast), replace(arithmetic, fast_math=True)
-    if not fast or arithmetic.compute != FLOAT32:
+    steps = [node for node in walk(tree) if isinstance(node, Apply) and ACCURACY[node.function].fast] if tree else []
+    if not steps or arithmetic.compute != FLOAT32:
         return None
-    sample = failure.sample
-    lenient = sample.under(failure.subject.under(cheaper))
-    stats = failure.scan.stats
-    # A few large errors are no approximation's, unless its bound is loose at a few inputs only: near a zero.
-    loose_everywhere = np.mean((lenient.width > 8 * sample.width)[sample.typical]) > 0.5
-    near_zeros = not loose_everywhere and not _LOOSE_NEAR_ZERO.isdisjoint(fast)
-    slight = stats.max_bound_ratio < (5 if stats.mismatches > 3 else 1.4)
-    common = stats.mismatches >= max(failure.actual.size / 50, min(4, failure.actual.size / 2))
-    # Where an approximation's error would swamp the value, it cannot have left some such values exact.
-    swamped = lenient.width > np.maximum(np.abs(sample.expected) / 2, 8 * sample.width)
-    spared = np.count_nonzero(swamped & ~sample.bad & (sample.expected != 0))
-    if spared >= 8 and swamped[sample.bad].mean() > 0.5 and np.all(sample.actual[sample.bad & swamped]):
+    cheaper = failure.subject.under(replace(arithmetic, fast_math=True))
+    if failure.sample.under(cheaper).bad.sum() > 0.1 * failure.sample.bad.sum():
         return None
-    if lenient.bad.sum() > 0.1 * sample.bad.sum() or not (common or slight or near_zeros):
+    if not proven and not _is_no_noise(failure, cheaper, steps):
         return None
-    message = f"The errors are within those of a fast approximation of {' or '.join(fast)}, such as a GPU's own."
-    return Cause(imprecise("fast_math", message, functions=fast), cheaper)
+    names = sorted({step.function for step in steps})
+    message = f"The errors are those of a fast approximation of {' or '.join(names)}, such as a GPU's own."
+    return Cause(imprecise("fast_math", message, functions=names), cheaper.arithmetic)
+
+
+def _is_no_noise(failure: Failure, cheaper: Subject, steps: list[Apply]) -> bool:
+    sample = Sample.of_failure(failure.subject, failure.actual, failure.scan, most=4096)
+    if _reaches_limit(sample, sample.under(cheaper)):
+        return True
+    inputs = expression_inputs(failure.subject, sample.index)
+    return any(_follows(sample, evaluate(step.arguments[0], inputs)) for step in steps[:4])
+
+
+def _follows(sample: Sample, argument: Array) -> bool:
+    """Whether the mismatches' errors recur at the closest other arguments, too often for chance."""
+    argument = np.broadcast_to(argument, sample.actual.shape)
+    order = np.argsort(argument)
+    argument, bad = argument[order], sample.bad[order]
+    pairs = np.flatnonzero((bad[1:] | bad[:-1]) & np.isfinite(sample.error[order][1:] + sample.error[order][:-1]))
+    pairs = pairs[np.argsort(np.diff(argument)[pairs], kind="stable")]
+    # A step after the function may scale its error, or add to its value.
+    for errors in (sample.error[order], (sample.error / sample.expected)[order]):
+        one, other = errors[pairs], errors[pairs + 1]
+        alike = np.abs(one - other) < 0.5 * np.maximum(np.abs(one), np.abs(other))
+        for count in {min(len(pairs), most) for most in (_PAIRS // 4, _PAIRS)}:
+            if count >= 6 and np.mean(alike[:count]) >= 0.25 + 1.8 / math.sqrt(count):  # a fifth are alike by chance
+                return True
+    return False
+
+
+def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
+    shares = np.abs(sample.error) / lenient.width
+    telling = sample.typical & (lenient.width > 4 * sample.width) & np.isfinite(shares)
+    finite = sample.bad & np.isfinite(shares)
+    if median((lenient.width - sample.width)[finite]) <= 4 * SFU:  # so faint a limit leaves no room to tell by shape
+        return quantile(shares[finite], 0.9) > 1 / 32 and _spares_none(sample, lenient)
+    count = int(np.count_nonzero(telling))
+    if count < 16:
+        return False
+    decile, most = quantile(shares[telling], 0.9), float(shares[telling].max())
+    without_tail = count >= 128 and most / decile < 0.45 * math.sqrt(2 * math.log(count))
+    return decile >= 0.5 or (most >= 0.2 and without_tail)
+
+
+def _spares_none(sample: Sample, lenient: Sample) -> bool:
+    """Where an approximation's limit is far above the bound, it cannot leave most values within that bound."""
+    exposed = sample.typical & (lenient.width > 64 * sample.width) & (sample.expected != 0)
+    return np.count_nonzero(exposed) < 8 or bool(sample.bad[exposed].mean() > 0.5)

@@ -29,6 +29,7 @@ from ..band import Band
 from ..elementwise import ElementwiseSubject
 from ..findings import wrong
 from ..sample import Sample
+from ..subject import Subject
 from ..sums import SumSubject
 from .failure import Failure, Hypothesis
 from .operands import memory_order
@@ -62,12 +63,8 @@ def function_mistakes(failure: Failure, subject: ElementwiseSubject | SumSubject
     tree, probe = failure.signature.tree, failure.probe
     if tree is None or sum(1 for _ in walk(tree)) > _MOST_NODES:
         return
-    if isinstance(subject, SumSubject):
-        names, field = EPILOGUE_NAMES, "epilogue"
-        values = [replace(subject, epilogue=None).band(probe.index).value]
-        values += [widen(extra[probe.index]) for extra in subject.extras]
-    else:
-        names, field, values = ELEMENTWISE_NAMES, "tree", [widen(tensor[probe.index]) for tensor in subject.inputs]
+    names, field = (EPILOGUE_NAMES, "epilogue") if isinstance(subject, SumSubject) else (ELEMENTWISE_NAMES, "tree")
+    values = expression_inputs(subject, probe.index)
     for other, kind, rivals in _mutations(
         tree, far_fetched=bool(failure.sample.actual[failure.sample.bad].any()) and not failure.lone
     ):
@@ -77,6 +74,15 @@ def function_mistakes(failure: Failure, subject: ElementwiseSubject | SumSubject
             mistaken = replace(subject, **{field: other})  # type: ignore[arg-type]
             finding = wrong(kind, f"The output matches {words}, not {due}.", expression=text)
             yield Hypothesis(finding, _band_of(mistaken), rivals)
+
+
+def expression_inputs(subject: Subject, index: Index) -> list[Array]:
+    """Of an Elementwise expression, or of an epilogue."""
+    if isinstance(subject, ElementwiseSubject):
+        return [widen(tensor[index]) for tensor in subject.inputs]
+    assert isinstance(subject, SumSubject)
+    y = replace(subject, epilogue=None).band(index).value
+    return [y, *(widen(extra[index]) for extra in subject.extras)]
 
 
 def misread_inputs(failure: Failure, subject: ElementwiseSubject) -> Iterator[Hypothesis]:

@@ -50,6 +50,7 @@ def schemes(dtype: DType, shape: Shape, orders: int) -> Iterator[Scheme]:
         yield Scheme("term by term", dtype, order, np.asarray, count, running=True)
         if count <= MOST_FUSED:
             yield Scheme("term by term", dtype, order, np.asarray, count, running=True, fused=True)
+    yield Scheme("from the last term back", dtype, 0, np.fliplr, count, running=True)
     yield Scheme("with each product rounded", dtype, 0, np.asarray, 1, running=False)
     yield Scheme("added in pairs", dtype, 0, functools.partial(_pairwise, dtype=dtype), 4, running=False)
     for order in range(orders):
@@ -74,6 +75,8 @@ def _cuts(count: int, unit: int, whole_units: bool) -> list[Array]:
     """Where the parts start: in blocks of a fixed size, or in a fixed number of splits."""
     sizes = [unit, *_BLOCKS, *(unit * block for block in _BLOCKS[:5] if whole_units)]
     cuts = [np.arange(0, count, size) for size in sizes if size >= 8 or count <= 2048]
+    if not whole_units and unit > 16 and unit % 16:  # a matrix instruction takes each tap's channels apart
+        cuts.append((np.arange(0, count, unit)[:, None] + np.arange(0, unit, 16)).ravel())
     for step in (1, unit):
         for splits in _SPLITS:
             part, (even, extra) = np.arange(splits), divmod(count // step, splits)

@@ -19,6 +19,7 @@ from ..findings import imprecise
 from ..formats import Format, format_of
 from ..partial_sums import orders
 from ..picking import spread
+from ..quantiles import quantile
 from ..sample import Sample
 from ..sums import SumSubject
 from .half_schemes import Scheme, schemes
@@ -58,7 +59,9 @@ class HalfSums:
         finding = imprecise("half_accumulate", message, accumulator=scheme.dtype.name, scheme=scheme.text)
         noise = self._shares(totals - self._sums.total)
         # Noise has tails beyond any sample's. A drift, as of a sum that is stuck, has none.
-        tails = 0 if self.drifts else 10 * math.sqrt(np.mean(noise**2))
+        tails = (
+            0 if self.drifts or (sample.few_distinct and len(sample.actual) > 64) else 10 * math.sqrt(np.mean(noise**2))
+        )
         return Cause(finding, self._with_gain(max(1.5 * noise.max(), tails, 3 * unit)))
 
     def split_somewhere(self) -> Cause | None:
@@ -86,7 +89,7 @@ class HalfSums:
         possible = self._shares(self._replay(worst, typical) - self._sums.total[typical], typical)
         if np.median(seen) > 1.5 * np.median(possible) + format_of(BFLOAT16).unit / 2:
             return None
-        return self._with_gain(max(25 * np.quantile(seen, 0.3), 4 * self.subject.arithmetic.output.unit))
+        return self._with_gain(max(40 * quantile(seen, 0.3), 4 * self.subject.arithmetic.output.unit))
 
     def _with_gain(self, gain: float) -> Arithmetic:
         return replace(self.subject.arithmetic, half_accumulate=float(gain))
@@ -201,7 +204,8 @@ class HalfSums:
         return min(finalists, key=lambda entry: entry[:2])[1:] if finalists else None
 
     def _variants(self, scheme: Scheme) -> list[Scheme]:
-        return [scheme, scheme._replace(bias_first=True)] if scheme.running and self._bias is not None else [scheme]
+        variants = [scheme, scheme._replace(running=True)] if "lanes" in scheme.text else [scheme]
+        return [*variants, scheme._replace(bias_first=True)] if scheme.running and self._bias is not None else variants
 
     def _replay(self, scheme: Scheme, which: Array) -> Array:
         key = scheme.order, which.tobytes()

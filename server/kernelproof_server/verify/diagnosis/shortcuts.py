@@ -34,10 +34,10 @@ class Shortcuts:
             "flushed_subnormals": self._flushed_subnormals,
             "truncation": self._truncation,
             "tf32": self._tf32,
-            "narrow_output": lambda: self._narrow_output(share=0.97),
+            "narrow_output": lambda: self._narrow_or_fast(allow),
         }
-        if "fast_math" in allow:  # an approximation good to 11 bits may look like a float16 output
-            tests["fast_math"] = lambda: self._narrow_output(share=0.97) and fast_math(self.failure)
+        if "fast_math" in allow and self.failure.scan.stats.max_bound_ratio < 16:  # it may look like a slight mistake
+            tests["fast_math"] = lambda: fast_math(self.failure)
         # A sum that is stuck looks like a common factor or dropped terms. Otherwise this costly test can wait.
         if self._half_sums and (
             self.failure.sample.few_distinct or self._half_sums.drifts or "half_accumulate" in allow
@@ -45,12 +45,12 @@ class Shortcuts:
             tests["half_accumulate"] = lambda: self.half_accumulate(surely="half_accumulate" not in allow)
         return tests
 
-    def resembled(self) -> dict[str, Test]:
+    def resembled(self, allow: tuple[str, ...]) -> dict[str, Test]:
         """Tests that go by the size and pattern of the errors, for when no known mistake reproduces the output."""
         if not is_float(self.failure.signature.data_dtype):
             return {}
         return {
-            "half_accumulate": lambda: self.half_accumulate(surely=False) or self._split_sums(),
+            "half_accumulate": lambda: self.half_accumulate(surely=False) or self._split_sums(allow),
             "narrow_output": lambda: self._narrow_output(share=0.6),
             "transform": lambda: self._transform,
             "fast_math": lambda: fast_math(self.failure),
@@ -61,7 +61,8 @@ class Shortcuts:
         if kind == "half_accumulate":
             return self._half_sums.allowance() if self._half_sums else None
         if kind == "transform":
-            return self._transforms.allowance() if self._transforms else None
+            cause = self._transforms.identify(allowed=True) if self._transforms else None
+            return cause.arithmetic if cause else None
         if kind == "truncation":
             return replace(self._arithmetic, truncation=True)
         if kind == "fast_math" and self._arithmetic.compute == FLOAT32:
@@ -99,9 +100,9 @@ class Shortcuts:
             else self._half_sums.identify(surely)
         )
 
-    def _split_sums(self) -> Cause | None:
+    def _split_sums(self, allow: tuple[str, ...]) -> Cause | None:
         cause = self._half_sums.split_somewhere() if self._half_sums else None
-        return None if cause and self._transform else cause
+        return None if cause and (self._transform or ("transform" in allow and self.allowance("transform"))) else cause
 
     @cached_property
     def _transform(self) -> Cause | None:
@@ -143,6 +144,14 @@ class Shortcuts:
         if at_every_step or is_truncated(sample.band, sample.actual, sample.output).mean() >= 0.95:
             return Cause(causes.truncation(sample.output), cheaper)
         return None
+
+    def _narrow_or_fast(self, allow: tuple[str, ...]) -> Cause | None:
+        """A function that is good to 11 bits can be the very same as one rounded to float16."""
+        narrow = self._narrow_output(share=0.97)
+        fast = fast_math(self.failure, proven=True) if narrow and "narrow_output" not in allow else None
+        if not narrow or not fast:
+            return narrow
+        return fast if "fast_math" in allow else narrow._replace(also=fast.finding)
 
     def _narrow_output(self, share: float) -> Cause | None:
         sample, due = self.failure.sample, format_of(self.failure.signature.outputs[0].dtype)

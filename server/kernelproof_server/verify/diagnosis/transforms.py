@@ -1,30 +1,46 @@
-"""Recognises Winograd and FFT convolution, whose errors follow the magnitude of a whole tile or plane."""
+"""Recognises Winograd and FFT convolution, whose errors follow the magnitude of a whole tile or plane.
 
+Each algorithm has errors of a known size. Beyond the quietest, size is not enough: the errors must also repeat with
+the tile, or follow a replay of its roundings.
+"""
+
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelproof._dtypes import Array
-from kernelproof._report import Finding
 
 from ...reference.conv import ConvReference
-from ...reference.sums import sums_of
 from ...reference.tiling import widen
-from ..arithmetic import Arithmetic
+from ...reference.windows import channels_first
 from ..causes import Cause
 from ..findings import imprecise
 from ..formats import FLOAT32, TF32, Format
+from ..neighbourhood import Neighbourhood, TransformNoise
+from ..quantiles import median
 from ..sums import SumSubject
 from . import winograd
 from .failure import Failure
+from .patch import Patch
+from .tiles import QUIET, Tile, Tiling, error_levels, find_tiling, large_tiles, transformed_axes
 
-# The most error of each algorithm, in roundings of the neighbourhood's magnitude: at the ninth decile, and ever.
-_SMALL_TILES = (6, 24)
-_LARGE_TILES = (48, 256)
+_CERTAIN = 1e-5
 _IN_TF32 = "The transformed operands are kept in TF32, as on a GPU unless torch.backends.cudnn.allow_tf32 is False."
+
+
+class _Algorithm(NamedTuple):
+    tile: Tile
+    narrow: Format | None  # in which the transformed operands are kept
+    noise: float  # the most that the ninth decile of its errors is, as a share of the neighbourhood's magnitude
+
+    @property
+    def most(self) -> float:
+        return self.noise * self.tile.tail
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,145 +49,128 @@ class Transforms:
     subject: SumSubject
     reference: ConvReference
 
-    def identify(self) -> Cause | None:
-        for how, most in self._algorithms() if self._plausible else ():
-            sample = self.failure.sample
-            # The mismatches speak for the neighbourhoods that matter where typical ones are nearly empty.
-            middle, upper = np.quantile(np.nan_to_num(self._shares[sample.bad], posinf=most), (0.5, 0.85))
-            seen = max(24 * self._level(0.9), max(16 * middle, 6 * upper) * self._common)
-            gain = min(max(seen, most / 10), most)
-            if np.mean(self._shares[sample.bad] > gain) <= 0.25:
-                in_tf32 = how.endswith(TF32.name) and not self.subject.arithmetic.tf32
-                arithmetic = replace(self.subject.arithmetic, transform=gain)
-                return Cause(_finding(how), arithmetic, imprecise("tf32", _IN_TF32) if in_tf32 else None)
+    def identify(self, allowed: bool = False) -> Cause | None:
+        """A kind that is `allowed` needs no evidence, only errors that it can have."""
+        algorithms = [algorithm for algorithm in self._algorithms() if self._within_reach(algorithm)]
+        if not algorithms or self._patch.one_way:
+            return None
+        if not allowed and np.count_nonzero(np.abs(self._patch.shares) > 0) < min(8, self._patch.shares.size):
+            return None  # a transform errs nearly everywhere, if faintly
+        level = _decile(np.abs(self._patch.shares))
+        fits = [(algorithm, self._tiling(algorithm.tile)) for algorithm in algorithms if level <= algorithm.noise]
+        for algorithm, tiling in sorted(fits, key=lambda fit: (fit[0].narrow is not None, fit[1].chance > _CERTAIN)):
+            if self._beyond_rounding <= algorithm.most / 3 and self._shows(algorithm, tiling, allowed):
+                return self._cause(algorithm, tiling)
         return None
 
-    def allowance(self) -> Arithmetic | None:
-        """For a kernel that may use a transform but shows no fingerprint: its own noise, if a transform can have it."""
-        arithmetic = self.subject.arithmetic
-        narrow = self._narrow if self.subject.data.bits < 24 or arithmetic.tf32 else None
-        unit = narrow.unit if narrow else self._wide_unit
-        if not self._plausible or self._level(0.9) > _LARGE_TILES[0] * unit:
-            return None
-        gain = max(128 * self._level(0.3), _LARGE_TILES[1] * self._wide_unit / 8)
-        return replace(arithmetic, transform=min(gain, _LARGE_TILES[1] * unit))
+    def _algorithms(self) -> Iterator[_Algorithm]:
+        """The quietest first."""
+        geometry, data = self.reference.geometry, self.subject.data
+        rank, tiles = len(transformed_axes(geometry)), large_tiles(geometry)
+        # Summing over the channels adds its own roundings.
+        unit = self.subject.arithmetic.compute.unit * (2 + math.sqrt(geometry.channels // geometry.groups) / 2)
+        ways: list[tuple[Tile, Format | None, float]] = [(tile, None, unit) for tile in (QUIET, *tiles)]
+        if data.bits <= 24 and tiles:
+            narrow = TF32 if data == FLOAT32 else data
+            ways += [(tile, narrow, 1.4 * narrow.unit) for tile in (QUIET, tiles[0])]
+        for tile, storage, size in ways:
+            yield _Algorithm(tile, storage, size * QUIET.noise * (tile.noise / QUIET.noise) ** (rank / 2))
 
-    def _algorithms(self) -> Iterator[tuple[str, float]]:
-        """Those that the typical errors fit, each with the most error that it can have."""
-        level, unit, narrow = self._level(0.9), self._wide_unit, self._narrow
-        if level <= _SMALL_TILES[0] * unit and self._fits_quiet_transform():
-            yield "Winograd or FFT convolution", _LARGE_TILES[1] * unit
-        geometry = self.reference.geometry
-        period = winograd.error_period(geometry, self.failure.scan.marks)
-        plain = all(axis.stride == axis.dilation == 1 for axis in geometry.axes)
-        # The mismatches must be the tail of errors that all elements have, and not a fault on top of them.
-        in_the_tail = np.median(self._shares[self.failure.sample.bad]) <= 16 * level
-        if plain and in_the_tail and max(axis.taps for axis in geometry.axes) > 2:
-            # With no period to go by, the less there is to see, or the fainter it is, the more is let through.
-            inconclusive = self.failure.actual.size < 4096 or self.failure.scan.stats.max_bound_ratio < 4
-            faint = min((48 if inconclusive else 12) * unit, 192 * self.subject.arithmetic.compute.unit)
-            if level <= (4 * _LARGE_TILES[0] * unit if period else faint):
-                yield "Winograd convolution", max(_LARGE_TILES[1] * unit, 32 * level)
-        if narrow is None or max(axis.taps for axis in geometry.axes) < 2:
-            return
-        if (
-            period == 4
-            and in_the_tail
-            and self.failure.actual.size >= 1024
-            and narrow.unit / 4 <= level <= _LARGE_TILES[0] * narrow.unit
-        ):
-            yield f"Winograd convolution in {narrow.name}", _LARGE_TILES[1] * narrow.unit
-        for tile, (typical, most) in ((2, _SMALL_TILES), (4, _LARGE_TILES)):
-            if level <= typical * narrow.unit and self._follows_replay(tile, narrow):
-                yield f"Winograd F({tile},3) in {narrow.name}", most * narrow.unit
-
-    @property
-    def _common(self) -> bool:
-        return self.failure.scan.stats.mismatches > max(1, self.failure.actual.size / 200)
-
-    def _fits_quiet_transform(self) -> bool:
-        """Its errors are hardly above a direct sum's: if they break the bound only rarely, it is at small sums."""
-        if np.median(self._shares[self.failure.sample.bad]) > _SMALL_TILES[1] * self._wide_unit:
-            return False
-        hidden_by_rounding = self.failure.sample.output.bits < 24 and self.failure.scan.stats.mismatches > 1
-        if self._common or hidden_by_rounding:
-            return True
-        if not self._level(0.97):
-            return False
-        index = self.failure.sample.mismatches(8).index
-        own = self.subject.magnitude(index, sums_of(self.reference.terms(index)))
-        return bool(np.median(own / self.subject.neighbourhood.at(index)) < 0.5)
+    def _within_reach(self, algorithm: _Algorithm) -> bool:
+        """A quick look at the sample, which spares most failures the patch."""
+        typical, of_mismatches = self._rough_shares
+        return typical <= algorithm.noise and of_mismatches <= 8 * algorithm.most
 
     @cached_property
-    def _plausible(self) -> bool:
-        """Checked before the neighbourhoods are computed, which reads all of x."""
+    def _rough_shares(self) -> tuple[float, float]:
         sample, x, w = self.failure.sample, self.reference.x, self.reference.w
-        if not x.size or not w.size:
-            return False
-        errors = np.abs(sample.error[sample.bad & np.isfinite(sample.error)])
-        typical_sum = math.sqrt(self.subject.term_count) * _glimpse(x) * _glimpse(w)
-        scale = max(np.abs(sample.expected).max(initial=0, where=np.isfinite(sample.expected)), typical_sum)
-        # Only a kernel that errs nearly everywhere can be keeping its transforms in a narrow type.
-        dense = self._narrow and sample.bad[sample.typical].mean() > 0.01
-        unit = self._narrow.unit / 8 if self._narrow and dense else self._wide_unit * 8
-        return bool(errors.size and (not scale or np.median(errors) <= _LARGE_TILES[1] * unit * scale))
-
-    @property
-    def _wide_unit(self) -> float:
-        """The rounding in the compute type that summing over the channels adds up to."""
-        channels = self.reference.geometry.channels // self.reference.geometry.groups
-        return self.subject.arithmetic.compute.unit * (2 + math.sqrt(channels) / 2)
-
-    @property
-    def _narrow(self) -> Format | None:
-        data = self.subject.data
-        return TF32 if data == FLOAT32 else data if data.bits < 24 else None
+        finite = np.isfinite(sample.error)
+        if not x.size or not w.size or not finite[sample.bad].any():
+            return np.inf, np.inf
+        scale = np.maximum(math.sqrt(self.subject.term_count) * _glimpse(x) * _glimpse(w), np.abs(sample.expected))
+        shares = np.maximum(np.abs(sample.error) - sample.width, 0) / scale if scale.all() else np.zeros(len(scale))
+        return median(shares[sample.typical & finite]), median(shares[sample.bad & finite])
 
     @cached_property
-    def _scale(self) -> Array:
-        return self.subject.neighbourhood.at(self.failure.sample.index)
+    def _patch(self) -> Patch:
+        batches = channels_first(self.reference.geometry, self.failure.probe.index)[0]
+        return Patch.of(self.subject, self.reference, self.failure.actual, int(batches[0]))
 
     @cached_property
-    def _shares(self) -> Array:
-        """Each error beyond the output's rounding, as a share of the neighbourhood's magnitude."""
-        sample = self.failure.sample
-        allowed = sample.output.ulp(sample.expected, 0.5) if sample.output.bits >= 24 else sample.width
-        beyond = np.maximum(np.abs(sample.error) - allowed, 0)
-        if self.subject.epilogue is None:
-            return np.asarray(beyond / np.maximum(self._scale, np.abs(sample.expected)))
-        sums = sums_of(self.reference.terms(sample.index))
-        slope = np.abs(np.nan_to_num(self.subject.slope(sample.index, sums), nan=1))
-        return np.asarray(beyond / slope / np.maximum(self._scale, np.abs(sums.total)))
+    def _levels(self) -> tuple[tuple[Array, ...], Array]:
+        return error_levels(self._patch.shares)
 
-    def _level(self, quantile: float) -> float:
-        shares = self._shares[self.failure.sample.typical & np.isfinite(self._shares)]
-        return float(np.quantile(shares, quantile)) if shares.size else 0.0
+    def _tiling(self, tile: Tile) -> Tiling:
+        geometry = self.reference.geometry
+        return Tiling.none(geometry) if tile == QUIET else find_tiling(geometry, tile, *self._levels)
 
-    def _follows_replay(self, tile: int, narrow: Format) -> bool:
+    def _gain(self, algorithm: _Algorithm, tiling: Tiling) -> float:
+        """A ceiling, from the kernel's own noise. What stands out beneath it is found after the next scan."""
+        shares = np.abs(self._patch.shares)
+        sizes = (np.resize(profile, size) for profile, size in zip(tiling.profiles, shares.shape[2:], strict=True))
+        evened = shares / functools.reduce(np.multiply.outer, sizes)
+        least = 16 * self.subject.arithmetic.compute.unit
+        return min(max(2 * algorithm.tile.tail * _decile(evened[evened > 0]), least), algorithm.most)
+
+    @cached_property
+    def _beyond_rounding(self) -> float:
+        """The ninth decile of the errors that the output's rounding does not hide."""
+        shares = np.abs(self._patch.shares)
+        return _decile(shares[shares > 0])
+
+    def _shows(self, algorithm: _Algorithm, tiling: Tiling, allowed: bool) -> bool:
+        few_places = self._patch.shares[0, 0].size < 64 or self._patch.shares.size < 400
+        if algorithm.narrow is None and algorithm.tile.noise < 100:  # hardly above what a direct sum is allowed
+            hard_to_see = few_places or self.failure.sample.output.bits < 24 or self.failure.scan.stats.mismatches <= 8
+            return allowed or algorithm.tile == QUIET or tiling.chance < 0.05 or hard_to_see
+        if allowed and algorithm.narrow == TF32 and not self.subject.arithmetic.tf32:
+            return False
+        if allowed and (algorithm.tile == QUIET or few_places):
+            return True
+        return tiling.chance < (0.02 if allowed else _CERTAIN) or self._follows_replay(algorithm)
+
+    def _follows_replay(self, algorithm: _Algorithm) -> bool:
         sample = self.failure.sample
-        totals = winograd.replay(self.reference, sample.index, tile, narrow)
-        if totals is None:
+        if algorithm.narrow is None:
             return False
-        predicted = self.subject.values_of(sample.index, totals) - sample.expected
-        would_fail = sample.typical & (np.abs(predicted) > 2 * sample.width)
-        if np.count_nonzero(would_fail & ~sample.bad) > 0.4 * np.count_nonzero(would_fail):
-            return False
-        predicted, error = predicted[sample.bad], sample.error[sample.bad]
-        agree = (predicted * error > 0) & (np.abs(predicted) > np.abs(error) / 16)
-        count, close = len(np.unique(error)), np.abs(predicted - error) < np.abs(error) / 4
-        varied = abs(np.sign(error).mean()) < 0.8 and 0.2 < np.median(np.abs(predicted / error)) < 2
+        for part in (sample.mismatches(12), sample.mismatches(96)):  # most failures end at the first
+            totals = winograd.replay(self.reference, part.index, algorithm.tile.cells - 2, algorithm.narrow)
+            if totals is None:
+                return False
+            predicted = self.subject.values_of(part.index, totals) - part.expected
+            agree = (predicted * part.error > 0) & (np.abs(predicted) > np.abs(part.error) / 16)
+            if agree.mean() < 0.5:
+                return False
+        count, close = len(np.unique(part.error)), np.abs(predicted - part.error) < np.abs(part.error) / 4
+        varied = abs(np.sign(part.error).mean()) < 0.8 and 0.2 < median(np.abs(predicted / part.error)) < 2
         return bool((varied and agree.mean() > 0.5 + 2.2 / math.sqrt(count)) or (count >= 4 and close.mean() > 0.9))
 
+    def _cause(self, algorithm: _Algorithm, tiling: Tiling) -> Cause:
+        name = "Winograd or FFT convolution" if algorithm[:2] == (QUIET, None) else "Winograd convolution"
+        if tiling.chance < _CERTAIN:
+            name += f" with tiles of {max(map(len, tiling.profiles))}"
+        if algorithm.narrow:
+            name += f" in {algorithm.narrow.name}"
+        message = (
+            f"The errors are those of {name}, and follow the size of the neighbouring values; libraries pick such "
+            "algorithms unasked (cuDNN, and PyTorch without oneDNN from batch 16)."
+        )
+        neighbourhood = Neighbourhood(self.reference, slice(0, self.reference.geometry.batch))
+        noise = TransformNoise(neighbourhood, self._gain(algorithm, tiling), tiling.profiles)
+        arithmetic = replace(self.subject.arithmetic, transform=noise)
+        also = imprecise("tf32", _IN_TF32) if algorithm.narrow == TF32 and not arithmetic.tf32 else None
+        return Cause(imprecise("transform", message, algorithm=name), arithmetic, also)
 
-def _finding(algorithm: str) -> Finding:
-    message = (
-        f"The errors are those of {algorithm}, and follow the size of the neighbouring values; libraries pick such "
-        "algorithms unasked (cuDNN, and PyTorch without oneDNN from batch 16)."
-    )
-    return imprecise("transform", message, algorithm=algorithm)
+
+def _decile(values: Array) -> float:
+    """The ninth, but no higher than the third largest value: one or two may be faults."""
+    known = values[~np.isnan(values)]
+    rank = max(min(int(0.9 * known.size), known.size - 3), 0)
+    return float(np.partition(known, rank)[rank]) if known.size else 0.0
 
 
 def _glimpse(tensor: Array) -> float:
-    """The largest magnitude among a few thousand elements."""
-    values = widen(tensor.flat[:: max(tensor.size // 4096, 1) | 1])
-    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+    """The root mean square of a thousand elements."""
+    values = widen(tensor.flat[:: max(tensor.size // 1024, 1) | 1])
+    values = values[np.isfinite(values)]
+    return math.sqrt(np.dot(values, values) / max(values.size, 1))

@@ -58,7 +58,7 @@ def unwritten(failure: Failure, first: int, hit: list[Array]) -> Finding | None:
                 f"({counted(tail.of(actual).size, 'element')}, holding {holds}){blocks}."
             )
             return wrong("unwritten", message, axis=tail.axis, start=tail.start, count=count, block=block)
-    if value is None or count < (min(2, actual.size) if value == 0 else 4):
+    if value is None or np.isinf(value) or count < (min(2, actual.size) if value == 0 else 4):
         return None
     where = position(np.unravel_index(first, actual.shape))
     message = f"The value {holds} stands in {count:,} of {counted(actual.size, 'element')}, from {where} on"

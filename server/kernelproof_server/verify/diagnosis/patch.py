@@ -1,0 +1,65 @@
+"""A dense block of a Conv's output, with each error as a share of the magnitude of the sums around it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+from ...reference.conv import ConvReference
+from ...reference.sums import Sums
+from ...reference.tiling import Box, Where, widen
+from ...reference.windows import channels_first, channels_first_view, in_layout
+from ..band import bounds
+from ..neighbourhood import Neighbourhood
+from ..sums import SumSubject
+
+_ELEMENTS = 1 << 13
+_SIDES = {1: (576,), 2: (36, 36), 3: (8, 18, 18)}
+
+
+class Patch(NamedTuple):
+    """Each array is (batch, filter, *outputs), from the first output on. NaN stands where nothing can be told."""
+
+    shares: Array  # signed
+    totals: Array  # in the same measure
+
+    @classmethod
+    def of(cls, subject: SumSubject, reference: ConvReference, actual: Array, batch: int) -> "Patch":
+        box = _box(reference, batch)
+        sums, batches = reference.sums(box), channels_first(reference.geometry, box)[0]
+        scale = np.maximum(Neighbourhood(reference, batches).at(box), np.abs(sums.total))
+        parts = excess(subject, box, sums, widen(actual[box])), sums.total
+        return cls(*(channels_first_view(reference.geometry, part / scale) for part in parts))
+
+    @property
+    def one_way(self) -> bool:
+        """Whether an offset or a common factor rules the errors, among sums of both signs."""
+        erring = np.abs(self.shares) > 0
+        errors, totals = np.sign(self.shares[erring]), np.sign(self.totals[erring])
+        if errors.size < 32 or abs(totals.mean()) > 0.5:
+            return False
+        return bool(max(abs(errors.mean()), abs(np.mean(errors * totals))) > 0.85)
+
+
+def excess(subject: SumSubject, where: Where, sums: Sums, actual: Array) -> Array:
+    """The error in each sum, beyond what the roundings after it account for."""
+    arithmetic = subject.arithmetic
+    band = arithmetic.as_output(subject.finish(where, sums.total, np.zeros_like(sums.total)))
+    error = actual - band.value
+    beyond = np.copysign(np.maximum(np.abs(error) - np.maximum(*bounds(band, actual, arithmetic.output)), 0), error)
+    if subject.epilogue is not None:
+        slope = subject.slope(where, sums)
+        beyond = beyond / np.where(np.isnan(slope) | ((slope == 0) & (beyond != 0)), 1, slope)
+    return np.where(np.isfinite(beyond), beyond, np.nan)
+
+
+def _box(reference: ConvReference, batch: int) -> Box:
+    geometry = reference.geometry
+    sides = [min(axis.outputs, side) for axis, side in zip(geometry.axes, _SIDES[len(geometry.axes)], strict=True)]
+    planes, per_group = max(_ELEMENTS // math.prod(sides), 1), geometry.out_channels // geometry.groups
+    filters = min(geometry.out_channels, planes if planes < per_group else planes - planes % per_group)
+    batches = min(planes // filters, geometry.batch)
+    first = min(batch, geometry.batch - batches)
+    return in_layout(geometry, (slice(first, first + batches), slice(0, filters), *(slice(0, side) for side in sides)))

@@ -1,0 +1,99 @@
+"""Scans an output again under a cheaper arithmetic, and holds it to the noise that it shows itself.
+
+Such an arithmetic's bound is a ceiling, since its noise depends on the kernel. Beneath the ceiling, a part of the
+output still fails if its errors stand well above all the others, both as they are and as shares of their bounds.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+from ...reference.tiling import Box, extent
+from ..marks import AT_BOUND, write_marks
+from ..picking import spread
+from ..scan import PICKS, Scan, Scanner
+from .failure import Failure
+
+_FEWEST_OTHERS = 24
+_RUNS = (1024, 32)  # the output's memory is cut into this many runs
+_OCTAVE = 16  # marks are logarithms
+
+
+class _Noise(NamedTuple):
+    """In marks."""
+
+    lone_gap: int  # by which a few elements must stand above the rest
+    least: int  # the rest count as erring at least this much, for data on which most sums are exact
+    solid_gap: int = 21  # by which much of a row, channel or run must: 2.5 times
+
+
+_HALF_SUMS = _Noise(28, AT_BOUND - 3 * _OCTAVE)
+_TRANSFORM = _Noise(42, AT_BOUND - 8 * _OCTAVE)  # with few channels, one tile can err several times more than any other
+
+
+def rescan(failure: Failure) -> Scan:
+    arithmetic = failure.subject.arithmetic
+    scanner = Scanner(failure.subject, failure.actual, failure.checkpoint, earlier=failure.scan)
+    if not (arithmetic.transform or arithmetic.half_accumulate):
+        return scanner.run()
+    errors = np.zeros(failure.actual.shape, np.uint16)
+
+    def keep(box: Box, error: Array) -> None:
+        write_marks(errors[box], np.nan_to_num(np.abs(error), False, posinf=0).reshape(extent(box)), False)
+
+    scan = replace(scanner, observe=keep).run()
+    if scan.stats.mismatches:
+        return scan
+    noise = _TRANSFORM if arithmetic.transform else _HALF_SUMS
+    if failure.sample.few_distinct:  # on constant data, a whole row shares one rounding
+        noise = noise._replace(solid_gap=noise.lone_gap)
+    limit = min(_limits(scan.marks, errors, noise), default=None)
+    return scan if limit is None else _tightened(scan, limit, failure.mismatched)
+
+
+def _limits(ratios: Array, errors: Array, noise: _Noise) -> Iterator[int]:
+    """Marks that part whatever stands out from the noise."""
+    erring = np.count_nonzero(errors)
+    for ratio_peaks, error_peaks in zip(_peaks(ratios), _peaks(errors), strict=True):
+        order, parts = np.argsort(ratio_peaks, kind="stable")[::-1], np.count_nonzero(error_peaks)
+        ratio, error = np.maximum(ratio_peaks[order], noise.least).astype(int), error_peaks[order].astype(int)
+        # For each count of parts that may stand out: the middle one of them, against the worst of the rest.
+        counts = np.arange(1, (parts + 1) // 2 + 1)
+        counts = counts[erring * (parts - counts) >= _FEWEST_OTHERS * parts]
+        middles, others = (counts - 1) // 2, np.maximum.accumulate(error[::-1])[::-1][counts]
+        gaps = np.minimum(ratio[middles] - ratio[counts], np.maximum.accumulate(error)[middles] - others)
+        if not gaps.size or gaps.max() < noise.solid_gap:
+            continue
+        best, size = gaps.argmax(), ratios.size / len(order)
+        above = np.count_nonzero((ratios > ratio[counts[best]]) & (errors > others[best]))
+        if gaps[best] >= noise.lone_gap or (size >= 8 and above >= size * counts[best] / 4):
+            yield int(ratio[counts[best]]) + _OCTAVE // 2
+
+
+def _peaks(marks: Array) -> Iterator[Array]:
+    """The largest mark of each part, for each way of cutting the output up: into runs, and along each axis."""
+    runs = marks.reshape(-1)
+    for count in _RUNS:
+        runs = np.maximum.reduceat(runs, np.arange(0, runs.size, -(-runs.size // count)))
+        yield runs
+    rest = marks
+    for _ in range(marks.ndim if marks.ndim > 1 else 0):
+        yield rest.reshape(len(rest), -1).max(axis=1)
+        rest = rest.max(axis=0)
+
+
+def _tightened(scan: Scan, limit: int, suspects: Array) -> Scan:
+    """With every bound cut down so that a ratio marked `limit` becomes 1."""
+    share = float(np.array(limit << 48).view(np.float64))
+    marks = np.where(scan.marks > 0, scan.marks + np.uint16(AT_BOUND - limit), 0).astype(np.uint16)
+    marks[~suspects] = np.minimum(marks[~suspects], AT_BOUND)
+    offsets = np.flatnonzero(marks > AT_BOUND)
+    if not offsets.size:
+        return scan
+    stats = replace(scan.stats, mismatches=offsets.size, max_bound_ratio=scan.stats.max_bound_ratio / share)
+    worst = tuple(replace(element, bound=element.bound * share) for element in scan.worst)
+    return replace(scan, stats=stats, worst=worst, marks=marks, picks=offsets[spread(offsets.size, PICKS)])

@@ -1,0 +1,82 @@
+"""Looks for Winograd's tiles in a Conv's errors, which are largest at a tile's ends, alike along each axis."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from kernelproof._dtypes import Array
+from kernelproof._ops.window import Geometry
+
+
+class Tile(NamedTuple):
+    cells: int  # of x, along one axis
+    noise: float  # in two dimensions, the most that the ninth decile of the errors is, in roundings
+    contrast: float  # about how much the errors differ between positions along one axis
+    tail: float = 24  # the most that the largest error is, over that decile
+
+
+QUIET = Tile(4, 2.5, 2, tail=8)  # F(2,3). An FFT errs no more.
+_TILES = (Tile(6, 12, 4), Tile(8, 24, 5))
+_CUDNN_FIVE_TAPS = Tile(13, 8192, 12)
+
+
+class Tiling(NamedTuple):
+    profiles: tuple[Array, ...]  # for each spatial axis, the errors' size at each position in a tile, 1 at the worst
+    chance: float  # that errors which know no tiles would show these as clearly
+
+    @classmethod
+    def none(cls, geometry: Geometry) -> "Tiling":
+        return cls((np.ones(1),) * len(geometry.axes), 1.0)
+
+
+def transformed_axes(geometry: Geometry) -> list[int]:
+    """There are none if Winograd's algorithm does not apply."""
+    if any(axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
+        return []
+    return [number for number, axis in enumerate(geometry.axes) if axis.taps > 2]
+
+
+def large_tiles(geometry: Geometry) -> list[Tile]:
+    """Those that this Conv's Winograd may have, the quietest first."""
+    taps = max((geometry.axes[axis].taps for axis in transformed_axes(geometry)), default=None)
+    return [tile for tile in _TILES if taps and taps < tile.cells] + [_CUDNN_FIVE_TAPS] * (taps == 5)
+
+
+def error_levels(shares: Array) -> tuple[tuple[Array, ...], Array]:
+    """From errors as (batch, filter, *outputs): places in a plane, and the logarithm of the errors' size at each.
+
+    Planes share their data, so the evidence lies in the places, however many planes there are.
+    """
+    roots = np.sqrt(np.abs(shares)).reshape(-1, *shares.shape[2:])  # a root tames the tail, and keeps the zeros
+    known = ~np.isnan(roots)
+    roots[~known] = 0
+    spatial = tuple(range(1, roots.ndim))
+    means = roots.sum(axis=spatial, keepdims=True) / known.sum(axis=spatial, keepdims=True)
+    planes = (known & (means > 0)).sum(axis=0)
+    places = np.nonzero(planes)
+    sizes = np.divide(roots, means, out=roots, where=means > 0).sum(axis=0)[places] / planes[places]
+    return places, 2 * np.log(sizes + 1 / 8)
+
+
+def find_tiling(geometry: Geometry, tile: Tile, places: tuple[Array, ...], levels: Array) -> Tiling:
+    """Fits one profile to all the transformed axes, by least squares, and weighs it by an F test."""
+    axes, none = transformed_axes(geometry), Tiling.none(geometry)
+    period = tile.cells + 1 - max(geometry.axes[axis].taps for axis in axes)
+    phases = [places[axis] % period for axis in axes]
+    seen = max(int(phase.max(initial=0)) for phase in phases) + 1
+    if not 1 < seen < len(levels):
+        return none
+    design = np.sum([np.eye(seen)[phase] for phase in phases], axis=0)
+    effects = np.linalg.solve(design.T @ design + 1e-9 * np.eye(seen), design.T @ levels)
+    parts = [effects[phase] - effects[phase].mean() for phase in phases]
+    on_every_axis = all(part @ levels >= 0.4 * (part @ part) - 1e-9 for part in parts)
+    spread = effects.max() - effects.min()
+    worst_at_an_end = effects.argmax() in (0, seen - 1)
+    every_other = seen > 3 and np.abs(effects[2:] - effects[:-2]).max() < spread / 4
+    if not (on_every_axis and worst_at_an_end and 1.2 < np.exp(spread) < tile.contrast**2) or every_other:
+        return none
+    left = min(np.var(levels - design @ effects) / np.var(levels), 1)
+    profile = np.concatenate([np.maximum(np.exp(effects - effects.max()), 1 / tile.contrast), np.ones(period - seen)])
+    profiles = tuple(profile if axis in axes else flat for axis, flat in enumerate(none.profiles))
+    return Tiling(profiles, float(special.betainc((len(levels) - seen) / 2, (seen - 1) / 2, left)))
