@@ -1,6 +1,5 @@
 """Describes a tensor that lies in CUDA memory, so that the embedded engine can read it there."""
 
-import contextlib
 import math
 import sys
 from dataclasses import dataclass
@@ -8,13 +7,13 @@ from typing import Any
 
 from ._arguments import Shape
 from ._dlpack import CUDA, describe, export
-from ._dtypes import DType
+from ._dtypes import TENSOR_DTYPES, DType, as_dtype
+
+_LEGACY_DEFAULT_STREAM = 1
 
 
 @dataclass(frozen=True, eq=False)
 class CudaTensor:
-    """A caller's is ready once the work that is now queued on CUDA's legacy default stream has run."""
-
     device: int
     address: int
     shape: Shape
@@ -22,6 +21,7 @@ class CudaTensor:
     dtype: DType
     owner: object  # keeps the memory alive
     given: object = None  # the caller's own object
+    stream: int | None = None  # the caller's: its values are there once the work now queued on this has run
 
     @property
     def is_dense(self) -> bool:
@@ -36,18 +36,37 @@ def dense_strides(shape: Shape) -> Shape:
 def as_cuda_tensor(value: Any) -> CudaTensor | None:
     """None if it lies elsewhere, or cannot be shared: reading it as a host array then copies it, or says why not."""
     try:
-        if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] != CUDA:
-            return None
-        shared, on_its_device = value, contextlib.nullcontext()
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-            shared, on_its_device = value.detach().resolve_conj().resolve_neg(), torch.cuda.device(value.device)
+            tensor = _of_torch(torch, value)
         elif (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-            on_its_device = value.device
-        with on_its_device:
-            capsule = export(shared, stream=1)  # the producer makes the legacy default stream wait for its own
-        device, address, shape, strides, dtype = describe(capsule)
+            tensor = _of_cupy(cupy, value)
+        else:
+            tensor = _of_dlpack(value)
     except (TypeError, ValueError, RuntimeError, BufferError):
         return None
-    if address % dtype.itemsize:
+    return tensor if tensor and tensor.address and tensor.address % tensor.dtype.itemsize == 0 else None
+
+
+def _of_torch(torch: Any, value: Any) -> CudaTensor | None:
+    if not value.is_cuda or torch.version.hip or value.layout != torch.strided:
         return None
-    return CudaTensor(device, address, shape, strides or dense_strides(shape), dtype, capsule, value)
+    plain, device = value.resolve_conj().resolve_neg(), value.device.index
+    dtype, stream = as_dtype("dtype", value.dtype, TENSOR_DTYPES), torch.cuda.current_stream(device).cuda_stream
+    return CudaTensor(device, plain.data_ptr(), tuple(plain.shape), plain.stride(), dtype, plain, value, stream)
+
+
+def _of_cupy(cupy: Any, value: Any) -> CudaTensor | None:
+    if cupy.cuda.runtime.is_hip or not value.dtype.isnative or any(step % value.itemsize for step in value.strides):
+        return None
+    device, strides = value.device.id, tuple(step // value.itemsize for step in value.strides)
+    dtype, stream = as_dtype("dtype", value.dtype, TENSOR_DTYPES), cupy.cuda.get_current_stream(device).ptr
+    return CudaTensor(device, value.data.ptr, value.shape, strides, dtype, value, value, stream)
+
+
+def _of_dlpack(value: Any) -> CudaTensor | None:
+    if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] != CUDA:
+        return None
+    capsule = export(value, stream=_LEGACY_DEFAULT_STREAM)  # the producer makes that stream wait for its own
+    device, address, shape, strides, dtype = describe(capsule)
+    strides = strides or dense_strides(shape)
+    return CudaTensor(device, address, shape, strides, dtype, capsule, value, _LEGACY_DEFAULT_STREAM)

@@ -26,17 +26,19 @@ _ANSWER_ONLY: tuple[DType, ...] = (
     np.dtype(ml_dtypes.float8_e5m2),
 )
 TENSOR_DTYPES = (*FLOATS, *INTEGERS, *_ANSWER_ONLY)
+_BY_NAME = {dtype.name: dtype for dtype in TENSOR_DTYPES}
 
 
 def as_dtype(argument: str, value: Any, allowed: tuple[DType, ...] = FLOATS + INTEGERS) -> DType:
     """The native-order dtype for a name, a NumPy dtype or scalar type, or a torch dtype."""
+    if isinstance(value, np.dtype) and value in allowed:  # asking a dtype for its name is slow
+        return allowed[allowed.index(value)]
     if isinstance(value, type) and issubclass(value, np.generic):
         name = value.__name__
     else:
         name = value.name if isinstance(value, np.dtype) else str(value).removeprefix("torch.")
-    for dtype in allowed:
-        if dtype.name == name:
-            return dtype
+    if name in _BY_NAME and _BY_NAME[name] in allowed:
+        return _BY_NAME[name]
     raise refuse(argument, "a dtype among " + ", ".join(dtype.name for dtype in allowed), name)
 
 

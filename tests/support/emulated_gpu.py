@@ -42,7 +42,7 @@ class EmulatedGpu(Accelerator):
         return CudaTensor(0, memory.ctypes.data, spec.shape, dense_strides(spec.shape), spec.dtype, memory)
 
     def launch(self, launch):
-        library, problem = _compiled(launch.source, launch.entry), launch.arguments[0].packed(None)
+        library, problem = _compiled(launch.source, launch.entry), launch.arguments[0].packed()
         assert library.problem_bytes() == problem.nbytes
         library.launch(launch.grid, launch.block, ctypes.c_void_p(problem.ctypes.data))
 

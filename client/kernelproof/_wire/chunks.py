@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._allocator import keep_freed_memory
 from .._dtypes import Array
 from .._errors import InvalidArgument
 from .._tensors import Tensor, TensorSpec
@@ -120,6 +121,4 @@ def _payload(message: bytes) -> memoryview:
     return memoryview(parsed.chunk)
 
 
-# gRPC allocates and frees a few buffers for every chunk. glibc gives that memory back to the system each time, and
-# faults it in again, until it has once seen a much larger block freed (the dynamic threshold in mallopt(3)).
-np.empty(8 * CHUNK_BYTES, np.uint8)
+keep_freed_memory()  # gRPC allocates and frees a few buffers for every chunk

@@ -83,8 +83,10 @@ class Gpu(Accelerator):
         if isinstance(tensor, Fill):
             return self._made_by(plan_fill(tensor), spec_of(tensor))
         if isinstance(tensor, CudaTensor) and tensor.device == self.index:
-            if tensor.given is not None:
-                cupy.cuda.get_current_stream().wait_event(cupy.cuda.Stream.null.record())
+            if tensor.stream is not None:
+                written = cupy.cuda.Event(disable_timing=True)
+                cupy.cuda.runtime.eventRecord(written.ptr, tensor.stream)
+                cupy.cuda.get_current_stream().wait_event(written)
             return tensor
         placed = self.allocate(spec_of(tensor))
         transfer.upload(on_host(tensor), placed.address)
@@ -103,7 +105,8 @@ class Gpu(Accelerator):
         return tensor
 
     def launch(self, launch: Launch) -> None:
-        BoundProgram(self, Program([launch]), [], []).launch()
+        arguments = tuple(value.packed() if isinstance(value, Record) else value for value in launch.arguments)
+        self.function(launch)(_dims(launch.grid), _dims(launch.block), arguments, shared_mem=launch.shared_bytes)
 
     def fetch(self, tensor: CudaTensor, pinned: bool = False) -> Array:
         array = self.pinned_array(spec_of(tensor)) if pinned else np.empty(tensor.shape, tensor.dtype)
@@ -197,7 +200,8 @@ class BoundProgram:
         if isinstance(argument, TensorMap):
             return encode_tensor_map(argument, self._address(argument.buffer))
         if isinstance(argument, Record):
-            return argument.packed(self._address)
+            fields = (self._address(field) if isinstance(field, Buffer) else field for field in argument.fields)
+            return Record(tuple(fields)).packed()
         return np.uint64(self._address(argument)) if isinstance(argument, Buffer) else argument
 
     def _address(self, buffer: Buffer) -> int:

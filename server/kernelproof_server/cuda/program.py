@@ -70,9 +70,9 @@ class Record(NamedTuple):
 
     fields: tuple[Buffer | int | float, ...]
 
-    def packed(self, address_of: Callable[[Buffer], int]) -> np.ndarray[Any, Any]:
-        fields = [address_of(field) if isinstance(field, Buffer) else field for field in self.fields]
-        data = pack("".join("d" if isinstance(field, float) else "q" for field in fields), *fields)
+    def packed(self) -> np.ndarray[Any, Any]:
+        """Once its Buffers have become addresses."""
+        data = pack("".join(["d" if isinstance(field, float) else "q" for field in self.fields]), *self.fields)
         return np.frombuffer(data, f"V{len(data)}").copy()
 
 

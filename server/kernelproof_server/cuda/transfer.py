@@ -62,12 +62,13 @@ def download(address: int, array: Array) -> None:
 
 def _in_pieces(array: Array, copy: Callable[[Array, int, Array | None], None]) -> None:
     """Large pageable arrays pass through pinned stages, one to a thread."""
-    flat, device = array.reshape(-1).view(np.uint8), runtime.getDevice()
-    threads = min(flat.size // _PIECE, usable_cores(), _MOST_THREADS)
-    if threads < 2 or runtime.pointerGetAttributes(flat.ctypes.data).type == runtime.memoryTypeHost:
+    flat = array.reshape(-1).view(np.uint8)
+    if flat.size < 2 * _PIECE or runtime.pointerGetAttributes(flat.ctypes.data).type == runtime.memoryTypeHost:
         if flat.size:
             copy(flat, 0, None)
         return
+
+    threads, device = min(flat.size // _PIECE, usable_cores(), _MOST_THREADS), runtime.getDevice()
 
     def copy_share(thread: int) -> None:
         runtime.setDevice(device)

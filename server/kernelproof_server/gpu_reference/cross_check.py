@@ -1,7 +1,7 @@
 """Recomputes on the CPU what the GPU reference reports. A GPU that is being tested cannot be its own only witness."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from ..backend import Checkpoint, carry_on
 from ..reference.tiling import Box, Index, Where, in_parallel, is_box, positions, widen
 from ..verify.arithmetic import Arithmetic
 from ..verify.band import Band, bound_ratio
+from ..verify.elementwise import ElementwiseSubject
 from ..verify.formats import FLOAT32, FLOAT64
 from ..verify.marks import ratios_of
 from ..verify.picking import locate, spread
 from ..verify.sample import sample_size
 from ..verify.selection import TopKChoice
-from ..verify.subject import PoolSelection, Subject
+from ..verify.subject import Subject
 from ..verify.sums import SumSubject
 
 _IN_FLOAT64 = Arithmetic(FLOAT64, FLOAT64, FLOAT64)
@@ -71,12 +72,15 @@ class CrossCheck:
 
     def _bands(self, where: Where) -> tuple[Band, Band]:
         """That of the kernel on trial, and that of a float64 kernel."""
-        subject, strict = self.subject, self.subject.under(_IN_FLOAT64)
-        if is_box(where) or not isinstance(subject, SumSubject | PoolSelection):
+        subject = self.subject
+        if not isinstance(subject, SumSubject | ElementwiseSubject):  # a selection has no arithmetic
+            return (subject.band(where),) * 2
+        strict = subject.under(_IN_FLOAT64)
+        if is_box(where) or not isinstance(subject, SumSubject):
             return subject.band(where), strict.band(where)
         index = cast(Index, where)
         terms = subject.reference.terms(index)
-        return subject.band_of_terms(index, terms), cast(Any, strict).band_of_terms(index, terms)
+        return subject.band_of_terms(index, terms), cast(SumSubject, strict).band_of_terms(index, terms)
 
     def _differing(self, band: Band, strict: Band, actual: Array, expected: Array, ratio: Array) -> Array:
         # The band is for the usual orders of summation. No order at all errs by more than this multiple of it.

@@ -19,11 +19,16 @@ from kernelproof._tensors import TensorSpec
 from ..cuda.accelerator import Accelerator
 from ..cuda.program import ceil_div
 from ..reference.windows import channels_first
-from .launches import THREADS, Fields, blocks_for, data_fields, kernel_source, launch
+from .launches import DTYPES, THREADS, Fields, blocks_for, data_fields, kernel_source, launch
 from .views import View
 
 _PART = 1 << 25  # elements whose float64 sums are held at a time, unless one image has more
 _POOL_KINDS = ("max", "min", "absmax", "avg", "sum")  # in the order of pool.cu
+_CONV_TILES = (  # by how many filters a group has
+    {"FILTERS": 1, "OWN_PLACES": 1, "OWN_FILTERS": 1},
+    {"FILTERS": 8, "OWN_PLACES": 2, "OWN_FILTERS": 4},
+    {"FILTERS": 64, "OWN_PLACES": 4, "OWN_FILTERS": 8},
+)
 _NO_AXIS = Axis(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
 
 
@@ -54,15 +59,16 @@ def parts_of(
 def _conv(gpu: Accelerator, geometry: Geometry, x: CudaTensor, w: CudaTensor) -> Iterator[Part]:
     groups, shape = geometry.groups, geometry.output_shape
     filters, plane = geometry.out_channels // groups, math.prod(axis.outputs for axis in geometry.axes)
-    at_a_time = 1 if filters < 3 else 8 if filters < 24 else 32
-    code = kernel_source("conv.cu", FILTERS=at_a_time)
+    tile = _CONV_TILES[(filters >= 3) + (filters >= 24)]
+    code = kernel_source("conv.cu", None, DTYPE=DTYPES.index(x.dtype), **tile)
+    block_places = THREADS * tile["OWN_PLACES"] * tile["OWN_FILTERS"] // tile["FILTERS"]
     for images, sums, part in _batches(gpu, shape, 2):
         places = len(images) * plane
         fields = (
             *(*_image_fields(geometry, x, images.start), *_image_fields(geometry, w), *_axis_fields(geometry)),
             *(places, groups, geometry.channels // groups, filters, *sums, *_strides(geometry, dense_strides(shape))),
         )
-        launch(gpu, code, "conv", ceil_div(places, THREADS) * groups * ceil_div(filters, at_a_time), fields)
+        launch(gpu, code, "conv", ceil_div(places, block_places) * groups * ceil_div(filters, tile["FILTERS"]), fields)
         yield part
 
 
@@ -85,7 +91,9 @@ def _pool(
             *(*results, *(divisor.address for divisor in divisors), 0, 0)[:3],
             wrong.address,
         )
-        launch(gpu, kernel_source("pool.cu"), "pool", ceil_div(count * lanes, THREADS), fields)
+        launch(
+            gpu, kernel_source("pool.cu", DTYPE=DTYPES.index(x.dtype)), "pool", ceil_div(count * lanes, THREADS), fields
+        )
         yield part._replace(operands=part.operands + divisors)
 
 

@@ -1,5 +1,7 @@
 """How the reference's kernels are launched."""
 
+import functools
+
 import numpy as np
 
 from kernelproof._cuda_tensors import CudaTensor
@@ -21,6 +23,7 @@ class OutOfReach(Exception):
     """The GPU reference cannot settle this problem, so the CPU's takes over."""
 
 
+@functools.lru_cache(maxsize=1024)
 def kernel_source(file: str, formula: str | None = None, **defines: int) -> Source:
     headers = None if formula is None else {"formula.cuh": formula}
     return source(file, headers, **defines)._replace(package="gpu_reference")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof._allocator import keep_freed_memory
 from kernelproof._dtypes import Array
 from kernelproof._ops import Conv, Elementwise, TopK
 from kernelproof._report import Element
@@ -41,6 +42,7 @@ from .scan import Readings, scan
 from .views import View, hosts_of
 
 _LONGEST_SUM = 1 << 22  # beyond this, the CPU cannot recompute even one element from its terms
+_BLIND = 4  # elements that the CPU recomputes beside the worst
 _CONFIRMED = 32  # mismatches that the CPU must convict as well
 
 
@@ -52,6 +54,7 @@ def judge_on_gpu(
     criteria: Criteria,
     checkpoint: Checkpoint,
 ) -> Judgement:
+    keep_freed_memory()
     with np.errstate(all="ignore"):
         hearing = _Hearing(gpu, signature, inputs, actual, criteria, checkpoint)
         try:
@@ -122,8 +125,8 @@ class _Hearing:
     def _cross_checked(self, readings: Readings) -> Scan:
         """The scan, as yet without its marks on the host, once the CPU has recomputed the worst and some others."""
         subject, summary, tolerance = self._subject, readings.summary, tolerance_of(self.criteria)
-        size = sample_size(subject, 2 * WORST_COUNT)
-        worst = readings.worst[: -(-size // 2)]
+        size = sample_size(subject, WORST_COUNT + _BLIND)
+        worst = readings.worst[: -(-2 * size // 3)]
         elements = np.concatenate([worst, readings.blind(size - len(worst))])
         index = np.unravel_index(elements["offset"].astype(np.intp), subject.shape)
         places: list[tuple[int, ...]] = list(map(tuple, np.transpose(index).tolist()))

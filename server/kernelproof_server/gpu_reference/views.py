@@ -65,7 +65,10 @@ class View:
     def head(self) -> Array:
         if self._read_on_host:
             return self.host.flat[:HEAD]
-        return self[np.unravel_index(np.arange(min(self.size, HEAD)), self.shape)]
+        count = min(self.size, HEAD)
+        if self.tensor.is_dense:
+            return self.gpu.fetch(replace(self.tensor, shape=(count,), strides=(1,)))
+        return self[np.unravel_index(np.arange(count), self.shape)]
 
     def everywhere(self, holds: Test) -> bool:
         formula, dense, failed = formula_of_test(holds), self.gpu.dense(self.tensor), new_flag(self.gpu)
@@ -84,6 +87,8 @@ class View:
         return self._derived(shape, strides, lambda host: host.transpose(order))
 
     def broadcast_to(self, shape: Shape) -> "View":
+        if shape == self.shape:
+            return self
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.tensor.strides, strict=True)]
         strides = (*[0] * (len(shape) - self.ndim), *own)
         return self._derived(shape, strides, lambda host: np.broadcast_to(host, shape))

@@ -22,6 +22,11 @@ class Block:
         self.ptr, self.size = self.memory.ctypes.data, size
 
 
+class OnlyDLPack:
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
 def test_the_pinned_pool_keeps_to_its_budget_and_lends_no_block_twice():
     pool = PinnedPool(Block, budget=1024)
     first, second = pool.borrow(300)[10:].view(np.uint16), pool.borrow(512)
@@ -83,7 +88,8 @@ def test_torch_tensors_are_read_in_place_whatever_their_strides(dtype, monkeypat
 @pytest.mark.gpu
 @pytest.mark.torch
 @pytest.mark.parametrize("own_stream", [False, True])
-def test_work_that_torch_has_only_queued_is_waited_for(own_stream):
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, OnlyDLPack], ids=["torch", "dlpack"])
+def test_work_that_torch_has_only_queued_is_waited_for(own_stream, wrap):
     import torch
 
     a = torch.randn(1 << 20, device="cuda")
@@ -92,7 +98,7 @@ def test_work_that_torch_has_only_queued_is_waited_for(own_stream):
     with torch.cuda.stream(torch.cuda.Stream() if own_stream else torch.cuda.default_stream()):
         torch.cuda._sleep(400_000_000)
         torch.neg(a, out=y)
-        assert kp.verify(NEG, a, actual=y, reference="gpu")
+        assert kp.verify(NEG, a, actual=wrap(y), reference="gpu")
 
 
 @pytest.mark.gpu

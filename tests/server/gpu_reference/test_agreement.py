@@ -57,6 +57,8 @@ def same_report(to_gpu, monkeypatch):
 
 def assert_alike(ours, theirs):
     stats, due = dataclasses.asdict(ours.stats), dataclasses.asdict(theirs.stats)
+    for figures in (stats, due):  # the references' last bits decide whether an error is exactly 0
+        figures["ulp_histogram"]["<=0.5"] += figures["ulp_histogram"].pop("0")
     assert stats.pop("ulp_histogram") == pytest.approx(due.pop("ulp_histogram"), abs=due["count"] // 500)
     assert stats == pytest.approx(due, rel=1e-4, abs=1e-300, nan_ok=True)
     if len({abs(element.actual - element.expected) for element in theirs.worst}) == 8:

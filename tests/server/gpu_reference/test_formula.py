@@ -48,10 +48,11 @@ def test_the_kernels_compile(arch):
 
     chosen = [problem for problem in built_in_suite() if re.search(r"expression [5-8] float32", problem.name)]
     sources = [
-        kernel_source("scan.cu", formula(each.op, *each.inputs).text, RANK=8)
+        kernel_source("scan.cu", formula(each.op, *each.inputs).text, RANK=8, DTYPES=0x111)
         for each in chosen[:: 1 + 3 * (arch == "sm_80")]
     ]
     sources += [kernel_source("everywhere.cu", formula_of_test(lambda values: values == np.rint(values)).text)]
-    sources += [kernel_source("conv.cu", FILTERS=32), *map(kernel_source, ("pool.cu", "topk.cu", "gather.cu"))]
+    sources += [kernel_source("conv.cu", DTYPE=2, FILTERS=64, OWN_PLACES=4, OWN_FILTERS=8)]
+    sources += [kernel_source("pool.cu", DTYPE=2), kernel_source("topk.cu"), kernel_source("gather.cu")]
     for source in sources:
         assert cubin_path(source, arch).stat().st_size > 1000

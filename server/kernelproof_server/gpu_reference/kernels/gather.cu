@@ -10,8 +10,7 @@ struct Problem {
 
 extern "C" __global__ void gather(const Problem p) {
   for (i64 at = thread_number(); at < p.count; at += thread_count()) {
-    for (i64 byte = 0; byte < p.element_bytes; ++byte) {
-      p.to[at * p.element_bytes + byte] = p.from[p.offsets[at] * p.element_bytes + byte];
-    }
+    const char* element = p.from + p.offsets[at] * p.element_bytes;
+    for (i64 byte = 0; byte < p.element_bytes; ++byte) p.to[at * p.element_bytes + byte] = element[byte];
   }
 }

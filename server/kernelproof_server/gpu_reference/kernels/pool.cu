@@ -1,4 +1,5 @@
 // Each window of a Pool: its selected value, or its sum and the norm of its terms. Also checks a kernel's indices.
+// Define: DTYPE.
 #include "basics.cuh"
 
 constexpr int THREADS = 128;
@@ -26,7 +27,10 @@ DEVICE double combine(Kind kind, double a, double b) {
   return kind >= AVG ? a + b : kind == MIN ? minimum(a, b) : maximum(a, b);
 }
 
-DEVICE double read(const Problem& p, i64 offset) { return p.kind == ABSMAX ? fabs(p.x.data[offset]) : p.x.data[offset]; }
+DEVICE double read(const Problem& p, i64 offset) {
+  const double cell = Data{p.x.data.start, DType(DTYPE)}[offset];
+  return p.kind == ABSMAX ? fabs(cell) : cell;
+}
 
 // Whether an index names a cell of the window, and one that holds the window's result.
 DEVICE bool points_at(const Problem& p, double index, i64 plane, const i64 (&origin)[3], double result) {
@@ -42,7 +46,7 @@ DEVICE bool points_at(const Problem& p, double index, i64 plane, const i64 (&ori
   return value == result || (value != value && result != result);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) pool(const Problem p) {
+extern "C" __global__ void __launch_bounds__(THREADS, 6) pool(const Problem p) {
   __shared__ double results[THREADS], squares[THREADS];
   i64 rest = thread_number();
   const i64 lane = peel(rest, p.lanes), output = rest;

@@ -1,5 +1,5 @@
 // Holds every element of an output to its bound, which formula.cuh gives, and sums up what it finds block by block.
-// Define: RANK. The layout of what it writes is repeated in scan.py.
+// Defines: RANK, and DTYPES, four bits an operand. The layout of what it writes recurs in scan.py.
 #include "formula.cuh"
 #include "tally.cuh"
 
@@ -39,7 +39,7 @@ DEVICE void raise(unsigned* peak, unsigned mark) {
   if (mark > *const_cast<volatile unsigned*>(peak)) atomicMax(peak, mark);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) scan(const Problem p) {
+extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
   constexpr int PEAKS = (BINS + RANK) * BINS;
   __shared__ unsigned peaks[PEAKS];
   __shared__ union {
@@ -76,7 +76,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan(const Problem p) {
     }
     double operands[OPERANDS];
 #pragma unroll
-    for (int n = 0; n < OPERANDS; ++n) operands[n] = p.operands[n].data[offsets[n]];
+    for (int n = 0; n < OPERANDS; ++n) {
+      operands[n] = Data{p.operands[n].data.start, DType(i64(DTYPES) >> 4 * n & 15)}[offsets[n]];
+    }
 
     const Results found = formula(operands, p.constants);
     tally.add(operands[0], found.expected, found.ratio, found.ulp, found.zero_passes, p.ulp_edges);
@@ -111,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan(const Problem p) {
   __syncthreads();
 
 #pragma unroll
-  for (int field = 0; field < FIELDS; ++field) shared.tallies[field][me] = tally.fields[field];
+  for (int field = 0; field < FIELDS; ++field) shared.tallies[field][me] = tally[field];
   __syncthreads();
   if (me < FIELDS) {
     double merged = 0;

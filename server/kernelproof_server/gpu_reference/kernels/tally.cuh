@@ -4,52 +4,59 @@
 
 constexpr int EDGES = 8;
 
-// Maxima, then sums. Squares are summed at three scales, since one of them neither overflows nor underflows.
+// Maxima, sums, then counts. Squares are summed at three scales, of which one neither overflows nor underflows.
 enum Field {
   MAX_RATIO, MAX_ERROR, MAX_RELATIVE, MAX_ULPS, MAX_EXPECTED,
-  FINITE, MISMATCHES, NAN_MISMATCHES, INF_MISMATCHES, SIGNED_ZEROS, ZEROS_FAIL, ERROR_SUM, SIGNED_ULP_SUM,
-  ERROR_SQUARES, EXPECTED_SQUARES = ERROR_SQUARES + 3, BEYOND_EDGE = EXPECTED_SQUARES + 3, FIELDS = BEYOND_EDGE + EDGES
+  ERROR_SUM, SIGNED_ULP_SUM, ERROR_SQUARES, EXPECTED_SQUARES = ERROR_SQUARES + 3,
+  FINITE = EXPECTED_SQUARES + 3, MISMATCHES, NAN_MISMATCHES, INF_MISMATCHES, SIGNED_ZEROS, ZEROS_FAIL, BEYOND_EDGE,
+  FIELDS = BEYOND_EDGE + EDGES
 };
 
 struct Tally {
-  double fields[FIELDS] = {};
+  double reals[FINITE] = {};
+  unsigned counts[FIELDS - FINITE] = {};
 
-  static DEVICE double merge(int field, double a, double b) { return field < FINITE ? fmax(a, b) : a + b; }
+  static DEVICE double merge(int field, double a, double b) { return field >= ERROR_SUM ? a + b : b > a ? b : a; }
 
-  DEVICE void note(int field, double value) { fields[field] = merge(field, fields[field], value); }
+  DEVICE double operator[](int field) const { return field < FINITE ? reals[field] : counts[field - FINITE]; }
+  DEVICE void note(int field, double value) { reals[field] = merge(field, reals[field], value); }
+  DEVICE void count(int field, bool holds) { counts[field - FINITE] += holds; }
 
   DEVICE void note_square(int field, double value) {
     const double raised = value * 0x1p600, lowered = value * 0x1p-600;
-    fields[field] += raised * raised;
-    fields[field + 1] += value * value;
-    fields[field + 2] += lowered * lowered;
+    reals[field] += raised * raised;
+    reals[field + 1] += value * value;
+    reals[field + 2] += lowered * lowered;
+  }
+
+  DEVICE void count_ulps(double ulps, const double* edges) {
+#pragma unroll
+    for (int edge = 0; edge < EDGES; ++edge) count(BEYOND_EDGE + edge, ulps > edges[edge]);
   }
 
   DEVICE void add(double actual, double expected, double ratio, double ulp, bool zero_passes, const double* edges) {
     note(MAX_RATIO, ratio);
-    note(MISMATCHES, ratio > 1);
-    note(ZEROS_FAIL, !zero_passes);
-    double ulps = 0;
-    if (isfinite(actual) && isfinite(expected)) {
-      const double error = actual - expected, size = fabs(error), relative = error / expected;
-      ulps = size / ulp;
-      note(FINITE, 1);
-      note(MAX_ERROR, size);
-      note(MAX_RELATIVE, expected == 0 ? 0 : fabs(relative));
-      note(MAX_ULPS, ulps);
-      note(MAX_EXPECTED, fabs(expected));
-      note(SIGNED_ZEROS, actual == 0 && expected == 0 && bits_of(actual) != bits_of(expected));
-      note(ERROR_SUM, size);
-      note(SIGNED_ULP_SUM, copysign(ulps, relative));
-      note_square(ERROR_SQUARES, error);
-      note_square(EXPECTED_SQUARES, expected);
-    } else if (ratio > 1) {
+    count(MISMATCHES, ratio > 1);
+    count(ZEROS_FAIL, !zero_passes);
+    if (!isfinite(actual) || !isfinite(expected)) {
       const bool nan = actual != actual || expected != expected;
-      note(NAN_MISMATCHES, nan);
-      note(INF_MISMATCHES, !nan);
-      ulps = 0x1p1000;
+      count(NAN_MISMATCHES, ratio > 1 && nan);
+      count(INF_MISMATCHES, ratio > 1 && !nan);
+      if (ratio > 1) count_ulps(0x1p1000, edges);
+      return;
     }
-#pragma unroll
-    for (int edge = 0; edge < EDGES; ++edge) note(BEYOND_EDGE + edge, ulps > edges[edge]);
+    count(FINITE, true);
+    note(MAX_EXPECTED, fabs(expected));
+    note_square(EXPECTED_SQUARES, expected);
+    if (actual == expected) return count(SIGNED_ZEROS, bits_of(actual) != bits_of(expected));
+
+    const double error = actual - expected, size = fabs(error), relative = error / expected, ulps = size / ulp;
+    note(MAX_ERROR, size);
+    note(MAX_RELATIVE, expected == 0 ? 0 : fabs(relative));
+    note(MAX_ULPS, ulps);
+    note(ERROR_SUM, size);
+    note(SIGNED_ULP_SUM, copysign(ulps, relative));
+    note_square(ERROR_SQUARES, error);
+    count_ulps(ulps, edges);
   }
 };
