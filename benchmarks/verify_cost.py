@@ -1,5 +1,6 @@
 """python -m benchmarks.verify_cost: how much longer a failing verdict takes than a passing one."""
 
+import argparse
 import functools
 import timeit
 
@@ -9,55 +10,73 @@ import kernelproof as kp
 
 from .scorecard.arithmetic import keep_bits, truncate
 
+_CONV, _MAX, _AVG = kp.Conv(padding=1), kp.Pool("max", 3, 2, 1), kp.Pool("avg", 3, 1, 1)
 PROBLEMS = {
-    "Conv 8x64x56x56, 3x3": (kp.Conv(padding=1), "float32", [(8, 64, 56, 56), (64, 64, 3, 3), (64,)]),
-    "Conv 8x256x14x14, 3x3": (kp.Conv(padding=1), "float16", [(8, 256, 14, 14), (256, 256, 3, 3)]),
-    "Conv 2x32x32x32, 3x3": (kp.Conv(padding=1), "float32", [(2, 32, 32, 32), (32, 32, 3, 3)]),
-    "max Pool 8x64x112x112": (kp.Pool("max", 3, 2, 1), "float16", [(8, 64, 112, 112)]),
-    "avg Pool 8x64x56x56": (kp.Pool("avg", 3, 1, 1), "float32", [(8, 64, 56, 56)]),
+    "Conv 1x8x11x11": (_CONV, "float32", [(1, 8, 11, 11), (8, 8, 3, 3), (8,)]),
+    "Conv 2x16x16x16": (_CONV, "float16", [(2, 16, 16, 16), (16, 16, 3, 3)]),
+    "Conv 2x32x32x32": (_CONV, "float32", [(2, 32, 32, 32), (32, 32, 3, 3)]),
+    "Conv 1x512x7x7": (_CONV, "bfloat16", [(1, 512, 7, 7), (512, 512, 3, 3)]),
+    "Conv 1x2048x7x7": (_CONV, "float32", [(1, 2048, 7, 7), (64, 2048, 3, 3)]),
+    "Conv 8x256x14x14": (_CONV, "float16", [(8, 256, 14, 14), (256, 256, 3, 3)]),
+    "Conv 8x64x56x56": (_CONV, "float32", [(8, 64, 56, 56), (64, 64, 3, 3), (64,)]),
+    "max Pool 1x16x16x16": (_MAX, "float32", [(1, 16, 16, 16)]),
+    "max Pool 2x32x56x56": (_MAX, "float32", [(2, 32, 56, 56)]),
+    "max Pool 8x64x112x112": (_MAX, "float16", [(8, 64, 112, 112)]),
+    "avg Pool 1x4x16x16": (_AVG, "float32", [(1, 4, 16, 16)]),
+    "avg Pool 2x32x32x32": (_AVG, "float16", [(2, 32, 32, 32)]),
+    "avg Pool 8x64x56x56": (_AVG, "float32", [(8, 64, 56, 56)]),
+    "global avg Pool 8x64x56x56": (kp.Pool("avg", None), "float32", [(8, 64, 56, 56)]),
+    "gelu(a), 1,000": (kp.Elementwise("gelu"), "float32", [(1000,)]),
+    "a + b, 100x1000": (kp.Elementwise("a + b"), "float32", [(100, 1000)] * 2),
     "gelu(a), 2^22": (kp.Elementwise("gelu"), "float32", [(1 << 22,)]),
     "a + b, 2048x2048": (kp.Elementwise("a + b"), "float16", [(2048, 2048)] * 2),
+    "TopK 32x256, k 32": (kp.TopK(32), "float32", [(32, 256)]),
     "TopK 4096x1024, k 32": (kp.TopK(32), "float32", [(4096, 1024)]),
 }
+FAULTS = ("one element", "unwritten", "scale", "shifted", "noise", "TF32 or truncation")
 
 
 def faults(op, inputs, values, rng):
+    """In the order of FAULTS."""
     wide = values.astype(np.float64)
     lone, tail = values.copy(), values.copy()
     lone.flat[values.size // 3] += 1
-    tail[..., -3:] = 0
-    yield "one element", lone
-    yield "unwritten", tail
-    yield "scale", (wide * 1.05).astype(values.dtype)
-    yield "noise", (wide + 0.02 * wide.std() * rng.standard_normal(wide.shape)).astype(values.dtype)
+    tail.flat[-(values.size // 10) :] = 0
+    yield from (lone, tail, (wide * 1.05).astype(values.dtype), np.roll(values, 1))
+    yield (wide + 0.02 * wide.std() * rng.standard_normal(wide.shape)).astype(values.dtype)
     if isinstance(op, kp.Conv) and values.dtype == np.float32:
-        yield "tf32", run(op, *(keep_bits(tensor, 11, np.rint) for tensor in inputs[:2]), *inputs[2:])
-    elif values.dtype == np.float16:
-        yield "truncation", truncate(run(op, *inputs, out_dtype="float32"), values.dtype)
+        yield run(op, *(keep_bits(tensor, 11, np.rint) for tensor in inputs[:2]), *inputs[2:])
+    elif values.itemsize == 2:
+        yield truncate(run(op, *inputs, out_dtype="float32"), values.dtype)
 
 
 def run(op, *inputs, **options):
     return kp.Client("local", device="cpu").run(op, *inputs, **options)
 
 
+def verifications(name):
+    """The call that passes, and by fault those that fail."""
+    (op, dtype, shapes), rng, client = PROBLEMS[name], np.random.default_rng(0), kp.Client("local")
+    inputs = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+    right = run(op, *inputs)
+    values, *indices = right if isinstance(right, tuple) else (right,)
+    outputs = {"right": values, **dict(zip(FAULTS, faults(op, inputs, values, rng), strict=False))}
+    calls = {key: functools.partial(client.verify, op, *inputs, actual=(out, *indices)) for key, out in outputs.items()}
+    return {key: call for key, call in calls.items() if call().passed == (key == "right")}
+
+
 def main():
-    rng, client = np.random.default_rng(0), kp.Client("local")
-    print("| Problem | Passing, ms | Failing over passing |\n| --- | --- | --- |")
-    for name, (op, dtype, shapes) in PROBLEMS.items():
-        inputs = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
-        right = run(op, *inputs)
-        values, *indices = right if isinstance(right, tuple) else (right,)
-        outputs = {"right": values, **dict(faults(op, inputs, values, rng))}
-        calls = {
-            key: functools.partial(client.verify, op, *inputs, actual=(out, *indices)) for key, out in outputs.items()
-        }
-        calls = {key: call for key, call in calls.items() if call().passed == (key == "right")}
-        rounds = [{key: timeit.timeit(call, number=1) for key, call in calls.items()} for _ in range(5)]
-        passing, *failing = (min(times[key] for times in rounds) for key in calls)
-        ratios = ", ".join(
-            f"{key} {seconds / passing:.1f}" for key, seconds in zip(list(calls)[1:], failing, strict=True)
-        )
-        print(f"| {name}, {dtype} | {passing * 1e3:.0f} | {ratios} |", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="a part of the names of the problems to time")
+    parser.add_argument("--rounds", type=int, default=9, help="the fastest counts")
+    options = parser.parse_args()
+    print(f"| Problem | Passing, ms | {' | '.join(FAULTS)} |\n|{' --- |' * (2 + len(FAULTS))}")
+    for name in (name for name in PROBLEMS if options.only in name):
+        calls = verifications(name)
+        rounds = [{key: timeit.timeit(call, number=1) for key, call in calls.items()} for _ in range(options.rounds)]
+        best = {key: min(times[key] for times in rounds) for key in calls}
+        ratios = " | ".join(f"{best[key] / best['right']:.1f}" if key in best else "" for key in FAULTS)
+        print(f"| {name}, {PROBLEMS[name][1]} | {best['right'] * 1e3:.1f} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -84,4 +84,4 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
 def _spares_none(sample: Sample, lenient: Sample) -> bool:
     """Where an approximation's limit is far above the bound, it cannot leave most values within that bound."""
     exposed = sample.typical & (lenient.width > 64 * sample.width) & (sample.expected != 0)
-    return np.count_nonzero(exposed) < 8 or bool(sample.bad[exposed].mean() > 0.5)
+    return bool(np.count_nonzero(exposed) < 8 or sample.bad[exposed].mean() > 0.5)

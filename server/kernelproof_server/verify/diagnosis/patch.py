@@ -1,7 +1,7 @@
 """A dense block of a Conv's output, with each error as a share of the magnitude of the sums around it."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from kernelproof._dtypes import Array
 
 from ...reference.conv import ConvReference
 from ...reference.sums import Sums
-from ...reference.tiling import Box, Where, widen
+from ...reference.tiling import Box, Index, Where, widen
 from ...reference.windows import channels_first, channels_first_view, in_layout
 from ..band import bounds
 from ..neighbourhood import Neighbourhood
@@ -50,7 +50,7 @@ def excess(subject: SumSubject, where: Where, sums: Sums, actual: Array) -> Arra
     error = actual - band.value
     beyond = np.copysign(np.maximum(np.abs(error) - np.maximum(*bounds(band, actual, arithmetic.output)), 0), error)
     if subject.epilogue is not None:
-        slope = subject.slope(where, sums)
+        slope = subject.slope(cast(Index, where), sums)
         beyond = beyond / np.where(np.isnan(slope) | ((slope == 0) & (beyond != 0)), 1, slope)
     return np.where(np.isfinite(beyond), beyond, np.nan)
 
