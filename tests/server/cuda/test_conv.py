@@ -8,6 +8,7 @@ from tests.support.kernels import AMPERE, HOPPER, check_kernels, compile_all, pl
 SHAPES = {
     "dense": ((2, 64, 9, 11), (72, 64, 3, 3), {"padding": 1}, "wgmma"),
     "many tiles": ((5, 72, 61, 47), (136, 72, 3, 3), {"padding": ((1, 0), (0, 2))}, "wgmma"),
+    "long sums": ((1, 520, 5, 6), (40, 520, 3, 3), {"padding": 1}, "wgmma"),
     "strided": ((3, 32, 13, 10), (24, 32, 3, 2), {"stride": (2, 3), "padding": "same"}, "wgmma"),
     "dilated": ((1, 16, 17, 19), (8, 16, 2, 3), {"dilation": (5, 2), "padding": (3, 1)}, "wgmma"),
     "pointwise": ((3, 72, 10, 12), (40, 72, 1, 1), {}, "wgmma"),
@@ -58,6 +59,14 @@ def test_each_shape_reaches_the_kernel_it_is_meant_for(name, layout):
 def test_ieee_float32_never_reaches_tensor_cores():
     reached = {kernel for name in SHAPES for kernel in plans(signature(*problem(name, "float32")), HOPPER)}
     assert reached == {"depthwise", "stem", "fma", "plain"}
+
+
+def test_few_long_sums_are_shared_among_blocks():
+    def slices(op, *inputs):
+        return plans(signature(op, *inputs), HOPPER)["fma"].launches[-1].grid[1]
+
+    assert slices(*problem("long sums", "float32")) >= 8
+    assert slices(kp.Conv(), normal((64, 64, 56, 56), "float32", 0), normal((64, 64, 1, 1), "float32", 1)) == 1
 
 
 def test_tensors_beyond_32_bit_offsets_go_to_the_plain_kernel():
@@ -121,6 +130,12 @@ def test_a_nan_or_an_infinity_reaches_only_the_outputs_that_read_it(name, dtype,
     data = x.array()
     data.flat[np.random.default_rng(0).choice(data.size, 6)] = [np.nan, np.inf, -np.inf] * 2
     check_kernels(op, data, w)
+
+
+@pytest.mark.gpu
+def test_shared_sums_give_the_same_bits_every_time():
+    answers = {kp.run(*problem("long sums", "float32")).tobytes() for _ in range(20)}
+    assert len(answers) == 1
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """Plans conv_tiled.cu: mma.sync for GPUs and problems that wgmma does not serve, and FMA for IEEE float32."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -9,12 +10,15 @@ from kernelproof._dtypes import FLOAT32
 from kernelproof._ops import Conv
 from kernelproof._signature import Signature
 
-from ..program import Launch, Program, Target, ceil_div, divisor, round_up, struct
+from ..program import NULL, Launch, Program, Record, Target, ceil_div, divisor, round_up, struct
 from .output import conv_source, longest_store_run, output_record, output_tile_bytes, pixel_grid
 from .packing import pack
 from .shapes import CHUNK_BYTES, W, X, fits_fast_kernels, is_planar_product, padded_axes, uses_tensor_cores
 
 _ROW_BYTES = 80
+_STEP_CHUNKS = 4
+_SCHEDULERS = 4  # of warps, on a multiprocessor
+_SLICES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 
 class Tiling(NamedTuple):
@@ -52,23 +56,24 @@ FMA_TILINGS = (
 def plan_mma(signature: Signature[Conv], target: Target) -> Program | None:
     if not uses_tensor_cores(signature, target):
         return None
-    return _plan(signature, _best(signature, target, MMA_TILINGS), tensor_cores=True)
+    return _plan(signature, *_best(signature, target, MMA_TILINGS, gathering=2), tensor_cores=True)
 
 
 def plan_fma(signature: Signature[Conv], target: Target) -> Program | None:
     if signature.data_dtype != FLOAT32 or target.capability < 80 or not fits_fast_kernels(signature):
         return None
-    return _plan(signature, _best(signature, target, FMA_TILINGS), tensor_cores=False)
+    return _plan(signature, *_best(signature, target, FMA_TILINGS, gathering=0.6), tensor_cores=False)
 
 
-def _plan(signature: Signature[Conv], tiling: Tiling, *, tensor_cores: bool) -> Program | None:
+def _plan(signature: Signature[Conv], tiling: Tiling, slices: int, *, tensor_cores: bool) -> Program | None:
     geometry, chunk = signature.geometry, CHUNK_BYTES // signature.data_dtype.itemsize
     channels, filters = round_up(geometry.channels // geometry.groups, chunk), geometry.out_channels // geometry.groups
     program, axes = Program(), padded_axes(geometry.axes)
     planar = signature.data_dtype == FLOAT32 and is_planar_product(signature)
     if (operands := (X, W) if planar else pack(program, signature, channels)) is None:
         return None
-    chunks = channels // chunk
+    chunks, slice_steps = channels // chunk, ceil_div(_steps(signature), slices)
+    tiles, slices = _tiles(signature, tiling), ceil_div(_steps(signature), slice_steps)
     divisors = (chunks, axes[2].taps, axes[1].taps, ceil_div(filters, tiling.filters), geometry.groups)
     problem = struct(
         np.int32,
@@ -76,6 +81,7 @@ def _plan(signature: Signature[Conv], tiling: Tiling, *, tensor_cores: bool) -> 
         *(field for axis in axes for field in (axis.size, axis.stride, axis.dilation, axis.before)),
         *(chunks * geometry.groups, chunks * math.prod(axis.taps for axis in axes), filters),
         math.prod(axis.size for axis in axes),
+        slice_steps,
         *(field for value in divisors for field in divisor(value)),
     )
     code = conv_source(
@@ -90,21 +96,48 @@ def _plan(signature: Signature[Conv], tiling: Tiling, *, tensor_cores: bool) -> 
         STAGES=tiling.stages,
         BLOCKS=tiling.blocks,
         X_PLANAR=planar,
+        SLICED=slices > 1,
     )
     stages_bytes = tiling.stages * (tiling.pixels + tiling.filters) * _ROW_BYTES
-    shared = max(stages_bytes, output_tile_bytes(signature, tiling.pixels, tiling.filters))
-    threads, arguments = 32 * tiling.pixel_warps * tiling.filter_warps, (*operands, problem, output_record(signature))
-    program.launches.append(Launch(code, "conv_tiled", _tiles(signature, tiling), threads, arguments, shared))
+    tile_bytes = output_tile_bytes(signature, tiling.pixels, tiling.filters)
+    meeting = (NULL, NULL)
+    if slices > 1:
+        meeting = (program.scratch(tiles * slices * tile_bytes), program.scratch(4 * tiles, zeroed=True))
+    threads = 32 * tiling.pixel_warps * tiling.filter_warps
+    arguments = (*operands, problem, output_record(signature), Record(meeting))
+    program.launches.append(
+        Launch(code, "conv_tiled", (tiles, slices), threads, arguments, max(stages_bytes, tile_bytes))
+    )
     return program
 
 
-def _best(signature: Signature[Conv], target: Target, tilings: tuple[Tiling, ...]) -> Tiling:
-    def busiest_multiprocessor(tiling: Tiling) -> float:
-        # A block that has a multiprocessor to itself cannot keep it busy.
-        tiles = round_up(ceil_div(_tiles(signature, tiling), target.multiprocessors), 2)
-        return tiles * tiling.pixels * tiling.filters / tiling.efficiency
+def _best(
+    signature: Signature[Conv], target: Target, tilings: tuple[Tiling, ...], gathering: float
+) -> tuple[Tiling, int]:
+    """A tiling, and how many blocks share each sum. `gathering` is the cost, in steps, of adding one block's slice."""
+    steps = _steps(signature)
 
-    return min(tilings, key=busiest_multiprocessor)
+    def busiest_multiprocessor(choice: tuple[Tiling, int]) -> float:
+        tiling, slices = choice
+        blocks = ceil_div(_tiles(signature, tiling) * slices, target.multiprocessors)
+        blocks = round_up(blocks, 2) if blocks > tiling.blocks else blocks  # the last one would run alone
+        warps = tiling.pixel_warps * tiling.filter_warps
+        queue = max(ceil_div(blocks * warps, _SCHEDULERS), 1.25)  # one warp cannot keep its scheduler busy
+        time = queue * (ceil_div(steps, slices) + 1) + (slices > 1) * (queue + gathering * slices)
+        return time * tiling.warp_pixels * tiling.warp_filters / tiling.efficiency
+
+    choices = [
+        (tiling, slices)
+        for tiling, slices in itertools.product(tilings, _SLICES)
+        if slices == 1 or (3 * slices <= steps and _tiles(signature, tiling) * slices <= 16 * target.multiprocessors)
+    ]
+    return min(choices, key=busiest_multiprocessor)
+
+
+def _steps(signature: Signature[Conv]) -> int:
+    geometry = signature.geometry
+    chunks = ceil_div(geometry.channels // geometry.groups * signature.data_dtype.itemsize, CHUNK_BYTES)
+    return ceil_div(chunks * math.prod(axis.taps for axis in geometry.axes), _STEP_CHUNKS)
 
 
 def _tiles(signature: Signature[Conv], tiling: Tiling) -> int:

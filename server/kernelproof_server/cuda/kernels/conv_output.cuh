@@ -91,6 +91,7 @@ struct PixelGrid {
 // Passes a tile of sums, bias added, through shared memory, so that stores coalesce however the threads held it.
 template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
   static constexpr int PITCH = CHANNELS_LAST ? CHANNELS + 4 : PIXELS + 8;
+  static constexpr int FLOATS = PITCH * (CHANNELS_LAST ? PIXELS : CHANNELS);
   static constexpr int WIDTH = sizeof(OUT) == 2 ? 8 : 4, HALF = CHANNELS / 2 + 4;
   float* sums;
 

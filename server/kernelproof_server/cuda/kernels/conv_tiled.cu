@@ -1,9 +1,11 @@
 // Conv as an implicit GEMM, fed by cp.async: on tensor cores with mma.sync, or in IEEE float32 with FMA.
 // x and w are channels-last, and a group's channels fill whole 16-byte chunks. The sum runs over (tap, chunk).
 // Defines: IN, TENSOR_CORES, WARP_PIXELS, WARP_FILTERS, PIXEL_WARPS, FILTER_WARPS, STAGES, BLOCKS (resident on an SM),
-// X_PLANAR (a pointwise float32 Conv read straight from channels_first), and those of conv_output.cuh.
+// X_PLANAR (a pointwise float32 Conv read straight from channels_first), SLICED (several blocks share each sum), and
+// those of conv_output.cuh.
 #include "ampere.cuh"
 #include "conv_output.cuh"
+#include "conv_slices.cuh"
 
 constexpr int THREADS = 32 * PIXEL_WARPS * FILTER_WARPS;
 constexpr int PIXELS = WARP_PIXELS * PIXEL_WARPS, FILTERS = WARP_FILTERS * FILTER_WARPS;
@@ -18,7 +20,7 @@ struct Axis { int size, stride, dilation, before; };
 struct Problem {
   PixelGrid grid;
   Axis d, h, w;
-  int pixel_chunks, filter_chunks, group_filters, plane;
+  int pixel_chunks, filter_chunks, group_filters, plane, slice_steps;
   Divisor group_chunks, taps_w, taps_h, filter_tiles, groups;
 };
 
@@ -163,7 +165,7 @@ struct WarpSums {
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     conv_tiled(const uint4* x, const uint4* weights, const __grid_constant__ Problem p,
-               const __grid_constant__ Output out) {
+               const __grid_constant__ Output out, const Slices slices) {
   extern __shared__ __align__(16) char shared[];
   int block = blockIdx.x;
   const int filter_tile = p.filter_tiles.peel(block), group = p.groups.peel(block), first_pixel = block * PIXELS;
@@ -172,14 +174,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const int warp_pixel = warp / FILTER_WARPS * WARP_PIXELS, warp_filter = warp % FILTER_WARPS * WARP_FILTERS;
   const Loader loader(p, x + group * p.group_chunks.value, weights + first_filter * p.filter_chunks, first_pixel,
                       end_filter - first_filter);
-  const int steps = (p.filter_chunks + STEP_CHUNKS - 1) / STEP_CHUNKS;
+  const int slice = SLICED ? blockIdx.y : 0, first_step = slice * p.slice_steps;
+  const int steps = min(first_step + p.slice_steps, (p.filter_chunks + STEP_CHUNKS - 1) / STEP_CHUNKS);
 
   for (int step = 0; step < STAGES - 1; ++step) {
-    if (step < steps) loader.load(step, shared_address(shared) + step * STAGE_BYTES);
+    if (first_step + step < steps) loader.load(first_step + step, shared_address(shared) + step * STAGE_BYTES);
     commit_copies();
   }
   WarpSums sums;
-  for (int step = 0, reading = 0, writing = (STAGES - 1) * STAGE_BYTES; step < steps; ++step) {
+  for (int step = first_step, reading = 0, writing = (STAGES - 1) * STAGE_BYTES; step < steps; ++step) {
     await_copies<STAGES - 2>();
     __syncthreads();
     if (step + STAGES - 1 < steps) loader.load(step + STAGES - 1, shared_address(shared) + writing);
@@ -191,7 +194,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 
   __syncthreads();
   const Tile tile{reinterpret_cast<float*>(shared)};
-  sums.put(tile, warp_pixel, warp_filter, [&](int filter) { return out.bias_of<float>(first_filter + filter); });
+  sums.put(tile, warp_pixel, warp_filter,
+           [&](int filter) { return slice ? 0.f : out.bias_of<float>(first_filter + filter); });
   __syncthreads();
+  if (SLICED && !slices.gather<Tile::FLOATS, THREADS>(tile.sums)) return;
   tile.store(out, threadIdx.x, first_filter, end_filter, [&](int pixel) { return p.grid(first_pixel + pixel); });
 }
