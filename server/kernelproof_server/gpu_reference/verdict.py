@@ -16,7 +16,7 @@ from kernelproof._transport import Criteria
 
 from ..backend import Checkpoint
 from ..cuda.accelerator import Accelerator
-from ..reference.tiling import split
+from ..reference.tiling import Box, in_parallel, split
 from ..verify import Judgement, judge
 from ..verify.band import bound_ratio
 from ..verify.findings import axis_names
@@ -151,7 +151,7 @@ class _Hearing:
 
     def _confirmed(self, found: Scan, marks: Array) -> Scan | None:
         """None if the CPU clears a suspect, as a second look at a sum may: then it must scan for itself."""
-        subject, tolerance, picks = self._subject, tolerance_of(self.criteria), _some_mismatches(marks)
+        subject, tolerance, picks = self._subject, tolerance_of(self.criteria), _some_mismatches(marks, self.checkpoint)
         worst = [np.ravel_multi_index(element.index, marks.shape) for element in found.worst[: found.stats.mismatches]]
         offsets = np.union1d(worst, picks[spread(len(picks), sample_size(subject, _CONFIRMED))])
         index = np.unravel_index(offsets, marks.shape)
@@ -193,11 +193,13 @@ def _formula_inputs(signature: Signature[Any], inputs: Sequence[Any]) -> list[Vi
     return [view for view in (bias, *inputs[3:]) if view is not None]
 
 
-def _some_mismatches(marks: Array) -> Array:
+def _some_mismatches(marks: Array, checkpoint: Checkpoint) -> Array:
     """Flat offsets, spread over all of them."""
-    flat, picks = marks.reshape(-1), []
-    for (part,) in split(flat.shape, 1 << 20):
-        offsets = np.flatnonzero(flat[part] > AT_BOUND)
-        picks.append(part.start + offsets[spread(len(offsets), PICKS)])
-    every = np.concatenate(picks)
+    flat = marks.reshape(-1)
+
+    def pick(box: Box) -> Array:
+        offsets = np.flatnonzero(flat[box] > AT_BOUND)
+        return np.asarray(box[0].start + offsets[spread(len(offsets), PICKS)])
+
+    every = np.concatenate(in_parallel(pick, split(flat.shape, 1 << 21), checkpoint))
     return np.asarray(every[spread(len(every), PICKS)])
