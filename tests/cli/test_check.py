@@ -19,6 +19,7 @@ from kernelproof_cli.fills import reseeded
 from kernelproof_cli.suite import built_in_suite, composable_kernel
 from tests.support import flipping_node
 from tests.support.cli import assert_refused, kernelproof
+from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.servers import COMMAND, environment, running_server, shared_server, wait_until
 
 CONV, MAX_POOL = "mb1ic4ih8oc4kh3", "pool --input 1x4x8x8 -F 1"
@@ -54,6 +55,32 @@ def test_the_built_in_suite_passes_on_a_gpu_node():
     finished = kernelproof("check", "--server", shared_server().target, "--device", "cuda", "--duration", "1")
     assert finished.code == 0, finished.out
     assert "no GPU" not in finished.out
+    assert "GPU reference" in finished.out
+
+
+@pytest.mark.gpu
+def test_the_built_in_suite_passes_by_the_gpu_reference():
+    finished = kernelproof("check", "conv", "topk", "--device", "cuda", "--reference", "gpu", "--json")
+    assert finished.code == 0, finished.out
+    assert '"reference": "cpu"' not in finished.out
+
+
+@pytest.mark.gcc
+def test_check_on_a_gpu_first_compares_the_references(monkeypatch):
+    gpus = (EmulatedGpu(),)
+    monkeypatch.setattr("kernelproof_server.engine.find_gpus", lambda: (gpus, ""))
+    monkeypatch.setattr("kernelproof_cli.suite.built_in_suite", lambda: [*composable_kernel.problems()][:16])
+    finished = kernelproof("check", "--verbose")
+    assert finished.code == 0, finished.out
+    assert finished.out.count("gpu reference/ck/conv device") == 5
+
+
+def test_the_gpu_reference_needs_a_gpu():
+    finished = kernelproof(
+        "check", CONV, "--server", shared_server("--device", "cpu").target, "--device", "cpu", "--reference", "gpu"
+    )
+    assert_refused(finished, "reference: no GPU is available", code=3)
+    assert_refused(kernelproof("check", "--reference", "tpu"), "reference: expected")
 
 
 def test_the_suite_covers_every_op_dtype_layout_and_function():

@@ -1,7 +1,7 @@
-"""Runs the reference's kernels. Each function gives the leading operands of the problem's formula, part by part."""
+"""Runs the reference's kernels, and gives the operands of the problem's formula."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from kernelproof._arguments import Shape
 from kernelproof._cuda_tensors import CudaTensor, dense_strides
 from kernelproof._dtypes import FLOAT64
-from kernelproof._ops import Conv, Pool, TopK
+from kernelproof._ops import Conv, Elementwise, Pool, TopK
 from kernelproof._ops.pool import SELECTING_KINDS
 from kernelproof._ops.window import Axis, Geometry, join_layout
 from kernelproof._signature import Signature
@@ -54,6 +54,17 @@ def parts_of(
         yield _topk(gpu, op, gpu.dense(inputs[0].tensor), gpu.dense(given), wrong_indices)
     else:
         yield Part(0, signature.outputs[0].size)
+
+
+def formula_inputs(signature: Signature[Any], inputs: Sequence[Any]) -> list[View]:
+    """The tensors that the formula reads for itself, ready to be broadcast to the output."""
+    if not isinstance(signature.op, Conv):
+        return list(inputs) if isinstance(signature.op, Elementwise) else []
+    bias, geometry = inputs[2], signature.geometry
+    if bias is not None and not geometry.channels_last:
+        rank = len(geometry.axes)
+        bias = bias.broadcast_to((*[1] * rank, *bias.shape)).transpose((rank, *range(rank)))
+    return [view for view in (bias, *inputs[3:]) if view is not None]
 
 
 def _conv(gpu: Accelerator, geometry: Geometry, x: CudaTensor, w: CudaTensor) -> Iterator[Part]:

@@ -15,7 +15,7 @@ from kernelproof._dtypes import FLOAT64, DType
 
 from .launches import OutOfReach
 
-_MOST_STEPS = 8000  # beyond this, compiling takes longer than the CPU would
+_MOST_STEPS = 3000  # compiling that many takes seconds, and cannot be cancelled
 _C_TYPES = {"float64": "double", "float32": "float", "int64": "i64", "bool": "bool"}
 _SAME_NAME = (
     "sqrt exp expm1 log log1p sin cos tan sinh cosh tanh erf floor ceil rint trunc copysign "

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelproof._allocator import keep_freed_memory
 from kernelproof._dtypes import Array
-from kernelproof._ops import Conv, Elementwise, TopK
+from kernelproof._ops import Elementwise, TopK
 from kernelproof._report import Element
 from kernelproof._signature import Signature
 from kernelproof._transport import Criteria
@@ -34,7 +34,7 @@ from ..verify.sums import SumSubject
 from ..verify.values import ValueTrial, tolerance_of
 from ..verify.verdict import arithmetic_for, conclude
 from .cross_check import CrossCheck, Pointed, check_topk_row, disagreement
-from .expected import parts_of
+from .expected import formula_inputs, parts_of
 from .formulas import formula_for
 from .launches import OutOfReach, new_flag
 from .reach import within_reach
@@ -118,7 +118,7 @@ class _Hearing:
             raise OutOfReach
         formula = formula_for(signature, self._subject, tolerance_of(self.criteria))
         parts = parts_of(self.gpu, signature, list(self.inputs), self._indices, flag)
-        operands = [view.broadcast_to(values.shape) for view in _formula_inputs(signature, self.inputs)]
+        operands = [view.broadcast_to(values.shape) for view in formula_inputs(signature, self.inputs)]
         readings = scan(formula, values, parts, operands, self.criteria.reference == "both", self.checkpoint)
         return readings, self._indices is None or not self.gpu.fetch(flag)
 
@@ -180,17 +180,6 @@ class _Hearing:
             return TopKChoice.of(op, x, None, self._indices, self.checkpoint).indices_right
         checked = check_pool_indices(pool_reference(self.signature, self.inputs), self._indices, self.checkpoint)
         return bool(checked.right.all())
-
-
-def _formula_inputs(signature: Signature[Any], inputs: Sequence[Any]) -> list[View]:
-    """The tensors that the formula reads for itself, ready to be broadcast to the output."""
-    if not isinstance(signature.op, Conv):
-        return list(inputs) if isinstance(signature.op, Elementwise) else []
-    bias, geometry = inputs[2], signature.geometry
-    if bias is not None and not geometry.channels_last:
-        rank = len(geometry.axes)
-        bias = bias.broadcast_to((*[1] * rank, *bias.shape)).transpose((rank, *range(rank)))
-    return [view for view in (bias, *inputs[3:]) if view is not None]
 
 
 def _some_mismatches(marks: Array, checkpoint: Checkpoint) -> Array:
