@@ -21,7 +21,7 @@ CODE = {
     "reciprocal": "1 / {0}",
     "relu": "larger({0}, Real(0))",
     "leaky_relu": "{0} > 0 ? {0} : {0} * {1}",
-    "elu": "{0} > 0 ? {0} : {1} * expm1({0})",
+    "elu": "{0} > 0 ? {0} : {1} * expm1_of_negative({0})",
     "clip": "smaller(larger({0}, {1}), {2})",
     "silu": "{0} * sigmoid({0})",
 }

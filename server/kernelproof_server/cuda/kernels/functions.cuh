@@ -35,7 +35,28 @@ template <class Real> DEVICE Real sigmoid(Real x) {
   return tame_quotient(x < 0 ? small : Real(1), 1 + small);
 }
 
-template <class Real> DEVICE Real softplus(Real x) { return larger(x, Real(0)) + log1p(exp(-fabs(x))); }
+template <int N> DEVICE float polynomial(float x, const float (&coefficients)[N]) {
+  float sum = coefficients[0];
+#pragma unroll
+  for (int i = 1; i < N; ++i) sum = fmaf(sum, x, coefficients[i]);
+  return sum;
+}
+
+// On a short range, a minimax fit is within two ulps, and needs none of the library function's cases.
+DEVICE double log1p_up_to_one(double x) { return log1p(x); }
+DEVICE float log1p_up_to_one(float x) {
+  return x * polynomial(x, {0.0053647249f, -0.0300653987f, 0.0792039037f, -0.137537494f, 0.191536307f, -0.248571575f,
+                            0.33321321f, -0.499996483f, 1.0f});
+}
+
+DEVICE double expm1_of_negative(double x) { return expm1(x); }
+DEVICE float expm1_of_negative(float x) {
+  const float near_zero = x * polynomial(x, {0.00112592161f, 0.00819329452f, 0.0416320488f, 0.166662887f, 0.499999851f,
+                                             1.0f});
+  return x > -0.5f ? near_zero : __expf(x) - 1;
+}
+
+template <class Real> DEVICE Real softplus(Real x) { return larger(x, Real(0)) + log1p_up_to_one(exp(-fabs(x))); }
 
 // tanh(softplus(x)) is n / (n + 2) with n = e^x (e^x + 2). From x = 20 on it rounds to 1, in double too.
 template <class Real> DEVICE Real mish(Real x) {
@@ -58,13 +79,9 @@ DEVICE double gelu(double x) { return 0.5 * x * erfc(x * -0.7071067811865476); }
 // max(x, 0) - |x| Phi(-|x|), at half the cost of erff. The polynomial is a weighted minimax fit of log2 Phi(-t), which
 // gives Phi within 2^-24. It is zero in float32 before t reaches the clamp.
 DEVICE float gelu(float x) {
-  constexpr float COEFFICIENTS[] = {1.78884235e-07f, -3.527432e-06f, 3.40008846e-05f, -0.000143094032f,
-                                    -0.000253061356f, 0.00721262628f, -0.0525900871f, -0.459182113f,
-                                    -1.15110755f, -1.0f};
   const float t = fminf(fabsf(x), 14.5f);
-  float tail = -3.5705634e-09f;
-#pragma unroll
-  for (const float coefficient : COEFFICIENTS) tail = fmaf(tail, t, coefficient);
+  float tail = polynomial(t, {-3.5705634e-09f, 1.78884235e-07f, -3.527432e-06f, 3.40008846e-05f, -0.000143094032f,
+                              -0.000253061356f, 0.00721262628f, -0.0525900871f, -0.459182113f, -1.15110755f, -1.0f});
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
   return fmaf(-t, tail, x < 0 ? -0.0f : x);
 }
