@@ -56,10 +56,13 @@ def _where(report: Report) -> str | None:
     if stats is None or not stats.mismatches:
         return None
     text = f"{stats.mismatches:,} of {stats.count:,} values ({share(stats.mismatches / stats.count)})"
-    if stats.mismatches == 1 and report.worst:
-        return f"{text}, at {list(report.worst[0].index)}"
+    if stats.mismatches <= min(len(report.worst), _MOST_RANGES):
+        places = sorted(element.index for element in report.worst[: stats.mismatches])
+        return f"{text}, at {', '.join(str(list(index)) for index in places)}"
     axes = report.error_map.axes if report.error_map else ()
-    confined = [place for axis in axes if (place := _confinement(axis))]
+    # A long axis is known only by bins, which must not blur what a finding says exactly.
+    located = any({"first_offset", "start"} & finding.details.keys() for finding in report.findings)
+    confined = [place for axis in axes if not (located and _is_binned(axis)) and (place := _confinement(axis))]
     return text + (f", all within {'; '.join(confined)}" if confined else "")
 
 
@@ -100,7 +103,12 @@ def _confinement(axis: AxisErrors) -> str | None:
     runs = [list(run) for is_hit, run in itertools.groupby(range(len(hit)), hit.__getitem__) if is_hit]
     if all(hit) or not 0 < len(runs) <= _MOST_RANGES:
         return None
-    return f"{axis.name} {', '.join(bin_range(axis, run[0], run[-1]) for run in runs)} (of {axis.size})"
+    step = f", to the nearest {-(-axis.size // len(hit))}" if _is_binned(axis) else ""
+    return f"{axis.name} {', '.join(bin_range(axis, run[0], run[-1]) for run in runs)} (of {axis.size}{step})"
+
+
+def _is_binned(axis: AxisErrors) -> bool:
+    return len(axis.mismatch_share) < axis.size
 
 
 def _worst(elements: Sequence[Element]) -> list[str]:

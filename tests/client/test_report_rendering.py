@@ -50,7 +50,8 @@ def test_text_gives_verdict_cause_where_then_figures():
     labels = [line[:10].strip() for line in lines[1:] if line[:10].strip() not in ("", "Also", "Note")]
     assert labels == ["Cause", "Where", "Worst", "Error"]
     [where] = [line for line in lines if "Where" in line]
-    assert re.search(r"1,600 of 12,800 values \(12.5%\), all within \w+ 3 \(of 4\); \w+ 100-199 \(of 200\)$", where)
+    assert re.search(r"1,600 of 12,800 values \(12.5%\), all within \w+ 3 \(of 4\)$", where)
+    assert "from 100 on" in lines[1]  # a long axis is left to the finding, which is exact
 
 
 def test_an_imprecise_report_says_what_to_pass():

@@ -13,6 +13,7 @@ from ..reference.tiling import Index, widen
 from .band import bound_ratio
 from .formats import FLOAT32, TF32
 from .partial_sums import drift, exposure, orders, partial_sums
+from .second_look import closer_ratios
 from .sums import TF32_ROUNDINGS, SumSubject
 
 _UNIT = FLOAT32.unit
@@ -104,9 +105,15 @@ class CloseLook:
         return not self.outside(self.sums.total, 8 * _UNIT * self.size).any()
 
     def grossly_wrong(self) -> bool:
-        """Beyond what any order allows. Then the scan will fail, and the diagnosis has more to say."""
-        ceiling = self.subject.slack(self.index, self.sums) + _UNIT * self.subject.term_count**1.5 * self.sums.norm
-        return bool(self.outside(self.sums.total, ceiling).any())
+        """Beyond what any usual order allows. Then the scan will fail, and the diagnosis has more to say."""
+        screen = self.subject.slack(self.index, self.sums)
+        if self.outside(self.sums.total, screen + _UNIT * self.subject.term_count**1.5 * self.sums.norm).any():
+            return True
+        far = self.outside(self.sums.total, 4 * screen)
+        if far.mean() < 0.5:
+            return False
+        worst = np.argmax(np.abs(self.error) / self.size * far, keepdims=True)
+        return bool(closer_ratios(self.subject, tuple(axis[worst] for axis in self.index), self.actual[worst]) > 1)
 
     def quorum(self, slack: Array, shrink: Array | float = 0.0) -> bool:
         """Whether too many elements for chance lie beyond `slack`, and a further `shrink` toward zero."""

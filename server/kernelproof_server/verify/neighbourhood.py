@@ -17,19 +17,20 @@ _CELL = 8  # about as wide as the Winograd tiles in use
 class Neighbourhood:
     """The norm that a sum would have if every cell of x were as large as is typical nearby, or in its plane."""
 
-    def __init__(self, reference: ConvReference, batches: slice) -> None:
+    def __init__(self, reference: ConvReference, batches: slice, filters: int) -> None:
+        """For those batches, and the first so many filters: whole groups, or a part of the first."""
         self.geometry = geometry = reference.geometry
         x, w = (channels_first_view(geometry, tensor) for tensor in (reference.x, reference.w))
-        x, self._first_batch = x[batches], batches.start
+        groups = -(-filters * geometry.groups // len(w))
+        x, w, self._first_batch = x[batches, : groups * w.shape[1]], w[:filters], batches.start
         coarse = tuple(-(-size // _CELL) for size in x.shape[2:])
         energy = np.empty((*x.shape[:2], *coarse))
         for planes in split(x.shape[:2], (1 << 17) // x[0, 0].size):
             energy[planes] = _local_energy(x[planes], [1 + axis.span // _CELL for axis in geometry.axes])
         weights = np.empty(w.shape[:2])
-        for filters in split(w.shape[:2], (1 << 17) // w[0, 0].size):
-            rows = widen(w[filters]).reshape(*extent(filters), -1)
-            weights[filters] = np.einsum("kct,kct->kc", rows, rows)
-        groups = geometry.groups
+        for part in split(w.shape[:2], (1 << 17) // w[0, 0].size):
+            rows = widen(w[part]).reshape(*extent(part), -1)
+            weights[part] = np.einsum("kct,kct->kc", rows, rows)
         product = weights.reshape(groups, -1, w.shape[1]) @ energy.reshape(len(x), groups, w.shape[1], -1)
         self._norms = np.sqrt(product).reshape(len(x), len(w), *coarse)
 

@@ -8,7 +8,7 @@ from kernelproof._dtypes import Array
 def median(values: Array) -> float:
     """NaN counts as the largest value. The median of no values is 0."""
     ordered = np.sort(values, axis=None)
-    return float(ordered[(ordered.size - 1) // 2] / 2 + ordered[ordered.size // 2] / 2) if ordered.size else 0.0
+    return np.float64(ordered[(ordered.size - 1) // 2] / 2 + ordered[ordered.size // 2] / 2 if ordered.size else 0)
 
 
 def quantile(values: Array, share: float) -> float:

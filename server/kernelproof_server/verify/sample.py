@@ -13,16 +13,18 @@ from .band import Band, bound_ratio, bounds
 from .formats import Format
 from .marks import AT_BOUND
 from .picking import spread
+from .quantiles import distinct
 from .scan import Scan, in_float64
-from .subject import Subject
+from .subject import PoolSelection, Subject
+from .sums import SumSubject
 
 _TERMS = 1 << 18  # recomputed for one sample, unless that would leave too few elements to judge by
 _MOST_TERMS = 1 << 21
 
 
-def sample_size(subject: Subject, most: int) -> int:
+def sample_size(subject: Subject, most: int, budget: int = _TERMS) -> int:
     terms = max(subject.term_count, 1)
-    return max(min(max(_TERMS // terms, min(32, _MOST_TERMS // terms)), most), 1)
+    return max(min(max(budget // terms, min(32, _MOST_TERMS // terms)), most), 1)
 
 
 def spread_index(subject: Subject, most: int) -> Index:
@@ -37,31 +39,41 @@ class Sample:
     bad: Array
     typical: Array  # chosen without regard to its error
     output: Format
+    # Of a Conv or a Pool, gathered once, with the reference that they are from.
+    gathered: tuple[object, Array] | None = None
 
     @classmethod
     def of_failure(cls, subject: Subject, actual: Array, scan: Scan, most: int = 96) -> "Sample":
         """Mismatches from all over the output, the worst among them, and as many elements taken blindly."""
-        size = sample_size(subject, most)
-        worst = [np.ravel_multi_index(element.index, actual.shape) for element in scan.worst[: 1 + size // 16]]
+        size = sample_size(subject, most, _TERMS // 4)
+        places = np.array([element.index for element in scan.worst[: 1 + size // 16]]).T
+        chosen = np.ravel_multi_index(tuple(places), actual.shape), scan.picks[spread(len(scan.picks), size)]
         blind = spread(actual.size, size)
-        offsets = np.unique(np.concatenate([worst, scan.picks[spread(len(scan.picks), size)], blind]))
-        index = np.unravel_index(offsets, actual.shape)
-        band, values, _ = in_float64(subject.band(index), actual[index])
-        return cls(
-            index, values, band, scan.marks[index] > AT_BOUND, np.isin(offsets, blind), subject.arithmetic.output
-        )
+        offsets = np.unique(np.concatenate([*chosen, blind]))
+        index, typical = np.unravel_index(offsets, actual.shape), np.zeros(len(offsets), bool)
+        typical[offsets.searchsorted(blind)] = True
+        gathered = (subject.reference, subject.reference.terms(index)) if isinstance(subject, SumSubject) else None
+        band, values, _ = in_float64(_band(subject, index, gathered), actual[index])
+        return cls(index, values, band, scan.marks[index] > AT_BOUND, typical, subject.arithmetic.output, gathered)
 
     def under(self, subject: Subject) -> "Sample":
         """The same elements, with those that a more lenient subject accepts no longer bad."""
-        band, output = subject.band(self.index).in_float64(), subject.arithmetic.output
+        band, output = self.band_under(subject), subject.arithmetic.output
         bad = self.bad & (bound_ratio(band, self.actual, output) > 1)
-        return Sample(self.index, self.actual, band, bad, self.typical, output)
+        return Sample(self.index, self.actual, band, bad, self.typical, output, self.gathered)
+
+    def band_under(self, subject: Subject) -> Band:
+        return _band(subject, self.index, self.gathered).in_float64()
+
+    def terms(self, subject: SumSubject | PoolSelection) -> Array:
+        if self.gathered and self.gathered[0] is subject.reference:
+            return self.gathered[1]
+        return subject.reference.terms(self.index)
 
     def take(self, which: Array) -> "Sample":
-        index = tuple(axis[which] for axis in self.index)
-        return Sample(
-            index, self.actual[which], self.band.take(which), self.bad[which], self.typical[which], self.output
-        )
+        index, band = tuple(axis[which] for axis in self.index), self.band.take(which)
+        gathered = self.gathered and (self.gathered[0], self.gathered[1][which])
+        return Sample(index, self.actual[which], band, self.bad[which], self.typical[which], self.output, gathered)
 
     @property
     def expected(self) -> Array:
@@ -79,12 +91,13 @@ class Sample:
     @cached_property
     def few_distinct(self) -> bool:
         """As on constant data or in a tiny problem, where many explanations fit."""
-        return len(np.unique(self.expected[self.bad].astype(np.float32))) < 8
+        return distinct(self.expected[self.bad]) < 8
 
     @cached_property
     def one_way(self) -> bool:
         """Whether nearly all mismatches are too small in magnitude, or nearly all too large."""
-        return bool(abs(np.mean(np.sign(np.nan_to_num(self.error * np.sign(self.expected))[self.bad]))) > 0.8)
+        growth = (self.error * np.sign(self.expected))[self.bad]
+        return bool(abs(np.count_nonzero(growth > 0) - np.count_nonzero(growth < 0)) > 0.8 * growth.size)
 
     def mismatches(self, most: int) -> "Sample":
         """Some of the bad elements, finite ones if there are any."""
@@ -94,9 +107,16 @@ class Sample:
 
     def near(self, values: Array) -> Array:
         """A quick, lenient test of predicted values, to rule explanations out before their bands are computed."""
-        residual = np.abs(values - self.actual)
-        reach = np.clip(6 * self.width, 0.25 * np.abs(self.error), 0.8 * np.abs(self.error))
-        return np.asarray((residual <= reach) | (values == self.actual) | ~np.isfinite(self.actual))
+        return np.asarray((np.abs(values - self.actual) <= self._reach) | ~np.isfinite(self.actual))
+
+    def fits(self, values: Array) -> Array:
+        """Whether all elements but one are near, for each row of predicted values."""
+        return np.asarray(self.near(values).sum(axis=-1) >= len(self.actual) - (len(self.actual) > 2))
+
+    @cached_property
+    def _reach(self) -> Array:
+        size = np.abs(self.error)
+        return np.asarray(np.fmax(np.minimum(np.maximum(6 * self.width, 0.25 * size), 0.8 * size), 0))
 
     def hits(self, band: Band, strictly: bool = False) -> Array:
         """Which elements a band reproduces. Unless strictly, it leaves room for the faulty kernel's own roundings."""
@@ -126,4 +146,10 @@ class Sample:
         counts = hits & self.bad & np.isfinite(self.actual)
         _, first = np.unique(self.actual[counts] + 1j * self.expected[counts], return_index=True)
         bits = np.log2(np.abs(self.error) / blur)[counts][first]
-        return np.asarray(np.clip(np.nan_to_num(bits, nan=8), 0.25, 24))
+        return np.where(np.isnan(bits), 8, np.minimum(np.maximum(bits, 0.25), 24))
+
+
+def _band(subject: Subject, index: Index, gathered: tuple[object, Array] | None) -> Band:
+    if gathered and isinstance(subject, SumSubject) and gathered[0] is subject.reference:
+        return subject.arithmetic.as_output(subject.band_of_terms(index, gathered[1]))
+    return subject.band(index)

@@ -1,6 +1,7 @@
 """A second look at sums that fail the screen, from their own terms, before any alarm is raised."""
 
 from collections.abc import Iterator
+from threading import Event
 
 import numpy as np
 
@@ -17,15 +18,20 @@ from .sums import TF32_ROUNDINGS, SumSubject
 
 _TERMS_AT_A_TIME = 1 << 18
 _ENOUGH_CONVICTIONS = 64
+_GROSS = 32  # times the screen
 
 
-def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoint: Checkpoint) -> Array:
+def acquit(
+    subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoint: Checkpoint, failed: Event | None = None
+) -> Array:
     """Lowers the ratios of a tile's innocent suspects, and returns their offsets.
 
     A pass needs every suspect acquitted. Once the tile is known to fail, the others get their look only while that
-    stays cheap, or keeps acquitting.
+    stays cheap, or keeps acquitting. `failed` is set once any tile is.
     """
-    batch, acquitted = largest(ratio, 4), [np.zeros(0, np.int64)]
+    if failed and failed.is_set() and np.count_nonzero(ratio > _GROSS) > max(ratio.size // 64, _ENOUGH_CONVICTIONS):
+        return np.zeros(0, np.int64)
+    batch, acquitted = largest(ratio, 4 if subject.term_count < 2048 else 1), [np.zeros(0, np.int64)]
     batch, waiting = batch[ratio[batch] > 1], None
     most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
     while batch.size:
@@ -35,6 +41,8 @@ def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoin
         ratio[batch[innocent]] = closer[innocent]
         acquitted.append(batch[innocent])
         convictions += int(np.count_nonzero(~innocent))
+        if failed and convictions:
+            failed.set()
         hopeless = not innocent.any() and (waiting is not None or np.count_nonzero(ratio > 1) > _ENOUGH_CONVICTIONS)
         if hopeless or convictions > _ENOUGH_CONVICTIONS:
             break
@@ -74,15 +82,16 @@ def _closer_bands(subject: SumSubject, index: Index, actual: Array) -> Iterator[
     flushable = np.abs(terms * subnormal).reshape(rows.shape).sum(axis=1) + count * compute.smallest_normal
     size = np.abs(rows).sum(axis=1)
     unit = compute.unit * (size + offset > 2.0**compute.bits) if subject.integers else compute.unit
+    cheaper = subject.with_cheaper_arithmetic(index, sums, np.zeros(len(rows)))
+    fixed = unit * (size + (count + 1) * offset) + flushable
+    ceiling = subject.finish(index, sums.total, cheaper + fixed + unit * count * size)
+    if bound_ratio(ceiling, actual, arithmetic.output).min() > 2:
+        return  # no order at all errs by this much
     for lanes in ((1,), LANES):
-        slack = unit * (exposure(terms, lanes) + size + (count + 1) * offset) + flushable
-        widened = subject.with_cheaper_arithmetic(index, sums, slack)
-        yield subject.finish(index, sums.total, widened)
+        slack = fixed + unit * exposure(terms, lanes)
+        yield subject.finish(index, sums.total, cheaper + slack)
         for rounding in TF32_ROUNDINGS.values() if arithmetic.tf32 else ():
             yield subject.finish(index, sums_of(rounding(x) * rounding(w)).total, slack)
-        ceiling = subject.finish(index, sums.total, widened + unit * count * size)
-        if bound_ratio(ceiling, actual, arithmetic.output).min() > 2:
-            return  # no order at all errs by this much
 
 
 def _overflow_bands(subject: SumSubject, index: Index, rows: Array, sums: Sums) -> Iterator[Band]:

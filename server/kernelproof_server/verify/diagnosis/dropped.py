@@ -9,7 +9,6 @@ from kernelproof._dtypes import Array
 from kernelproof._report import Finding
 
 from ...reference.pool import PoolReference
-from ...reference.sums import sums_of
 from .. import causes
 from ..findings import counted, spatial_names
 from ..subject import PoolSelection
@@ -20,17 +19,20 @@ from .windows import WindowMistakes
 
 def dropped_from_sum(failure: Failure, subject: SumSubject) -> Iterator[Hypothesis]:
     """In each way of counting terms, the best-fitting run at either end, and the best-fitting single unit."""
-    probe = failure.sample.mismatches(8 if subject.term_count < 1 << 14 else 3)
-    terms = subject.reference.terms(probe.index)
-    shape, total = terms.shape[1:], sums_of(terms).total
-    for noun, order, size in _units(shape):
+    probe = failure.sample.mismatches(8 if subject.term_count < 1 << 12 else 4)
+    terms = probe.terms(subject)
+    shape, total = terms.shape[1:], terms.reshape(len(terms), -1).sum(axis=1)
+    units, left_out = list(_units(shape)), [np.empty((0, len(terms)))]
+    for _, order, size in units:
         per_unit = terms.transpose(0, *(axis + 1 for axis in order)).reshape(len(terms), size, -1).sum(axis=2).T
-        runs = np.concatenate([per_unit[::-1].cumsum(axis=0)[:-1], per_unit.cumsum(axis=0)[:-1], per_unit])
-        misfit = np.abs((subject.values_of(probe.index, total - runs) - probe.actual) / probe.error)
-        misfit = np.fmin(misfit, 1).mean(axis=1)
+        left_out += [per_unit[:0:-1].cumsum(axis=0), per_unit[:-1].cumsum(axis=0), per_unit]
+    misfits = np.abs((subject.values_of(probe.index, total - np.concatenate(left_out)) - probe.actual) / probe.error)
+    misfits = np.fmin(misfits, 1) @ np.full(len(terms), 1 / len(terms))
+    for noun, order, size in units if misfits.min(initial=1) < 0.5 else ():
+        misfit, misfits = misfits[: 3 * size - 2], misfits[3 * size - 2 :]
         likeliest = [0, size - 1] if misfit[[0, size - 1]].min() < 0.5 else []
         for best in dict.fromkeys([*likeliest, int(misfit.argmin())]):
-            if misfit[best] < 0.5:
+            if misfit[best] < (0.5 if best in likeliest else 0.3):
                 start, stop = _run(best, size)
                 tail = stop == size and size - start < (start & -start)  # what whole vectors leave over
                 keep = np.ones(size, bool)
@@ -39,14 +41,16 @@ def dropped_from_sum(failure: Failure, subject: SumSubject) -> Iterator[Hypothes
                 mask = np.repeat(keep, terms[0].size // size).reshape(ordered).transpose(np.argsort(order))
                 finding = causes.dropped_terms(_name_run(noun, start, stop, size), unit=noun, start=start, stop=stop)
                 yield _without(
-                    failure, subject, finding, mask, 1 if best in likeliest else 8 if tail else 8 * len(runs)
+                    failure, subject, finding, mask, 1 if best in likeliest else 8 if tail else 8 * len(misfit)
                 )
-    if subject.reference.divisor_at(probe.index) is not None:
+    if isinstance(subject.reference, PoolReference) and subject.reference.kind == "avg" and failure.displaced:
         for finding, axes in _shorter_windows(subject):
             yield WindowMistakes(failure, subject).with_reference(finding, geometry=axes)
 
 
 def dropped_from_selection(failure: Failure, subject: PoolSelection) -> Iterator[Hypothesis]:
+    if not failure.displaced and not failure.sample.one_way:
+        return
     for finding, geometry in _shorter_windows(subject):
         yield WindowMistakes(failure, subject).with_reference(finding, geometry=geometry)
     probe = failure.sample.mismatches(64)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from kernelproof._report import Finding
 
 from ..arithmetic import Arithmetic
@@ -43,13 +45,13 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
     scanned = None if widened else failure.subject
     by_tolerance = failure
     failure = replace(failure, sample=failure.sample.under(failure.subject)) if widened or classic else failure
-    failure = _adopt_all(failure, found, allow, reproduced=True)
+    failure, shortcuts = _adopt_all(Shortcuts(failure), found, allow, reproduced=True)
     causes = _known_mistakes(failure)
     # A sum that is stuck in 16 bits is roughly a scaled one, or one that lacks some terms.
     rough = all(finding.kind in ("scale", "dropped_terms") and "roughly" in finding.details for finding in causes)
-    if not causes or (rough and Shortcuts(failure).half_accumulate(surely=True)):
+    if not causes or (rough and shortcuts.half_accumulate(surely=True)):
         causes = []
-        failure = _adopt_all(failure, found, allow, reproduced=False)
+        failure, _ = _adopt_all(shortcuts, found, allow, reproduced=False)
         for kind in () if classic else allow:
             if failure.sample.bad.any() and kind not in found and (allowance := Shortcuts(failure).allowance(kind)):
                 lenient = _under(failure, allowance)
@@ -77,16 +79,17 @@ def _under(failure: Failure, arithmetic: Arithmetic) -> Failure:
     return replace(failure, subject=subject, sample=failure.sample.under(subject))
 
 
-def _adopt_all(failure: Failure, found: dict[str, Finding], allow: tuple[str, ...], reproduced: bool) -> Failure:
+def _adopt_all(
+    shortcuts: Shortcuts, found: dict[str, Finding], allow: tuple[str, ...], reproduced: bool
+) -> tuple[Failure, Shortcuts]:
     """A kernel may take several shortcuts at once, so each one found is set aside and the rest are tried again."""
-    while failure.sample.bad.any():
-        shortcuts = Shortcuts(failure)
+    while shortcuts.failure.sample.bad.any():
         cause = _first_cause(shortcuts.reproduced(allow) if reproduced else shortcuts.resembled(allow), found, allow)
         if cause is None or cause.arithmetic is None:
             break
         found |= {finding.kind: finding for finding in (cause.finding, cause.also) if finding}
-        failure = _under(failure, cause.arithmetic)
-    return failure
+        shortcuts = Shortcuts(_under(shortcuts.failure, cause.arithmetic))
+    return shortcuts.failure, shortcuts
 
 
 def _first_cause(tests: dict[str, Test], found: dict[str, Finding], allow: tuple[str, ...]) -> Cause | None:
@@ -98,33 +101,39 @@ def _first_cause(tests: dict[str, Test], found: dict[str, Finding], allow: tuple
 def _known_mistakes(failure: Failure) -> list[Finding]:
     if not failure.sample.bad.any():
         return []
-    findings = failure.first_fit(_hypotheses(failure))
     moved = failure.scan.stats.mismatches > failure.actual.size / 50 and not failure.blank
-    settled = not failure.sample.few_distinct and any(
-        finding.kind in ("scale", "bias", "divisor") for finding in findings
-    )
-    if moved and not settled and (layout := layout_mistake(failure)):
-        whole = [finding for finding in findings if "partial" not in finding.details and finding.kind != "layout"]
-        findings = [*whole, layout]
-    return findings
+    if not (moved and failure.displaced and (layout := layout_mistake(failure))):
+        return failure.first_fit(_hypotheses(failure))
+    rivals = _hypotheses(failure)
+    if not failure.sample.few_distinct:  # then only windows that have moved give the right values elsewhere
+        rivals = iter(())
+        if isinstance(failure.subject, SumSubject | PoolSelection):
+            rivals = WindowMistakes(failure, failure.subject).padding_amounts()
+    whole = [finding for finding in failure.first_fit(rivals) if "partial" not in finding.details]
+    return [*(finding for finding in whole if finding.kind != "layout"), layout]
 
 
 def _hypotheses(failure: Failure) -> Iterator[Hypothesis]:
     subject, widespread = failure.subject, failure.widespread
     if isinstance(subject, SumSubject):
         yield from terms.divisor_mistakes(failure, subject)
+    # Among values of one sign, many mistakes come close to a common factor, and go before it.
+    both_signs = abs(np.sign(failure.sample.expected).mean()) < 0.5 and not failure.sample.few_distinct
+    scale_first = (both_signs and failure.signature.tree is None) or isinstance(subject, PoolSelection)
+    if widespread and scale_first:
+        yield from scale_mistakes(failure)
     if isinstance(subject, SumSubject | PoolSelection):
         yield from WindowMistakes(failure, subject)
-        if widespread:
+        if widespread and failure.displaced:
             yield from operand_mistakes(WindowMistakes(failure, subject))
         if not failure.lone:
             yield from _term_mistakes(failure, subject)
     if isinstance(subject, SumSubject | ElementwiseSubject):
         yield from function_mistakes(failure, subject)
-    if widespread:
+    if widespread and not scale_first:
         yield from scale_mistakes(failure)
-        if isinstance(subject, ElementwiseSubject):
-            yield from misread_inputs(failure, subject)
+    if widespread and isinstance(subject, ElementwiseSubject):
+        yield from misread_inputs(failure, subject)
 
 
 def _term_mistakes(failure: Failure, subject: SumSubject | PoolSelection) -> Iterator[Hypothesis]:
@@ -134,7 +143,8 @@ def _term_mistakes(failure: Failure, subject: SumSubject | PoolSelection) -> Ite
             yield from dropped_from_sum(failure, subject)
         else:
             yield from dropped_from_selection(failure, subject)
-    yield from terms.other_pooling(failure, subject)
+    if failure.displaced or failure.sample.one_way:
+        yield from terms.other_pooling(failure, subject)
 
 
 def _with_location(failure: Failure, causes: list[Finding]) -> tuple[list[Finding], list[Finding]]:

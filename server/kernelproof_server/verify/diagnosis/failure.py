@@ -9,23 +9,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._ops import Conv, Pool
 from kernelproof._report import Finding
 from kernelproof._signature import Signature
 
 from ...backend import Checkpoint, Inputs
-from ...reference.tiling import Index
+from ...reference.tiling import widen
+from ...reference.windows import in_layout
 from ..band import Band
 from ..marks import AT_BOUND
+from ..quantiles import median, quantile
 from ..sample import Sample
 from ..scan import Scan
 from ..subject import Subject
+from ..sums import SumSubject
+
+_LONG_SUM = 512
 
 
 class Hypothesis(NamedTuple):
     finding: Finding
     predict: Callable[[Sample], Band]
     rivals: float = 1  # it was picked from this many to fit the output, and needs that much more evidence
-    quick: Callable[[Index], Array] | None = None  # the predicted values alone, where that is cheaper
+    quick: Callable[[Sample], Array] | None = None  # the predicted values alone, where that is cheaper
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,23 @@ class Failure:
         """Whether enough mismatches for a mistake that touches every element, or a whole part of the output."""
         count, zeros = self.scan.stats.mismatches, not self.sample.actual[self.sample.bad].any()
         return count > min(self.actual.size / 1000, 16) and not (self.lone or self.blank or (zeros and count > 8))
+
+    @cached_property
+    def displaced(self) -> bool:
+        """Whether errors are as large as the steps between neighbours, as reading or writing elsewhere makes them."""
+        sample, shape = self.sample, self.actual.shape
+        strides: tuple[int, ...] = (1,) * len(shape)
+        if isinstance(self.subject, SumSubject) and self.subject.extras:
+            return True  # they make steps of their own
+        if isinstance(self.signature.op, Conv | Pool):
+            geometry = self.signature.geometry
+            strides = in_layout(geometry, (1, 1, *(axis.stride for axis in geometry.axes)))
+        error = quantile(np.abs(sample.error[sample.bad]), 0.9)
+        for axis in (axis for axis, size in enumerate(shape) if size > 1):
+            beside = (*sample.index[:axis], sample.index[axis] - 1, *sample.index[axis + 1 :])
+            if not error < median(np.abs(widen(self.actual[beside]) - sample.actual)) / 4 / strides[axis]:
+                return True
+        return self.actual.size < 16
 
     @property
     def lone(self) -> bool:
@@ -83,9 +106,9 @@ class Failure:
                 whole[finding.kind] = (
                     finding if closely else replace(finding, details=finding.details | {"roughly": True})
                 )
-                if closely and bits > 200:
-                    break  # nothing else will fit as well
-            elif bits >= 24 and np.median(evidence) >= 3 and len(np.unique(self.sample.actual[bad])) >= 4:
+                if closely and bits > 200 and finding.kind != "divisor":
+                    break  # nothing else will fit as well; a divisor may also be a common factor
+            elif bits >= 24 and median(evidence) >= 3 and len(np.unique(self.sample.actual[bad])) >= 4:
                 message = f"In part of the output only: {finding.message[0].lower()}{finding.message[1:]}"
                 partial.append(replace(finding, message=message, details=finding.details | {"partial": True}))
         return list(whole.values()) or partial[:1]
@@ -93,5 +116,10 @@ class Failure:
     def _survives_probe(self, hypothesis: Hypothesis) -> bool:
         self.checkpoint()
         probe = self.probe
-        values = hypothesis.predict(probe).value if hypothesis.quick is None else hypothesis.quick(probe.index)
-        return bool(np.count_nonzero(~probe.near(values)) <= (len(probe.actual) > 2))
+        values = hypothesis.predict(probe).value if hypothesis.quick is None else hypothesis.quick(probe)
+        if not probe.fits(values):
+            return False
+        if hypothesis.quick is None or self.subject.term_count < _LONG_SUM:
+            return True
+        others = self.sample.mismatches(7)  # it may have been fitted to the probe, and the whole sample is costly
+        return bool(others.near(hypothesis.quick(others)).mean() > 0.7)

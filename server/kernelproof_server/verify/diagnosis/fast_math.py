@@ -74,8 +74,8 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
     if median((lenient.width - sample.width)[finite]) <= 4 * SFU:  # so faint a limit leaves no room to tell by shape
         return quantile(shares[finite], 0.9) > 1 / 32 and _spares_none(sample, lenient)
     count = int(np.count_nonzero(telling))
-    if count < 16:
-        return False
+    if count < 16:  # too few to have a shape
+        return bool(sample.bad[telling].all() and shares[telling].max(initial=0) > 0.15)
     decile, most = quantile(shares[telling], 0.9), float(shares[telling].max())
     without_tail = count >= 128 and most / decile < 0.45 * math.sqrt(2 * math.log(count))
     return decile >= 0.5 or (most >= 0.2 and without_tail)

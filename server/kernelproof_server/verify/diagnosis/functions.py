@@ -1,5 +1,6 @@
 """Mistakes in an expression: another function, a step left out, another constant, an input misread."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -65,15 +66,16 @@ def function_mistakes(failure: Failure, subject: ElementwiseSubject | SumSubject
         return
     names, field = (EPILOGUE_NAMES, "epilogue") if isinstance(subject, SumSubject) else (ELEMENTWISE_NAMES, "tree")
     values = expression_inputs(subject, probe.index)
-    for other, kind, rivals in _mutations(
-        tree, far_fetched=bool(failure.sample.actual[failure.sample.bad].any()) and not failure.lone
-    ):
-        if probe.near(evaluate(other, values)).mean() > 0.5:
-            text, due = to_text(other, names), to_text(tree, names)
-            words = _IN_WORDS.get(text, text)
-            mistaken = replace(subject, **{field: other})  # type: ignore[arg-type]
-            finding = wrong(kind, f"The output matches {words}, not {due}.", expression=text)
-            yield Hypothesis(finding, _band_of(mistaken), rivals)
+    far_fetched = bool(failure.sample.actual[failure.sample.bad].any()) and not failure.lone
+    mutations = list(_mutations(tree, far_fetched))
+    predicted = np.empty((len(mutations), len(probe.actual)))
+    for row, (other, _, _) in zip(predicted, mutations, strict=True):
+        row[:] = evaluate(other, values)
+    for other, kind, rivals in itertools.compress(mutations, probe.fits(predicted)):
+        text, due = to_text(other, names), to_text(tree, names)
+        mistaken = replace(subject, **{field: other})  # type: ignore[arg-type]
+        finding = wrong(kind, f"The output matches {_IN_WORDS.get(text, text)}, not {due}.", expression=text)
+        yield Hypothesis(finding, _band_of(mistaken), rivals)
 
 
 def expression_inputs(subject: Subject, index: Index) -> list[Array]:
@@ -146,7 +148,7 @@ def _mutated(
 def _likely(node: Apply) -> Iterator[tuple[Node, str, float]]:
     first = node.arguments[0]
     for text in _LOOKALIKES.get(node.function, ()):
-        yield _substituted(parse("expression", text, ELEMENTWISE_NAMES), {Input(0): first}), "other_function", 1
+        yield _substituted(_parsed(text), {Input(0): first}), "other_function", 1
     for argument in node.arguments:
         if not isinstance(argument, Number):
             yield argument, "other_function", 2
@@ -154,6 +156,11 @@ def _likely(node: Apply) -> Iterator[tuple[Node, str, float]]:
         yield Apply(node.function, node.arguments[::-1]), "other_function", 1
     if isinstance(first, Apply):  # the two steps in the other order
         yield _with_argument(first, 0, _with_argument(node, 0, first.arguments[0])), "other_function", 2
+
+
+@functools.cache
+def _parsed(text: str) -> Node:
+    return parse("expression", text, ELEMENTWISE_NAMES)
 
 
 def _unlikely(node: Apply) -> Iterator[tuple[Node, str, float]]:

@@ -114,6 +114,8 @@ class Location:
         size = self.mask.size
         if 2 * math.log2(size) + self.count * math.log2((stop - first) / size) < -12 or self.count == stop - first > 2:
             return [f"flat offsets {first:,} to {stop - 1:,}"]
+        if self.count > 0.7 * size:
+            return []
         window = self.mask.reshape(-1)[:_FLAT_WINDOW]
         pattern = describe_positions("flat offset", window, 0, periodic_only=True) if window.any() else None
         if pattern and math.log2(pattern.rivals) + np.count_nonzero(window) * math.log2(pattern.share) < -12:

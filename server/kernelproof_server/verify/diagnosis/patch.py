@@ -16,6 +16,7 @@ from ..neighbourhood import Neighbourhood
 from ..sums import SumSubject
 
 _ELEMENTS = 1 << 13
+_TERMS = 1 << 22
 _SIDES = {1: (576,), 2: (36, 36), 3: (8, 18, 18)}
 
 
@@ -28,8 +29,8 @@ class Patch(NamedTuple):
     @classmethod
     def of(cls, subject: SumSubject, reference: ConvReference, actual: Array, batch: int) -> "Patch":
         box = _box(reference, batch)
-        sums, batches = reference.sums(box), channels_first(reference.geometry, box)[0]
-        scale = np.maximum(Neighbourhood(reference, batches).at(box), np.abs(sums.total))
+        sums, (batches, filters, *_) = reference.sums(box), channels_first(reference.geometry, box)
+        scale = np.maximum(Neighbourhood(reference, batches, filters.stop).at(box), np.abs(sums.total))
         parts = excess(subject, box, sums, widen(actual[box])), sums.total
         return cls(*(channels_first_view(reference.geometry, part / scale) for part in parts))
 
@@ -58,7 +59,8 @@ def excess(subject: SumSubject, where: Where, sums: Sums, actual: Array) -> Arra
 def _box(reference: ConvReference, batch: int) -> Box:
     geometry = reference.geometry
     sides = [min(axis.outputs, side) for axis, side in zip(geometry.axes, _SIDES[len(geometry.axes)], strict=True)]
-    planes, per_group = max(_ELEMENTS // math.prod(sides), 1), geometry.out_channels // geometry.groups
+    elements = min(max(_TERMS // reference.term_count, _ELEMENTS // 8), _ELEMENTS)
+    planes, per_group = max(elements // math.prod(sides), 1), geometry.out_channels // geometry.groups
     filters = min(geometry.out_channels, planes if planes < per_group else planes - planes % per_group)
     batches = min(planes // filters, geometry.batch)
     first = min(batch, geometry.batch - batches)

@@ -7,6 +7,7 @@ import numpy as np
 from kernelproof._dtypes import Array
 
 _PERIODS = (2, 3, 4, 5, 6, 7, 8, 16, 32, 64, 128, 256, 512, 1024)
+_MOST_RESIDUES = 4
 
 
 class Pattern(NamedTuple):
@@ -32,9 +33,14 @@ def describe_positions(name: str, hit: Array, group: int, periodic_only: bool = 
                 Pattern(_naming(name, positions, several), covered / size, rivals, len(where) >= 0.9 * covered)
             )
 
-    for period in _PERIODS:
-        residues = np.flatnonzero(np.bincount(where[:4096] % period)) if 2 * period <= size + 1 else where[:0]
-        if 0 < len(residues) <= min(max(period // 2, 2), 4) and np.isin(where % period, residues).all():
+    firsts = np.sort(where[:32, None] % _PERIODS, axis=0)  # a glance rules most periods out
+    for period in np.compress(np.count_nonzero(firsts[1:] != firsts[:-1], axis=0) < _MOST_RESIDUES, _PERIODS).tolist():
+        residues = np.flatnonzero(np.bincount(where[:256] % period)) if 2 * period <= size + 1 else where[:0]
+        if (
+            0 < len(residues) <= min(max(period // 2, 2), _MOST_RESIDUES)
+            and len(residues) < period
+            and len(np.flatnonzero(np.bincount(where % period))) == len(residues)
+        ):
             text = ("even {}", "odd {}")[residues[0]] if period == 2 else f"{{}} {_listed(residues)} modulo {period}"
             covered = sum(len(range(residue, size, period)) for residue in residues)
             offer(text, covered, 4.0 * period ** len(residues))

@@ -15,6 +15,7 @@ from ...reference.tiling import Index, widen
 from .. import causes
 from ..band import Band, bound_ratio
 from ..findings import axis_names, wrong
+from ..quantiles import median
 from ..sample import Sample
 from .failure import Failure, Hypothesis
 
@@ -26,15 +27,21 @@ Placement = Callable[[Index], Array]
 
 
 def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
-    sample = failure.sample
+    sample, few = failure.sample, failure.sample.mismatches(7)
+    if (
+        few.near(few.expected * median(few.actual / few.expected)).mean() < 0.5
+        and len(few.actual) == 7
+        and not sample.one_way
+    ):
+        return
     usable = np.isfinite(sample.error) & (np.abs(sample.expected) > 8 * sample.width)
     for part in (usable & (sample.typical | ~sample.bad), usable & sample.bad):
         if not part.any() or not (part & sample.bad).any():
             continue
         ratios, blurs = (sample.actual / sample.expected)[part], (sample.width / np.abs(sample.expected))[part]
-        sharp = blurs <= 4 * np.median(blurs)
+        sharp = blurs <= 4 * median(blurs)
         distinct = len(np.unique(sample.expected[part][sharp].astype(np.float32)))
-        factor, blur = float(np.median(ratios[sharp])), float(np.median(blurs)) / math.sqrt(distinct)
+        factor, blur = median(ratios[sharp]), median(blurs) / math.sqrt(distinct)
         for digits in range(1, 16):  # the shortest number that fits; each digit is a choice among ten
             short = float(f"{factor:.{digits}g}")
             if abs(short - factor) <= blur * abs(factor) and short != 1:
@@ -50,7 +57,7 @@ def layout_mistake(failure: Failure) -> Finding | None:
     """Looks for the sample's expected values at other places in the output, so nothing is recomputed."""
     sample, probe = failure.sample, failure.sample.mismatches(6)
     due = sample.expected[sample.bad & np.isfinite(sample.expected)]
-    if not due.size or np.ptp(due) <= 16 * np.median(probe.width):
+    if not due.size or np.ptp(due) <= 16 * median(probe.width):
         return None
     candidates = [*_permutations(failure), *_shifts(failure, probe)]
     offsets = np.array([place(probe.index) for _, place, _ in candidates]).reshape(-1, len(probe.actual))
@@ -80,7 +87,7 @@ def _found(actual: Array, sample: Sample, offsets: Array) -> tuple[Array, Array]
     there = widen(actual.flat[offsets * inside])
     matches = bound_ratio(sample.band, there, sample.output) <= 2
     matches |= np.abs(there - sample.expected) < 0.05 * min(
-        np.median(np.abs(sample.error[sample.bad])), np.std(sample.expected)
+        median(np.abs(sample.error[sample.bad])), float(np.std(sample.expected))
     )
     return matches | ~inside, inside
 

@@ -43,7 +43,7 @@ def rescan(failure: Failure) -> Scan:
     errors = np.zeros(failure.actual.shape, np.uint16)
 
     def keep(box: Box, error: Array) -> None:
-        write_marks(errors[box], np.nan_to_num(np.abs(error), False, posinf=0).reshape(extent(box)), False)
+        write_marks(errors[box], np.nan_to_num(np.abs(error, dtype=float), False, posinf=0).reshape(extent(box)), False)
 
     scan = replace(scanner, observe=keep).run()
     if scan.stats.mismatches:

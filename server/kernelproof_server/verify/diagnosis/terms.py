@@ -18,6 +18,7 @@ from ...reference.windows import channels_first
 from .. import causes
 from ..band import Band
 from ..findings import counted, wrong
+from ..quantiles import median
 from ..sample import Sample
 from ..subject import PoolSelection
 from ..sums import SumSubject
@@ -37,18 +38,21 @@ def bias_mistakes(failure: Failure, subject: SumSubject) -> Iterator[Hypothesis]
             return np.asarray(used(index, channel) - bias[channel])
 
         def predict(sample: Sample) -> Band:
-            sums, more = sums_of(reference.terms(sample.index)), extra(sample.index)
+            sums, more = sums_of(sample.terms(subject)), extra(sample.index)
             return subject.finish(sample.index, sums.total + more, subject.slack(sample.index, sums))
 
-        return Hypothesis(finding, predict, rivals, lambda index: subject.values_of(index, total + extra(index)))
+        def quick(sample: Sample) -> Array:
+            totals = sample.terms(subject).reshape(len(sample.actual), -1).sum(axis=1)
+            return subject.values_of(sample.index, totals + extra(sample.index))
+
+        return Hypothesis(finding, predict, rivals, quick)
 
     def times(count: float) -> Callable[[Index, Array], Array]:
         return lambda _, channel: count * bias[channel]
 
-    total = sums_of(reference.terms(probe.index)).total
     for count, mistake in ((0, "left out"), (2, "added twice"), (-1, "subtracted")):
         yield adding(causes.bias(mistake, times=count), times(count))
-    fitted = np.rint(np.median(1 + probe.error / bias[channels_first(geometry, probe.index)[1]]))
+    fitted = np.rint(median(1 + probe.error / bias[channels_first(geometry, probe.index)[1]]))
     if 2 < fitted <= subject.term_count + 1:
         yield adding(causes.bias(f"added {fitted:.0f} times", times=int(fitted)), times(fitted), 16 * fitted)
     per_group, size = geometry.out_channels // geometry.groups, len(bias)
@@ -68,6 +72,10 @@ def divisor_mistakes(failure: Failure, subject: SumSubject) -> Iterator[Hypothes
     if not isinstance(reference, PoolReference):
         return
     count, probe = math.prod(axis.taps for axis in reference.geometry.axes), failure.probe
+
+    totals = sums_of(probe.terms(subject)).total
+    if not probe.fits(totals / np.fmax(np.rint(totals / probe.actual), 1)):
+        return  # no whole number divides them so
 
     def dividing(counting: str, divisor: Callable[[Index], Any], rivals: float = 1) -> Hypothesis:
         def predict(sample: Sample) -> Band:
@@ -90,7 +98,7 @@ def divisor_mistakes(failure: Failure, subject: SumSubject) -> Iterator[Hypothes
         yield dividing(f"the window's whole span, {counted(spans, 'cell')}, gaps included", lambda _: float(spans))
         for step in (-1, 1):
             yield dividing(f"one cell {'more' if step > 0 else 'fewer'} than is due", _offset(reference, step), 4)
-        fitted = np.rint(np.median(sums_of(reference.terms(probe.index)).total / probe.actual))
+        fitted = np.rint(median(totals / probe.actual))
         if 1 < fitted < 4 * spans:
             yield dividing(f"{fitted:.0f} everywhere", lambda _: fitted, 64 * fitted)
 

@@ -29,7 +29,8 @@ from .failure import Failure
 from .patch import Patch
 from .tiles import QUIET, Tile, Tiling, error_levels, find_tiling, large_tiles, transformed_axes
 
-_CERTAIN = 1e-5
+_CERTAIN = 1e-5  # a tiling's chance
+_FAINT = 12  # roundings: hardly more than a direct sum is allowed, so little evidence is asked
 _IN_TF32 = "The transformed operands are kept in TF32, as on a GPU unless torch.backends.cudnn.allow_tf32 is False."
 
 
@@ -52,14 +53,16 @@ class Transforms:
     def identify(self, allowed: bool = False) -> Cause | None:
         """A kind that is `allowed` needs no evidence, only errors that it can have."""
         algorithms = [algorithm for algorithm in self._algorithms() if self._within_reach(algorithm)]
-        if not algorithms or self._patch.one_way:
+        if not algorithms or self.failure.blank or self._patch.one_way:
             return None
         if not allowed and np.count_nonzero(np.abs(self._patch.shares) > 0) < min(8, self._patch.shares.size):
             return None  # a transform errs nearly everywhere, if faintly
         level = _decile(np.abs(self._patch.shares))
         fits = [(algorithm, self._tiling(algorithm.tile)) for algorithm in algorithms if level <= algorithm.noise]
         for algorithm, tiling in sorted(fits, key=lambda fit: (fit[0].narrow is not None, fit[1].chance > _CERTAIN)):
-            if self._beyond_rounding <= algorithm.most / 3 and self._shows(algorithm, tiling, allowed):
+            if self._beyond_rounding <= algorithm.most / 3 and self._shows(
+                algorithm, tiling, level <= _FAINT * self._wide_unit, allowed
+            ):
                 return self._cause(algorithm, tiling)
         return None
 
@@ -67,14 +70,18 @@ class Transforms:
         """The quietest first."""
         geometry, data = self.reference.geometry, self.subject.data
         rank, tiles = len(transformed_axes(geometry)), large_tiles(geometry)
-        # Summing over the channels adds its own roundings.
-        unit = self.subject.arithmetic.compute.unit * (2 + math.sqrt(geometry.channels // geometry.groups) / 2)
-        ways: list[tuple[Tile, Format | None, float]] = [(tile, None, unit) for tile in (QUIET, *tiles)]
-        if data.bits <= 24 and tiles:
+        ways: list[tuple[Tile, Format | None, float]] = [(tile, None, self._wide_unit) for tile in (QUIET, *tiles)]
+        if data.bits <= 24 and tiles and self.failure.scan.stats.mismatches > self.failure.actual.size / 500:
             narrow = TF32 if data == FLOAT32 else data
             ways += [(tile, narrow, 1.4 * narrow.unit) for tile in (QUIET, tiles[0])]
         for tile, storage, size in ways:
             yield _Algorithm(tile, storage, size * QUIET.noise * (tile.noise / QUIET.noise) ** (rank / 2))
+
+    @property
+    def _wide_unit(self) -> float:
+        """One rounding in the compute type, and those of summing over the channels."""
+        geometry = self.reference.geometry
+        return self.subject.arithmetic.compute.unit * (2 + math.sqrt(geometry.channels // geometry.groups) / 2)
 
     def _within_reach(self, algorithm: _Algorithm) -> bool:
         """A quick look at the sample, which spares most failures the patch."""
@@ -118,9 +125,9 @@ class Transforms:
         shares = np.abs(self._patch.shares)
         return _decile(shares[shares > 0])
 
-    def _shows(self, algorithm: _Algorithm, tiling: Tiling, allowed: bool) -> bool:
+    def _shows(self, algorithm: _Algorithm, tiling: Tiling, faint: bool, allowed: bool) -> bool:
         few_places = self._patch.shares[0, 0].size < 64 or self._patch.shares.size < 400
-        if algorithm.narrow is None and algorithm.tile.noise < 100:  # hardly above what a direct sum is allowed
+        if algorithm.narrow is None and faint:
             hard_to_see = few_places or self.failure.sample.output.bits < 24 or self.failure.scan.stats.mismatches <= 8
             return allowed or algorithm.tile == QUIET or tiling.chance < 0.05 or hard_to_see
         if allowed and algorithm.narrow == TF32 and not self.subject.arithmetic.tf32:
@@ -139,7 +146,7 @@ class Transforms:
                 return False
             predicted = self.subject.values_of(part.index, totals) - part.expected
             agree = (predicted * part.error > 0) & (np.abs(predicted) > np.abs(part.error) / 16)
-            if agree.mean() < 0.5:
+            if agree.mean() < 0.55:
                 return False
         count, close = len(np.unique(part.error)), np.abs(predicted - part.error) < np.abs(part.error) / 4
         varied = abs(np.sign(part.error).mean()) < 0.8 and 0.2 < median(np.abs(predicted / part.error)) < 2
@@ -155,7 +162,7 @@ class Transforms:
             f"The errors are those of {name}, and follow the size of the neighbouring values; libraries pick such "
             "algorithms unasked (cuDNN, and PyTorch without oneDNN from batch 16)."
         )
-        neighbourhood = Neighbourhood(self.reference, slice(0, self.reference.geometry.batch))
+        neighbourhood = Neighbourhood(self.reference, slice(0, None), len(self.reference.w))
         noise = TransformNoise(neighbourhood, self._gain(algorithm, tiling), tiling.profiles)
         arithmetic = replace(self.subject.arithmetic, transform=noise)
         also = imprecise("tf32", _IN_TF32) if algorithm.narrow == TF32 and not arithmetic.tf32 else None

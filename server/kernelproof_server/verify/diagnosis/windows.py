@@ -1,5 +1,6 @@
 """Mistakes in which cells a Conv or a Pool reads: its padding, stride, dilation and window."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,12 +15,14 @@ from kernelproof._report import Finding
 from ...reference.conv import ConvReference
 from ...reference.pool import PoolReference
 from ...reference.tiling import Index
-from ...reference.windows import Border, channels_first
+from ...reference.windows import Border, channels_first, in_layout
 from ..findings import spatial_names, wrong
+from ..sample import Sample
 from ..subject import PoolSelection
 from ..sums import SumSubject
 from .failure import Failure, Hypothesis
 
+_TERMS_AT_A_TIME = 1 << 19
 _BORDERS: dict[Border, str] = {
     "edge": "copies of the edge cell",
     "reflect": "a reflection of x",
@@ -37,8 +40,8 @@ class WindowMistakes:
     def __iter__(self) -> Iterator[Hypothesis]:
         if self._borders_hit:
             yield from self._padding_contents()
-        if self.failure.widespread:
-            yield from self._padding_amounts()
+        if self.failure.widespread and self.failure.displaced:
+            yield from self.padding_amounts()
             yield from self._steps()
 
     def with_terms(self, finding: Finding, terms: Callable[[Index], Array], rivals: float = 1) -> Hypothesis:
@@ -70,8 +73,9 @@ class WindowMistakes:
             crossings[f"before the first {name}"] = start < 0
             crossings[f"after the last {name}"] = start + axis.span > axis.size
         counts = np.sum(list(crossings.values()), axis=0)
-        alone = [name for name, crosses in crossings.items() if (crosses & (counts == counts.min())).any()]
-        return alone if counts.all() else []
+        return [
+            name for name, crosses in crossings.items() if counts.all() and (crosses & (counts == counts.min())).any()
+        ]
 
     def _padding_contents(self) -> Iterator[Hypothesis]:
         def finding(contents: str, mode: str) -> Finding:
@@ -104,7 +108,7 @@ class WindowMistakes:
         if np.isfinite(value) and value:
             yield self.with_terms(finding(f"the value {value:g}", "constant"), filled(value), rivals=2.0**24)
 
-    def _padding_amounts(self) -> Iterator[Hypothesis]:
+    def padding_amounts(self) -> Iterator[Hypothesis]:
         rules: list[Callable[[Axis, Axis], int]] = [
             lambda axis, _: axis.after,
             lambda axis, _: 0,
@@ -153,18 +157,41 @@ class WindowMistakes:
         changed = [[rule(axis, mirror) for axis, mirror in zip(axes, axes[::-1], strict=True)] for rule in rules]
         due = [getattr(axis, field) for axis in axes]
         changed += [[*due[:one], values[one], *due[one + 1 :]] for values in changed[:4] for one in range(rank)]
-        for values in dict.fromkeys(map(tuple, changed)):
-            if list(values) != due:
-                yield tuple(_with_field(axis, field, value) for axis, value in zip(axes, values, strict=True))
+        variants = [values for values in dict.fromkeys(map(tuple, changed)) if list(values) != due]
+        if variants and field in ("before", "stride"):
+            variants = list(itertools.compress(variants, self._moved_windows_fit(field, np.array(variants))))
+        for values in variants:
+            yield tuple(_with_field(axis, field, value) for axis, value in zip(axes, values, strict=True))
+
+    def _moved_windows_fit(self, field: str, variants: Array) -> Array:
+        """These variants only move each window, so one gather tries them all on the probe."""
+        subject, probe, geometry = self.subject, self.failure.probe, self.subject.reference.geometry
+        if len(variants) * subject.term_count > _TERMS_AT_A_TIME:
+            return np.ones(len(variants), bool)
+        batch, channel, *outputs = channels_first(geometry, probe.index)
+        origins = (
+            output * values - axis.before if field == "stride" else output * axis.stride - values
+            for axis, output, values in zip(self._axes, outputs, variants.T[..., None], strict=True)
+        )
+        index = (np.tile(batch, len(variants)), np.tile(channel, len(variants)), *map(np.ravel, origins))
+        anywhere = geometry._replace(axes=tuple(axis._replace(stride=1, before=0) for axis in self._axes))
+        terms = replace(subject.reference, geometry=anywhere).terms(in_layout(geometry, index))
+        if isinstance(subject, PoolSelection):
+            return probe.fits(subject.reference.select(terms).reshape(len(variants), -1))
+        totals = terms.reshape(len(variants), len(batch), -1).sum(axis=2)
+        if isinstance(subject.reference, ConvReference):
+            return probe.fits(subject.values_of(probe.index, totals))
+        counts = np.fmax(np.rint(totals / probe.actual), 1)  # whichever cells an average counts
+        return probe.fits(totals / counts)
 
 
 def _hypothesis(
     finding: Finding, subject: SumSubject | PoolSelection, terms: Callable[[Index], Array], rivals: float = 1
 ) -> Hypothesis:
-    def values(index: Index) -> Array:
+    def values(sample: Sample) -> Array:
         if isinstance(subject, PoolSelection):
-            return subject.reference.select(terms(index))
-        return subject.values_of(index, terms(index).reshape(len(index[0]), -1).sum(axis=1))
+            return subject.reference.select(terms(sample.index))
+        return subject.values_of(sample.index, terms(sample.index).reshape(len(sample.actual), -1).sum(axis=1))
 
     return Hypothesis(finding, lambda sample: subject.band_of_terms(sample.index, terms(sample.index)), rivals, values)
 
