@@ -19,6 +19,7 @@ EXPRESSIONS = (
     *("a + b", "a - b", "a * b", "a / b", "min(a, b)", "max(a, b)", "abs(a) ** b", "a * b + c", "silu(a) * b"),
     *("gelu(a + b)", "neg(relu(a))", "a * rsqrt(square(b) + 0.01)", "(a - b) / 3", "log(1 + exp(a))", "a * sigmoid(b)"),
 )
+_APPROXIMATED = ("tanh", "log", "sin", "cos", "sigmoid", "silu", "gelu_tanh", "silu(a) * b")
 EPILOGUES = ("relu(y)", "relu(y + a)", "silu(y)", "gelu(y) + a", "y * a", "clip(y, 0, 6)", "tanh(y)")
 
 
@@ -46,6 +47,29 @@ def make_case(seed, products=1 << 21):
     op, inputs = (_conv, _pool, _elementwise, _conv, _topk, _conv, _pool, _elementwise)[seed % 8](
         rng, data, dtype, products
     )
+    return _case(seed, op, inputs, data, dtype)
+
+
+def make_cheap_case(seed):
+    """A problem that a transform or a fast function applies to, as few of the others are."""
+    rng = np.random.default_rng([seed, 1])
+    data = _pick(rng, ("normal", "normal", *DATA))
+    if seed % 4 == 0:
+        dtype, op = FLOAT32, kp.Elementwise(_pick(rng, _APPROXIMATED))
+        shape = (_pick(rng, (200, 1000, 20_000)),)
+        inputs = [_pick(rng, (1, 3)) * draw(rng, data, shape, dtype) for _ in range(1 + ("* b" in op.expression))]
+    else:
+        dtype, taps = _pick(rng, (FLOAT32, FLOAT32, FLOAT32, FLOAT16, BFLOAT16)), _pick(rng, (3, 3, 3, 5))
+        depth, filters = _pick(rng, (1, 2, 3, 8, 16, 32, 64)), _pick(rng, (2, 4, 8))
+        x = draw(rng, data, (_pick(rng, (1, 2)), depth, *rng.integers(7, 25, 2)), dtype)
+        w = draw(rng, data if data in ("one-signed", "integer") else "normal", (filters, depth, taps, taps), dtype)
+        w /= 1 if data == "integer" else 2 ** math.ceil(math.log2(w[0].size) / 2)
+        layout, inputs = _layout(rng, x, w, draw(rng, data, (filters,), dtype) if rng.random() < 0.4 else None)
+        op = kp.Conv(padding=_pick(rng, (0, taps // 2)), layout=layout)
+    return _case(seed, op, inputs, data, dtype)
+
+
+def _case(seed, op, inputs, data, dtype):
     inputs = tuple(None if tensor is None else np.ascontiguousarray(tensor.astype(dtype)) for tensor in inputs)
     return Case(seed, op.resolve(*(None if tensor is None else tensor.shape for tensor in inputs)), inputs, data)
 

@@ -6,7 +6,6 @@ Each verdict is printed beside the name of the kernel that ran, so that a `trans
 import argparse
 import collections
 import itertools
-import re
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ import torch
 import kernelproof as kp
 
 from .cases import BFLOAT16, FLOAT16, FLOAT32, draw
-from .pytorch import to_torch
+from .pytorch import profiled, to_torch
 
 # Batch, channels, size, filters, taps, groups.
 LAYERS = (
@@ -28,7 +27,6 @@ LAYERS = (
     (4, 96, 28, 96, 7, 96),
 )
 DATA = ("normal", "one-signed", "constant", "sparse", "heavy-tailed", "cancelling", "integer")
-_TRANSFORM = re.compile(r"winograd|fft|nnpack|cgemm|cf32|complex", re.IGNORECASE)
 
 
 def main():
@@ -58,9 +56,9 @@ def outputs(layer, device):
         op = kp.Conv(padding=taps // 2, groups=groups, precision=precision)
         for memory_format in (torch.contiguous_format, torch.channels_last):
             inputs = [to_torch(tensor, dtype, device).contiguous(memory_format=memory_format) for tensor in (x, w)]
-            y, kernels = _conv(op, *inputs)
+            y, transform = _conv(op, *inputs)
             label = f"{layer} {data} {dtype.name} {precision} {memory_format}"
-            algorithm = "transform" if _TRANSFORM.search(kernels) else "direct"
+            algorithm = "transform" if transform else "direct"
             yield label, algorithm, kp.verify(op, *inputs, actual=y)
 
 
@@ -68,10 +66,7 @@ def _conv(op, x, w):
     """On the CPU, oneDNN is off, so that PyTorch picks NNPACK's Winograd or FFT."""
     flags = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=op.precision == "tf32")
     with flags, torch.backends.mkldnn.flags(enabled=x.dtype != torch.float32):
-        torch.nn.functional.conv2d(x, w, None, 1, op.padding, 1, op.groups)
-        with torch.profiler.profile() as profile:
-            y = torch.nn.functional.conv2d(x, w, None, 1, op.padding, 1, op.groups).cpu()
-    return y, " ".join(event.name for event in profile.events())
+        return profiled(lambda: torch.nn.functional.conv2d(x, w, None, 1, op.padding, 1, op.groups))
 
 
 if __name__ == "__main__":

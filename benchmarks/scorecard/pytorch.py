@@ -1,12 +1,18 @@
 """Correct outputs from PyTorch, on the CPU or with cuDNN on a GPU."""
 
+import functools
+import itertools
+import re
+
 import torch
 from torch.nn import functional
 
 import kernelproof as kp
 
 from .plain import FUNCTIONS, evaluate
+from .score import TRANSFORM_KERNEL
 
+_TRANSFORM = re.compile(r"winograd|fft|nnpack|cgemm|cf32|complex", re.IGNORECASE)
 TORCH_FUNCTIONS = {name: getattr(functional, name, None) or getattr(torch, name, None) for name in FUNCTIONS} | {
     "min": torch.minimum,
     "max": torch.maximum,
@@ -47,14 +53,30 @@ def on_cpu(plain):
 
 
 def on_gpu(plain):
-    for tuned in (False, True) if isinstance(plain.case.op, kp.Conv) else (False,):
+    if not isinstance(plain.case.op, kp.Conv):
+        yield from _in_each_memory_format("pytorch cuda", plain, "cuda")
+        return
+    for tuned, memory_format in itertools.product((False, True), _memory_formats(plain)):
         with torch.backends.cudnn.flags(enabled=True, benchmark=tuned, allow_tf32=False):
-            yield from _in_each_memory_format("pytorch cuda", plain, "cuda")
+            output, transform = profiled(functools.partial(run, plain, "cuda", memory_format))
+        yield "pytorch cuda" + TRANSFORM_KERNEL * transform, output
+
+
+def profiled(convolve):
+    """The output, and whether a Winograd or FFT kernel gave it. The first call may try every algorithm."""
+    convolve()
+    with torch.profiler.profile() as profile:
+        output = convolve().cpu()
+    return output, any(_TRANSFORM.search(event.name) for event in profile.events())
+
+
+def _memory_formats(plain):
+    other = {2: [torch.channels_last], 3: [torch.channels_last_3d]}.get(plain.sliding.rank, []) if plain.sliding else []
+    return [None, *other]
 
 
 def _in_each_memory_format(name, plain, device):
-    other = {2: [torch.channels_last], 3: [torch.channels_last_3d]}.get(plain.sliding.rank, []) if plain.sliding else []
-    for memory_format in (None, *other):
+    for memory_format in _memory_formats(plain):
         if (output := run(plain, device, memory_format)) is not None:
             yield name, output
 

@@ -7,9 +7,10 @@ import importlib
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
-from .cases import make_case
+from .cases import make_case, make_cheap_case
+from .noise import MULTIPLES
 from .peers import TOLERANCES
-from .score import score_case
+from .score import score_case, score_cheap_case
 
 SOURCES = {
     "loops": "correct:loops",
@@ -18,6 +19,7 @@ SOURCES = {
     "cuda": "pytorch:on_gpu",
     "triton": "triton_kernels:on_gpu",
 }
+CHEAP = {"simulated": "shortcuts:shortcuts", "gpu": "gpu_shortcuts:shortcuts"}
 
 
 def main():
@@ -26,10 +28,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the first case")
     parser.add_argument("--sources", nargs="*", choices=SOURCES, default=["loops", "onnxruntime", "torch"])
     parser.add_argument("--correct-only", action="store_true", help="plant no faults")
+    parser.add_argument("--cheap", choices=CHEAP, help="only cheaper arithmetic and noise, on problems that suit them")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--list", action="store_true", help="also list every output that was misjudged")
     options = parser.parse_args()
     work = functools.partial(score_seed, sources=options.sources, with_faults=not options.correct_only)
+    work = functools.partial(score_cheap_seed, source=options.cheap) if options.cheap else work
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         scored = pool.map(work, range(options.seed, options.seed + options.cases), chunksize=3)
         outcomes = [outcome for outcomes in scored for outcome in outcomes]
@@ -38,20 +42,27 @@ def main():
             if complaint := misjudged(outcome):
                 print(complaint, outcome.kind, outcome.name, outcome.kinds, outcome.case, outcome.message, sep=" | ")
     print_tables(outcomes)
-    return any(outcome.false_alarm and outcome.kinds != ("transform",) for outcome in outcomes)
+    return any(outcome.false_alarm for outcome in outcomes)
 
 
 def score_seed(seed, sources, with_faults):
-    paths = (SOURCES[source].split(":") for source in sources)
-    functions = [getattr(importlib.import_module(f".{module}", __package__), name) for module, name in paths]
-    return score_case(make_case(seed), functions, with_faults)
+    return score_case(make_case(seed), [_load(SOURCES[source]) for source in sources], with_faults)
+
+
+def score_cheap_seed(seed, source):
+    return score_cheap_case(make_cheap_case(seed), _load(CHEAP[source]))
+
+
+def _load(path):
+    module, name = path.split(":")
+    return getattr(importlib.import_module(f".{module}", __package__), name)
 
 
 def misjudged(outcome):
     if outcome.false_alarm or outcome.invented:
         return "false alarm" if outcome.false_alarm else "invented"
     if outcome.group != "correct" and outcome.verdict == "pass":
-        return "allowed" if outcome.group == "allow" else "missed"
+        return f"allowed x{outcome.multiple}" if outcome.group == "allow" else "missed"
     if outcome.group in ("wrong", "imprecise") and not outcome.named:
         return "unnamed"
     if outcome.group in ("wrong", "imprecise") and (outcome.verdict != outcome.group or outcome.accepted is False):
@@ -74,8 +85,11 @@ def print_tables(outcomes):
         ],
     )
     _table(
-        ("Source", "Correct outputs", "Rejected"),
-        [(name, f"{len(part):,}", _share(part, lambda o: o.false_alarm)) for name, part in _by(correct, _source)],
+        ("Source", "Correct outputs", "Not passed", "False alarms"),
+        [
+            (name, f"{len(part):,}", _share(part, lambda o: o.verdict != "pass"), _share(part, lambda o: o.false_alarm))
+            for name, part in _by(correct, _source)
+        ],
     )
     _table(
         ("Kind", "Planted", "Caught", "Kind among the first three", "Verdict of its kind", "Accepted by `allow`"),
@@ -94,9 +108,18 @@ def print_tables(outcomes):
         ],
     )
     noise, over = groups["noise"], groups["allow"]
+    _table(
+        ("Allowed", "Usual faults passed", *(f"{multiple} times its noise" for multiple in MULTIPLES)),
+        [
+            (kind, *(_passed([o for o in part if o.multiple == multiple]) for multiple in (None, *MULTIPLES)))
+            for kind, part in [*_by(over, lambda outcome: f"`{outcome.kind}`"), ("all", over)]
+        ],
+    )
     print(f"Noise given a named cause: {_share(noise, lambda o: o.invented)} of {len(noise):,}")
-    print(f"Noise taken for fast_math: {_share(noise, lambda o: 'fast_math' in o.kinds)}")
-    print(f"Faults passed under allow: {_share(over, lambda o: o.verdict == 'pass')} of {len(over):,}")
+
+
+def _passed(outcomes):
+    return f"{sum(outcome.verdict == 'pass' for outcome in outcomes):,} of {len(outcomes):,}" if outcomes else ""
 
 
 def _source(outcome):

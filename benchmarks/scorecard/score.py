@@ -1,6 +1,7 @@
 """Puts every output of one case before Verify, and records what it said."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
@@ -10,11 +11,13 @@ from kernelproof._tensors import as_array
 
 from . import arithmetic, faults
 from .cases import FLOAT64
+from .noise import faint_faults, noisy_outputs
 from .peers import peers_pass
 from .plain import Plain, compute_dtype
 from .shortcuts import shortcuts
 
 LOCATIONS = {"region", "isolated"}
+TRANSFORM_KERNEL = ", Winograd or FFT by its kernel's name"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Outcome:
     message: str
     peers: dict = field(default_factory=dict)  # whether each passed it
     accepted: bool | None = None  # with its kind allowed
+    multiple: int | None = None  # of the allowed arithmetic's noise, that a faint fault is
 
     @property
     def named(self):
@@ -35,19 +39,26 @@ class Outcome:
 
     @property
     def false_alarm(self):
-        return self.group == "correct" and self.verdict != "pass"
+        """`transform` is the right answer for a kernel that is one."""
+        rightly = self.name.endswith(TRANSFORM_KERNEL) and (self.verdict, self.kinds) == ("imprecise", ("transform",))
+        return self.group == "correct" and self.verdict != "pass" and not rightly
 
     @property
     def invented(self):
-        """Noise within the documented error of a fast approximation cannot be told from one, and is counted apart."""
-        return self.group == "noise" and not set(self.kinds) <= {*LOCATIONS, "fast_math"}
+        return self.group == "noise" and not set(self.kinds) <= LOCATIONS
 
 
 def score_case(case, sources, with_faults=True):
     with np.errstate(all="ignore"):
         scorer = Scorer(Plain(case))
         outcomes = [scorer.judge("correct", None, *named) for source in sources for named in source(scorer.plain)]
-        return outcomes + (list(scorer.faulty()) if with_faults else [])
+        return outcomes + (scorer.faulty() if with_faults else [])
+
+
+def score_cheap_case(case, source=shortcuts):
+    with np.errstate(all="ignore"):
+        scorer = Scorer(Plain(case))
+        return [*scorer.cheap(source), *scorer.noisy()]
 
 
 class Scorer:
@@ -71,34 +82,37 @@ class Scorer:
         )
 
     def faulty(self):
-        plain, rounding = self.plain, self.own_rounding()
-        for kind, name, output in faults.mistakes(plain, self.rng):
-            if self.stands_out(kind, output, rounding):
-                yield self.judge("wrong", kind, name, output)
-        for kind, name, output in shortcuts(plain):
-            if self.stands_out(kind, output, rounding):
-                yield self.judge("imprecise", kind, name, output)
-                yield from self.over_shortcut(kind, _as_tuple(output)[0], rounding)
-        if plain.indices is None:
-            size = np.sqrt(np.mean(np.nan_to_num(plain.exact, posinf=0, neginf=0) ** 2))
-            level = self.rng.choice([30, 300]) * max(float(ml_dtypes.finfo(self.case.dtype).eps), 1e-6)
-            shape = np.abs(plain.exact) if self.rng.random() < 0.5 else size
-            noisy = (plain.exact + min(level, 0.2) * shape * self.rng.standard_normal(plain.exact.shape)).astype(
-                self.case.dtype
-            )
-            noisy = np.where(np.isfinite(plain.values), noisy, plain.values)
-            if self.stands_out("noise", noisy, rounding) and np.array_equal(
-                np.isfinite(noisy), np.isfinite(plain.values)
-            ):
-                yield self.judge("noise", None, f"noise of {level:.0e}", noisy)
+        return [*self.mistaken(), *self.cheap(shortcuts), *self.noisy()]
 
-    def over_shortcut(self, allowed, values, rounding):
-        """One fault in eight of those that stand well above the cheaper arithmetic's own largest error."""
-        noise = _largest(values.astype(FLOAT64) - self.plain.exact)
+    def mistaken(self):
+        for kind, name, output in faults.mistakes(self.plain, self.rng):
+            if self.stands_out(kind, output, self.own_rounding):
+                yield self.judge("wrong", kind, name, output)
+
+    def cheap(self, source):
+        for kind, name, output in source(self.plain):
+            if self.stands_out(kind, output, self.own_rounding):
+                yield self.judge("imprecise", kind, name, output)
+                yield from self.over_shortcut(kind, name, _as_tuple(output)[0])
+
+    def noisy(self):
+        for name, output in noisy_outputs(self.plain, self.rng) if self.plain.indices is None else ():
+            if self.stands_out("noise", output, self.own_rounding):
+                yield self.judge("noise", None, name, output)
+
+    def over_shortcut(self, allowed, shortcut, values):
+        """One in eight of the usual faults that stand ten times above its largest error, and a few faint ones."""
+        plain, rounding = self.plain, self.own_rounding
+        noise = _largest(values.astype(FLOAT64) - plain.exact)
         for _, name, faulty in faults.in_storage(values, self.rng):
             if self.rng.random() < 1 / 8 and self.stands_out("over", faulty, rounding + 10 * noise, values):
-                yield self.judge("allow", allowed, name, self.plain.output(faulty), allow=allowed)
+                yield self.judge("allow", allowed, f"{name} on {shortcut}", plain.output(faulty), allow=allowed)
+        for multiple, name, faulty in faint_faults(values, plain.exact, noise, self.rng):
+            if self.stands_out("over", faulty, np.maximum(rounding, 0.9 * multiple * noise), values):
+                outcome = self.judge("allow", allowed, f"{name} on {shortcut}", plain.output(faulty), allow=allowed)
+                yield replace(outcome, multiple=multiple)
 
+    @cached_property
     def own_rounding(self):
         """For each element: four times the largest error of plain float32 kernels, and two ulps of its steps."""
         plain, sliding = self.plain, self.plain.sliding

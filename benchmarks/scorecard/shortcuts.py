@@ -15,6 +15,8 @@ _FAST = {
     "log": lambda x: np.rint(np.log(x) * 2**21) / 2**21,
     "sin": lambda x: np.rint(np.sin(x) * 2**21) / 2**21,
     "cos": lambda x: np.rint(np.cos(x) * 2**21) / 2**21,
+    "sigmoid": lambda x: 0.5 * _FAST["tanh"](0.5 * x) + 0.5,
+    "silu": lambda x: x * _FAST["sigmoid"](x),
     "gelu_tanh": lambda x: 0.5 * x * (1 + _FAST["tanh"](0.7978845608028654 * (x + 0.044715 * x * x * x))),
 }
 

@@ -77,7 +77,7 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
     if count < 16:  # too few to have a shape
         return bool(sample.bad[telling].all() and shares[telling].max(initial=0) > 0.15)
     decile, most = quantile(shares[telling], 0.9), float(shares[telling].max())
-    without_tail = count >= 128 and most / decile < 0.45 * math.sqrt(2 * math.log(count))
+    without_tail = count >= 128 and most < 0.45 * math.sqrt(2 * math.log(count)) * decile
     return decile >= 0.5 or (most >= 0.2 and without_tail)
 
 
