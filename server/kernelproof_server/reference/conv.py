@@ -3,19 +3,34 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof._dtypes import FLOAT64, Array
+from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis, Geometry
 
 from . import windows
-from .sums import Sums, scaled_squares
-from .tiling import TILE, Box, Index, Load, Where, extent, positions, split, tile_size, widen
+from .products import FEWEST_WINDOWS, Product, product_for
+from .sums import Sums, root, scaled_squares
+from .tiling import LARGEST_TILE, TILE, Box, Index, Load, Where, compact, extent, positions, split, tile_size, widen
 from .windows import Border, channels_first, channels_first_view, in_layout
 
-_WINDOW_CELLS = 1 << 20  # in one tile's matrix of windows
+_SLAB_CELLS = 4 * LARGEST_TILE  # of x, for one tile
 _FILTER_CELLS = 1 << 22  # filters up to this size are widened once and shared; larger ones, a part for each tile
+_WORTH_A_TILE = 1 << 25  # products
+
+
+class _Filters(NamedTuple):
+    values: Array  # as (group, filter, channel, *taps)
+    squares: Array
+    scale: float
+
+    def take(self, groups: slice, filters: slice) -> "_Filters":
+        """Whole groups, or some filters of one."""
+        first = groups.start * self.values.shape[1]
+        which = groups, slice(filters.start - first, filters.stop - first)
+        return _Filters(self.values[which], self.squares[which], self.scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,39 +50,38 @@ class ConvReference:
         geometry, terms = self.geometry, max(self.term_count, 1)
         if not geometry.out_channels:
             return []
-        per_group = geometry.out_channels // geometry.groups
+        per_group, depth = geometry.out_channels // geometry.groups, geometry.channels // geometry.groups
         places = (geometry.batch, *(axis.outputs for axis in geometry.axes))
-        fewest_places = min(max(math.prod(places), 1), 512)
-        tile = tile_size(math.prod(geometry.output_shape))
-        window_cells = _WINDOW_CELLS * tile_size(math.prod(places) * terms // 8) // TILE
-        most = tile // fewest_places if self.w.size <= _FILTER_CELLS else _WINDOW_CELLS // terms
-        most = min(most, per_group * max(_WINDOW_CELLS // (terms * fewest_places), 1))
+        fewest_places = min(max(math.prod(places), 1), FEWEST_WINDOWS)
+        least = max(min(_WORTH_A_TILE // terms, TILE), min(FEWEST_WINDOWS * per_group, LARGEST_TILE))
+        tile = tile_size(math.prod(geometry.output_shape), least)
+        most = tile // fewest_places if self.w.size <= _FILTER_CELLS else _FILTER_CELLS // 4 // terms
+        most = min(most, per_group * max(_SLAB_CELLS // (max(depth, 1) * fewest_places), 1))
         boxes = []
         for groups, within in split((geometry.groups, per_group), max(most, 1)):
             filters = slice(groups.start * per_group + within.start, (groups.stop - 1) * per_group + within.stop)
             group_count, filter_count = extent((groups, filters))
-            limit = min(tile // filter_count, window_cells // (terms * group_count))
-            boxes += [in_layout(geometry, (batch, filters, *rest)) for batch, *rest in split(places, limit)]
+            cells = min(8 * max(tile, TILE), _SLAB_CELLS) // max(depth * group_count, 1)
+            parts = windows.split_places(places, geometry.axes, tile // filter_count, cells)
+            boxes += [in_layout(geometry, (batch, filters, *rest)) for batch, *rest in parts]
         return boxes
 
     def sums(self, box: Box) -> Sums:
-        geometry = self.geometry
+        geometry, product = self.geometry, self._product
         batch, filters, *spatial = channels_first(geometry, box)
         per_group, depth = geometry.out_channels // geometry.groups, geometry.channels // geometry.groups
-        first, stop = filters.start // per_group, -(-filters.stop // per_group)
-        x = channels_first_view(geometry, self.x)[batch, first * depth : stop * depth].swapaxes(0, 1)
-        padded, slides = windows.slab(x, 2, geometry.axes, tuple(spatial), 0.0, self.load)
-        x_squares, x_scale = scaled_squares(padded)
-        if self.shared_filters is None:
-            w, w_squares, w_scale = self._filters(filters)
-        else:
-            w, w_squares, w_scale = self.shared_filters
-            w, w_squares = w[filters], w_squares[filters]
-        order = in_layout(geometry, (1, 0, *range(2, x.ndim)))
-        total = np.ascontiguousarray(_correlate(padded, slides, w, stop - first).transpose(order))
-        squares = _correlate(x_squares, slides, w_squares, stop - first)
-        norm = np.sqrt(squares, out=squares).transpose(order).astype(FLOAT64, order="C")
-        return Sums(total, np.multiply(norm, x_scale * w_scale, out=norm))
+        groups = slice(filters.start // per_group, -(-filters.stop // per_group))
+        cells, slides = self._slab(batch, groups, depth, tuple(spatial))
+        w = self.shared_filters.take(groups, filters) if self.shared_filters else self._filters(groups, filters)
+
+        def multiply(cells: Array, weights: Array) -> Array:
+            result = product.multiply(windows.slide(cells, 2, slides), weights)
+            result = result.reshape(len(result), filters.stop - filters.start, *result.shape[3:])
+            return np.ascontiguousarray(result.transpose(in_layout(geometry, tuple(range(result.ndim)))))
+
+        total = multiply(cells if product.copies else widen(cells), w.values)
+        cells, scale = scaled_squares(cells, self.x.dtype)
+        return Sums(total, root(multiply(cells, w.squares), scale * w.scale, self.x.dtype))
 
     def operands(self, index: Index) -> tuple[Array, Array, Array]:
         """For chosen elements: cells of x and weights as (element, channel, *taps), and which cells are real."""
@@ -92,22 +106,31 @@ class ConvReference:
         return None
 
     @cached_property
-    def shared_filters(self) -> tuple[Array, Array, float] | None:
-        return self._filters(slice(None)) if self.w.size <= _FILTER_CELLS else None
+    def shared_filters(self) -> _Filters | None:
+        if self.w.size > _FILTER_CELLS:
+            return None
+        return self._filters(slice(0, self.geometry.groups), slice(0, len(self.w)))
 
-    def _filters(self, which: slice) -> tuple[Array, Array, float]:
-        w = channels_first_view(self.geometry, self.w)[which]
-        rows = self.load(w).reshape(len(w), self.term_count)
-        return rows, *scaled_squares(rows)
+    @cached_property
+    def _product(self) -> Product:
+        return product_for(self.geometry)
+
+    def _filters(self, groups: slice, filters: slice) -> _Filters:
+        w, order = channels_first_view(self.geometry, self.w)[filters], self._product.filter_order
+        count = groups.stop - groups.start
+        laid_out = np.ascontiguousarray(w.reshape(count, len(w) // count, *w.shape[1:]).transpose(order))
+        values = compact(self.load)(laid_out).transpose(_inverse(order))
+        return _Filters(widen(values), *scaled_squares(values, w.dtype))
+
+    def _slab(self, batch: slice, groups: slice, depth: int, spatial: Box) -> tuple[Array, list[Axis]]:
+        """As (group, batch, *cells, channel)."""
+        x, order = channels_first_view(self.geometry, self.x), self._product.cell_order
+        x = x[batch, groups.start * depth : groups.stop * depth]
+        x = x.reshape(len(x), groups.stop - groups.start, depth, *x.shape[2:])
+        x = x.transpose(1, 0, *range(3, x.ndim), 2).transpose(order)
+        padded, slides = windows.slab(x, order.index(2), self.geometry.axes, spatial, 0)
+        return compact(self.load)(padded).transpose(_inverse(order)), slides
 
 
-def _correlate(padded: Array, slides: list[Axis], filters: Array, groups: int) -> Array:
-    """(channel, batch, *cells) and (filter, term) give (filter, batch, *outputs)."""
-    rank = len(slides)
-    for dimension, axis in enumerate(slides, 2):
-        padded = windows.slide(padded, dimension, axis)
-    places = padded.shape[1 : 2 + rank]
-    by_term = np.ascontiguousarray(padded.transpose(0, *range(2 + rank, 2 + 2 * rank), *range(1, 2 + rank)))
-    count, terms = filters.shape
-    product = filters.reshape(groups, count // groups, terms) @ by_term.reshape(groups, terms, math.prod(places))
-    return np.asarray(product.reshape(count, *places))
+def _inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(order.index, range(len(order))))

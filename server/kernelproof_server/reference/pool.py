@@ -1,4 +1,4 @@
-"""Pool, one spatial dimension after another."""
+"""Pool: sums and selections over the windows of each channel."""
 
 import math
 from dataclasses import dataclass
@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof._dtypes import FLOAT64, INTEGERS, Array
+from kernelproof._dtypes import BFLOAT16, FLOAT16, FLOAT64, INTEGERS, Array
 from kernelproof._ops.window import Axis, Geometry
 
 from . import windows
-from .sums import Sums, scaled_squares
-from .tiling import Box, Index, Load, Where, positions, split, tile_size, widen
+from .halves import from_ordered, ordered
+from .reductions import reduce_windows
+from .sums import Sums, root, scaled_squares
+from .tiling import Box, Index, Load, Where, compact, is_box, positions, split, tile_size, widen
 from .windows import Border, channels_first, channels_first_view
 
-_UNROLLED_TAPS = 12  # NumPy's reductions are slow over a short axis
+_CELLS_PER_ELEMENT = 4  # so many cells of x take about the memory of one element of a tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +49,31 @@ class PoolReference:
             )
             for axis in self.geometry.axes
         )
-        tile = tile_size(max(self.x.size, math.prod(self.geometry.output_shape)))
-        return split(self.geometry.output_shape, min(tile, 4 * tile // cells_per_output))
+        weight = max(cells_per_output / _CELLS_PER_ELEMENT, 1)
+        shape = self.geometry.output_shape
+        return split(shape, int(tile_size(math.ceil(math.prod(shape) * weight)) / weight))
 
     def sums(self, box: Box) -> Sums:
         """Of avg and sum."""
-        padded, slides = self._slab(box)
-        squares, scale = scaled_squares(padded)
-        norm = np.sqrt(self._reduce(np.add, squares, slides)).astype(FLOAT64)
-        return Sums(self._reduce(np.add, padded, slides), np.multiply(norm, scale, out=norm))
+        padded, slides = self._slab(box, 0)
+        cells = compact(self.load)(padded)
+        total = reduce_windows(np.add, cells, self._first_spatial, slides, FLOAT64)
+        cells, scale = scaled_squares(cells, self.x.dtype)
+        squares = reduce_windows(np.add, cells, self._first_spatial, slides, cells.dtype)
+        return Sums(total, root(squares, scale, self.x.dtype))
 
     def selected(self, box: Box) -> Array:
-        """Of max, min and absmax. NaN wins."""
-        return self._reduce(np.minimum if self.kind == "min" else np.maximum, *self._slab(box))
+        """Of max, min and absmax, in the dtype of x. NaN wins."""
+        largest, halves = self.kind != "min", self.x.dtype in (FLOAT16, BFLOAT16)
+        cells, slides = self._slab(box, self.padding_value)
+        if self.kind == "absmax":
+            cells = cells.view(np.int16) & 0x7FFF if halves else np.abs(cells)
+        elif halves:
+            cells = ordered(cells, largest)
+        best = reduce_windows(np.maximum if largest else np.minimum, cells, self._first_spatial, slides, cells.dtype)
+        if not halves:
+            return best
+        return best.view(self.x.dtype) if self.kind == "absmax" else from_ordered(best, self.x.dtype, largest)
 
     def select(self, terms: Array) -> Array:
         rows = terms.reshape(len(terms), -1)
@@ -84,7 +98,10 @@ class PoolReference:
         count = np.ones(())
         for dimension, axis in enumerate(self.geometry.axes, self._first_spatial):
             start, stop = (-axis.before, axis.size + axis.after) if self.count_include_pad else (0, axis.size)
-            count = count * windows.taps_between(axis, positions(where, dimension), start, stop)
+            if is_box(where) and windows.all_taps_between(axis, where[dimension], start, stop):
+                count = count * axis.taps  # NumPy divides faster by one number
+            else:
+                count = count * windows.taps_between(axis, positions(where, dimension), start, stop)
         return count
 
     def read(self, values: Array) -> Array:
@@ -97,23 +114,7 @@ class PoolReference:
     def _first_spatial(self) -> int:
         return 1 if self.geometry.channels_last else 2
 
-    def _slab(self, box: Box) -> tuple[Array, list[Axis]]:
+    def _slab(self, box: Box, fill: Any) -> tuple[Array, list[Axis]]:
         batch, channels, *spatial = channels_first(self.geometry, box)
         x = self.x[batch, ..., channels] if self.geometry.channels_last else self.x[batch, channels]
-        return windows.slab(
-            x, self._first_spatial, self.geometry.axes, tuple(spatial), self.padding_value, self.read, True
-        )
-
-    def _reduce(self, combine: np.ufunc, padded: Array, slides: list[Axis]) -> Array:
-        if all(axis.taps == axis.size for axis in slides):  # global: one pass over each whole plane
-            spatial = tuple(range(self._first_spatial, self._first_spatial + len(slides)))
-            return np.asarray(combine.reduce(padded, spatial, keepdims=True))
-        for dimension, axis in enumerate(slides, self._first_spatial):
-            taps = windows.slide(padded, dimension, axis)
-            if 1 < axis.taps <= _UNROLLED_TAPS:
-                padded = combine(taps[..., 0], taps[..., 1])
-                for tap in range(2, axis.taps):
-                    combine(padded, taps[..., tap], out=padded)
-            else:
-                padded = combine.reduce(taps, axis=-1)
-        return padded
+        return windows.slab(x, self._first_spatial, self.geometry.axes, tuple(spatial), fill, skip_padding=True)

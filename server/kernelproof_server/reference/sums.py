@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof._dtypes import FLOAT32, Array
+from kernelproof._dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
+
+_TINY, _HUGE = 2.0**-100, 2.0**50  # scales
 
 
 class Sums(NamedTuple):
     total: Array  # before the bias and the division
-    norm: Array  # the root of the sum of the squared terms, to about float32 accuracy
+    norm: Array  # the root of the sum of the squared terms, to about float32 accuracy; a tile's may be float32
 
 
 def sums_of(terms: Array) -> Sums:
@@ -21,11 +23,24 @@ def sums_of(terms: Array) -> Sums:
     return Sums(rows.sum(axis=1), peak * np.sqrt(np.einsum("ij,ij->i", scaled, scaled)))
 
 
-def scaled_squares(values: Array) -> tuple[Array, float]:
+def scaled_squares(values: Array, stored: DType) -> tuple[Array, float]:
     """(values / scale) ** 2 in float32, and a scale at which sums of products of two such cannot overflow."""
+    if stored == FLOAT16 and values.dtype == FLOAT32:  # nor can any of these underflow
+        return np.square(values), 1.0
     peak = max(values.max(initial=0), -values.min(initial=0))
     if not math.isfinite(peak):
         peak = np.abs(values).max(initial=0, where=np.isfinite(values))
     scale = 2.0 ** max(math.frexp(peak)[1] - 24, -1000)
-    squares = np.multiply(values, 1 / scale, out=np.empty(values.shape, FLOAT32))
+    factor = 1 / scale if scale > _TINY else np.float64(1 / scale)
+    squares = np.multiply(values, factor, out=np.empty_like(values, FLOAT32))
     return np.square(squares, out=squares), scale
+
+
+def root(squares: Array, scale: float, stored: DType) -> Array:
+    """The norms, from sums of scaled squares, which it overwrites. They stay in float32 if that has the range."""
+    norm: Array = np.sqrt(squares, out=squares)
+    if stored == FLOAT64 or not _TINY < scale < _HUGE:
+        norm = norm.astype(FLOAT64)
+    if scale != 1:
+        norm *= scale
+    return norm

@@ -1,21 +1,19 @@
 """Cuts an output into tiles, and works through them on every core that the process may use."""
 
-import contextlib
-import functools
 import itertools
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeGuard, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeGuard, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from kernelproof._allocator import keep_freed_memory
 from kernelproof._arguments import Shape
 from kernelproof._dtypes import FLOAT16, FLOAT64, Array
 
 from ..backend import Checkpoint
 from ..cores import usable_cores
+from .halves import computable
+from .threads import share_out
 
 Box = tuple[slice, ...]  # a tile: one slice for each axis, with start and stop given
 Index = tuple[Array, ...]  # chosen elements: one array of positions for each axis
@@ -26,20 +24,31 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 TILE = 1 << 17  # elements: small enough for the cache
+LARGEST_TILE = 4 * TILE
 MAX_WORKERS = 16  # beyond this they only queue for the GIL, each holding a tile's memory
 
 
-def tile_size(elements: int) -> int:
-    """With many threads, tiles must be larger, or the time goes in handing over the GIL between NumPy calls."""
-    cores = usable_cores()
-    return max(min(TILE * (4 if cores >= 8 else 2 if cores >= 4 else 1), elements // 8), TILE)
+def tile_size(elements: int, least: int = TILE) -> int:
+    """Every NumPy call hands over the GIL, and all threads together can do that only so often.
+
+    So the more threads there are, the larger a tile must be. Within that, each thread gets as many tiles as any other.
+    """
+    workers = min(usable_cores(), MAX_WORKERS)
+    most = LARGEST_TILE if workers >= 6 else 2 * TILE
+    rounds = max(-(-elements // (most * workers)), 1)
+    return max(-(-elements // (rounds * workers)), least)
 
 
 def widen(values: Array) -> Array:
     """The same values in float64. The result may be `values` itself: never write to it."""
-    if values.dtype == FLOAT16 and values.size > 4096:
-        return _every_float16().take(values.view(np.uint16), mode="wrap")  # faster than NumPy's cast
-    return values.astype(FLOAT64, copy=False)
+    return (computable(values) if values.dtype == FLOAT16 and values.size > 1 << 14 else values).astype(
+        FLOAT64, copy=False
+    )
+
+
+def compact(load: Load) -> Load:
+    """Gives the same values, but in float32 if they are only widened and fit it."""
+    return computable if load is widen else load
 
 
 def is_box(where: Where) -> TypeGuard[Box]:
@@ -63,6 +72,13 @@ def extent(box: Box) -> Shape:
     return tuple(part.stop - part.start for part in box)
 
 
+def within(box: Box, part: Where) -> Where:
+    """Where a part of a tile, counted from the tile's corner, lies in the whole."""
+    if is_box(part):
+        return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, part, strict=True))
+    return tuple(side.start + offsets for side, offsets in zip(box, part, strict=True))
+
+
 def positions(where: Where, axis: int) -> Array:
     """The position along `axis` of each element, in a shape that broadcasts against the elements."""
     part = where[axis]
@@ -75,58 +91,13 @@ def in_parallel(
     work: Callable[[Item], Result], items: Sequence[Item], checkpoint: Checkpoint, most_workers: int = MAX_WORKERS
 ) -> list[Result]:
     """The results, in order. Floating-point warnings are off: NaN and infinities are ordinary data here."""
+    results: dict[int, Result] = {}
 
-    def step(item: Item) -> Result:
+    def step(number: int) -> None:
         checkpoint()
         with np.errstate(all="ignore"):
-            return work(item)
+            results[number] = work(items[number])
 
-    _keep_freed_tiles()
-    workers = min(len(items), usable_cores(), MAX_WORKERS, most_workers)
-    with _SERIAL_BLAS.held():
-        if workers <= 1:
-            return [step(item) for item in items]
-        with ThreadPoolExecutor(workers, "kernelproof-verify") as pool:
-            return list(pool.map(step, items))
-
-
-@functools.cache
-def _every_float16() -> Array:
-    with np.errstate(invalid="ignore"):
-        return np.arange(1 << 16, dtype=np.uint16).view(FLOAT16).astype(FLOAT64)
-
-
-@functools.cache
-def _keep_freed_tiles() -> None:
-    """Freeing one large block raises glibc's mmap threshold. Until then, every temporary is paged in afresh."""
-    np.empty(30 << 20, np.uint8)
-
-
-class _SerialBlas:
-    """Keeps BLAS to one thread while any call is running tiles in threads of its own. The setting is process-wide."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._limit: Any = None
-
-    @functools.cached_property
-    def _libraries(self) -> Any:
-        return ThreadpoolController().select(user_api="blas")
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._limit = self._libraries.limit(limits=1)
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
-
-
-_SERIAL_BLAS = _SerialBlas()
+    keep_freed_memory()
+    share_out(step, len(items), min(len(items), usable_cores(), MAX_WORKERS, most_workers))
+    return [results[number] for number in range(len(items))]

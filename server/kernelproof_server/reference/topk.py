@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from kernelproof._dtypes import FLOAT32, Array
+from kernelproof._dtypes import Array
 
 from ..backend import Checkpoint
+from .halves import computable
 from .tiling import TILE, Box, in_parallel, split
 
 _PIECE = 8 * TILE
@@ -12,7 +13,7 @@ _PIECE = 8 * TILE
 
 def sortable(values: Array) -> Array:
     """The same values in a dtype that NumPy sorts quickly, with every NaN last."""
-    return values.astype(FLOAT32) if values.dtype.itemsize == 2 and values.dtype.kind not in "iu" else values
+    return computable(values) if values.dtype.itemsize == 2 and values.dtype.kind not in "iu" else values
 
 
 def top_values(x: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array:

@@ -1,15 +1,17 @@
 """The input cells under a sliding window: for a tile of outputs, or for chosen ones."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis, Geometry
 
-from .tiling import Box, Index, Item, Load
+from .tiling import Box, Index, Item, extent, split
 
 # What a cell outside x holds. Only "constant" is ever right: the others exist to reproduce mistakes.
 Border = Literal["constant", "edge", "reflect", "symmetric", "wrap", "next_row"]
@@ -51,10 +53,34 @@ def taps_between(axis: Axis, outputs: Array, start: int, stop: int) -> Array:
     return np.asarray(last - first)
 
 
+def all_taps_between(axis: Axis, outputs: slice, start: int, stop: int) -> bool:
+    first, last = (output * axis.stride - axis.before for output in (outputs.start, outputs.stop - 1))
+    return bool(start <= first and last + axis.span <= stop)
+
+
+def split_places(places: Shape, axes: Sequence[Axis], limit: int, most_cells: int) -> list[Box]:
+    """Boxes of (batch, *outputs) with at most `limit` places, whose slabs have at most `most_cells` a channel."""
+    while len(parts := split(places, limit)) < math.prod(places):
+        batch, *counts = extent(parts[0])
+        lengths = (
+            count * axis.taps if _mostly_gaps(axis, count, axis.taps) else (count - 1) * axis.stride + axis.span
+            for axis, count in zip(axes, counts, strict=True)
+        )
+        if (found := batch * math.prod(lengths)) <= most_cells:
+            break
+        limit = min(limit // 2, 2 * limit * most_cells // found)
+    return parts
+
+
+def _mostly_gaps(axis: Axis, count: int, taps: int) -> bool:
+    """Of the cells between the first and the last that `count` outputs read. Gaps may be vast, and are not fetched."""
+    return (count - 1) * axis.stride + axis.span > 2 * count * taps or taps < axis.taps
+
+
 def slab(
-    x: Array, first: int, axes: Sequence[Axis], box: Box, fill: Any, load: Load, skip_padding: bool = False
+    x: Array, first: int, axes: Sequence[Axis], box: Box, fill: Any, skip_padding: bool = False
 ) -> tuple[Array, list[Axis]]:
-    """The padded part of x that a tile reads, and unpadded axes that slide over it.
+    """The padded part of x that a tile reads, contiguous, and unpadded axes that slide over it.
 
     The spatial axes of x start at `first`, and `box` slices only those.
     """
@@ -64,7 +90,7 @@ def slab(
         count, lead = part.stop - part.start, (slice(None),) * dimension
         start, length = part.start * axis.stride - axis.before, (count - 1) * axis.stride + axis.span
         taps = taps_read(axis, skip_padding)
-        if length > 2 * count * taps or taps < axis.taps:  # mostly gaps, perhaps vast: fetch only what is read
+        if _mostly_gaps(axis, count, taps):
             read = cells(axis, np.arange(part.start, part.stop), skip_padding).ravel()
             inside: Any = (*lead, read.clip(0, axis.size - 1))
             x = x[inside] if axis.size else x
@@ -76,22 +102,24 @@ def slab(
             before = min(max(-start, 0), length)
             margins[dimension] = (before, length - before - x.shape[dimension])
             slides.append(Axis(length, axis.taps, axis.stride, axis.dilation, 0, 0))
-    inner = load(x)
     if not holes and not any(map(any, margins)):
-        return inner, slides
-    padded = np.full([size + sum(sides) for size, sides in zip(x.shape, margins, strict=True)], fill, inner.dtype)
-    padded[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, margins, strict=True))] = inner
+        return np.ascontiguousarray(x), slides
+    padded = np.full([size + sum(sides) for size, sides in zip(x.shape, margins, strict=True)], fill, x.dtype)
+    padded[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, margins, strict=True))] = x
     for hole in holes:
         padded[hole] = fill
     return padded, slides
 
 
-def slide(padded: Array, dimension: int, axis: Axis) -> Array:
-    """A view in which `dimension` counts outputs, and a new last axis counts taps."""
+def slide(padded: Array, first: int, axes: Sequence[Axis]) -> Array:
+    """A view in which the dimensions from `first` on count outputs, and new last ones count taps."""
     shape, strides = list(padded.shape), list(padded.strides)
-    step = strides[dimension]
-    shape[dimension], strides[dimension] = axis.outputs, step * axis.stride * (axis.outputs > 1)
-    return as_strided(padded, (*shape, axis.taps), (*strides, step * axis.dilation * (axis.taps > 1)), writeable=False)
+    for dimension, axis in enumerate(axes, first):
+        step, outputs = strides[dimension], axis.outputs
+        shape[dimension], strides[dimension] = outputs, step * axis.stride * (outputs > 1)
+        shape.append(axis.taps)
+        strides.append(step * axis.dilation * (axis.taps > 1))
+    return as_strided(padded, shape, strides, writeable=False)
 
 
 def gather(

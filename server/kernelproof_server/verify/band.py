@@ -75,11 +75,16 @@ class Band(NamedTuple):
         return self.map(lambda part: part[which])
 
 
+def own_rounding(reach: Array, actual: Array, output: Format) -> Array:
+    """What the output's own rounding may add to an error. It overwrites `reach`, the largest magnitude in the band."""
+    # Just under a power of two the spacing halves, and a value on one side gets no credit from the other.
+    return output.ulp(np.minimum(reach, np.abs(actual), out=reach), 0.5)
+
+
 def bounds(band: Band, actual: Array, output: Format) -> tuple[Array, Array]:
     """How far below and above the reference each element may lie."""
     reach = np.abs(band.low) if band.exact else np.maximum(band.high, -band.low)
-    # Just under a power of two the spacing halves, and a value on one side gets no credit from the other.
-    rounding = output.ulp(np.minimum(reach, np.abs(actual), out=reach), 0.5)
+    rounding = own_rounding(reach, actual, output)
     if band.exact:
         return rounding, rounding
     return band.value - band.low + rounding, band.high - band.value + rounding
@@ -94,7 +99,8 @@ def bound_ratio(band: Band, actual: Array, output: Format, error: Array | None =
     ratio: Array = np.abs(error) / above if band.exact else np.maximum(error / above, -error / below)
     np.abs(ratio, out=ratio)
     if ratio.size and not ratio.max() <= 1:
-        unclear = ~(ratio <= 1) & ~((ratio > 1.001) & (ratio < np.inf) & (actual != 0))
+        unflushed = (actual != 0) | (np.abs(band.value) > 2.0**-100)
+        unclear = ~(ratio <= 1) & ~((ratio > 1.001) & (ratio < np.inf) & unflushed)
         if unclear.any():
             found = ratio[unclear]
             good = _admits(band.take(unclear), actual[unclear], output)

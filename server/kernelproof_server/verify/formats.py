@@ -9,7 +9,8 @@ import numpy as np
 from kernelproof import _dtypes
 from kernelproof._dtypes import Array, DType
 
-_EXPONENT_BITS = 0x7FF << 52
+# For values of each size: the integer type of their bits, the exponent's bits, and the least and largest spacing.
+_LAYOUTS = {8: (np.int64, 0x7FF << 52, 5e-324, 2.0**1023), 4: (np.int32, 0xFF << 23, 2.0**-126, 2.0**127)}
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,14 @@ class Format:
         return self.bits >= other.bits and self.largest >= other.largest
 
     def ulp(self, values: Array, share: float = 1.0) -> Array:
-        """That share of the spacing at each value. It goes on growing past the largest value, and is never 0."""
+        """That share of the spacing at each value. It goes on growing past the largest value, and is never 0.
+
+        Given float32 values, it is in float32, and at least 2^-126.
+        """
         step = 2.0 ** (1 - self.bits) * share
-        power = (values.view(np.int64) & _EXPONENT_BITS).view(np.float64)
-        np.clip(power, max(self.smallest_normal, 5e-324 / step), 2.0**1023, out=power)
+        integer, exponent, least, most = _LAYOUTS[values.dtype.itemsize]
+        power: Array = (values.view(integer) & exponent).view(values.dtype)
+        np.clip(power, max(self.smallest_normal, least / step), most, out=power)
         power *= step
         return power
 
@@ -61,6 +66,7 @@ class Format:
         return np.where(np.abs(values) < self.smallest_normal, values * 0, values)
 
 
+@functools.cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 

@@ -1,7 +1,9 @@
 """Each element's bound ratio, kept in two bytes, and the map of errors that is drawn from them."""
 
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +11,14 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 from kernelproof._report import AxisErrors, ErrorMap
 
+from ..backend import carry_on
+from ..reference.tiling import Box, Result, extent, in_parallel, split, tile_size
+
 # A mark is the top 16 bits of the float64 ratio, so marks order as ratios do, in steps of about 4%.
 AT_BOUND = 0x3FF0
 _TOP = 3 if sys.byteorder == "little" else 0
 BINS = 64
+_PART_TILES = 8  # marks are small, and quick to read
 
 
 def write_marks(marks: Array, ratio: Array, any_mismatch: bool) -> None:
@@ -32,17 +38,25 @@ def count_along(mismatched: Array, axis: int) -> Array:
 def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMap | None:
     if not marks.size:
         return None
-    mismatched = marks > AT_BOUND if any_mismatch else None
-    peaks, shares, rest = [], [], marks
-    for axis, size in enumerate(marks.shape):
-        starts = _bin_starts(size)
-        shares.append(np.zeros(len(starts)))
-        if mismatched is not None:
-            counts = np.add.reduceat(count_along(mismatched, axis), starts, dtype=np.int64)
-            shares[-1] = counts / (np.diff(starts, append=size) * (marks.size // size))
-        peaks.append(np.maximum.reduceat(rest.reshape(-1), starts * (rest.size // size)))
-        rest = rest.max(axis=0)
-    return draw(names, marks.shape, shares, peaks, _project(marks, *most_telling(shares)))
+    starts = [_bin_starts(size) for size in marks.shape]
+    parts = [_Part.of(box, starts) for box in split(marks.shape, _PART_TILES * tile_size(marks.size // _PART_TILES))]
+    peaks, counts = [np.zeros(len(bins), np.uint16) for bins in starts], [np.zeros_like(bins) for bins in starts]
+    for part, found in zip(parts, _for_each(parts, lambda part: part.profile(marks, any_mismatch)), strict=True):
+        for bins, peak, count, (part_peak, part_count) in zip(part.bins, peaks, counts, found, strict=True):
+            np.maximum(peak[bins], part_peak, out=peak[bins])
+            count[bins] += part_count
+    shares = [
+        count / (np.diff(bins, append=size) * (marks.size // size)) if any_mismatch else np.zeros(len(bins))
+        for count, bins, size in zip(counts, starts, marks.shape, strict=True)
+    ]
+    rows, columns = most_telling(shares)
+    if rows == columns:
+        return draw(names, marks.shape, shares, peaks, peaks[0][None])
+    grid = np.zeros((len(starts[rows]), len(starts[columns])), np.uint16)
+    for part, projected in zip(parts, _for_each(parts, lambda part: part.project(marks, rows, columns)), strict=True):
+        cells = grid[part.bins[rows], part.bins[columns]]
+        np.maximum(cells, projected, out=cells)
+    return draw(names, marks.shape, shares, peaks, grid)
 
 
 def draw(names: Sequence[str], shape: Shape, shares: Sequence[Array], peaks: Sequence[Array], grid: Array) -> ErrorMap:
@@ -61,17 +75,60 @@ def _bin_starts(size: int) -> Array:
     return -(-np.arange(bins) * size // bins)
 
 
-def _project(marks: Array, rows: int, columns: int) -> Array:
-    """The largest mark in each cell of a grid over two axes. Outer axes go first: NumPy reduces them fastest."""
-    for axis in range(marks.ndim):
-        if axis == columns == marks.ndim - 1:
-            marks = np.maximum.reduceat(marks, _bin_starts(marks.shape[axis]), axis)
-        elif axis not in (rows, columns):
-            marks = marks.max(axis=axis, keepdims=True)
-        elif marks.shape[axis] > BINS:
-            parts = np.split(marks, _bin_starts(marks.shape[axis])[1:], axis)
-            marks = np.stack([part.max(axis=axis) for part in parts], axis)
-    return marks.reshape(-1, marks.shape[columns])
+class _Part(NamedTuple):
+    """One thread's share of the marks."""
+
+    box: Box
+    bins: list[slice]  # that it touches along each axis
+    starts: list[Array]  # of those bins, within the box
+
+    @classmethod
+    def of(cls, box: Box, starts: list[Array]) -> "_Part":
+        bins = [
+            slice(every.searchsorted(side.start, "right") - 1, every.searchsorted(side.stop))
+            for side, every in zip(box, starts, strict=True)
+        ]
+        own = [np.maximum(every[some] - side.start, 0) for side, every, some in zip(box, starts, bins, strict=True)]
+        return cls(box, bins, own)
+
+    def profile(self, marks: Array, any_mismatch: bool) -> list[tuple[Array, Array | int]]:
+        """For each axis, the largest mark and the mismatches in each bin. Each is folded away before the next."""
+        rest, found = marks[self.box], []
+        bad = rest > AT_BOUND if any_mismatch else None
+        for starts in self.starts:
+            offsets = starts * (rest.size // len(rest))
+            peak = np.maximum.reduceat(rest.reshape(-1), offsets)
+            found.append((peak, 0 if bad is None else _sums(bad.reshape(-1), offsets)))
+            if rest.ndim > 1:
+                rest = rest[0] if len(rest) == 1 else rest.max(axis=0)
+                if bad is not None:
+                    most = np.min_scalar_type(math.prod(extent(self.box)[: len(found)]))
+                    bad = bad[0] if len(bad) == 1 else bad.sum(axis=0, dtype=most)
+        return found
+
+    def project(self, marks: Array, rows: int, columns: int) -> Array:
+        """The largest mark in each cell of a grid over two axes. Outer axes go first: NumPy reduces them fastest."""
+        rest = marks[self.box]
+        for axis, starts in enumerate(self.starts):
+            if rest.shape[axis] == (len(starts) if axis in (rows, columns) else 1):
+                continue
+            if axis not in (rows, columns):
+                rest = rest.max(axis=axis, keepdims=True)
+            elif axis == rest.ndim - 1 or rest.size < 1024 * len(starts):
+                rest = np.maximum.reduceat(rest, starts, axis)
+            else:
+                rest = np.stack([part.max(axis=axis) for part in np.split(rest, starts[1:], axis)], axis)
+        return rest.reshape(-1, rest.shape[columns])
+
+
+def _for_each(parts: list[_Part], work: Callable[[_Part], Result]) -> list[Result]:
+    return [work(parts[0])] if len(parts) == 1 else in_parallel(work, parts, carry_on)
+
+
+def _sums(counts: Array, starts: Array) -> Array:
+    if counts.dtype == bool and counts.size > 8192 * len(starts):
+        return np.array([np.count_nonzero(run) for run in np.split(counts, starts[1:])])
+    return np.add.reduceat(counts, starts, dtype=np.int64)
 
 
 def most_telling(axes: Sequence[Array]) -> tuple[int, int]:

@@ -1,8 +1,10 @@
 """One pass over the whole output: every element against its band, tile by tile."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from threading import Event
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,21 +12,23 @@ from kernelproof._dtypes import Array, DType
 from kernelproof._report import Element, ErrorMap, Stats
 
 from ..backend import Checkpoint
-from ..reference.tiling import Box, extent, in_parallel, tile_size, widen
+from ..reference.tiling import TILE, Box, extent, in_parallel, split, tile_size, widen, within
 from .band import JUST_OVER, Band, bound_ratio, bounds
 from .elementwise import ElementwiseSubject
+from .first_pass import Comparison, first_pass
 from .formats import Format, is_float
 from .marks import AT_BOUND, write_marks
 from .picking import largest, locate, spread
 from .second_look import acquit
 from .subject import Subject
-from .summary import Summary, merge, summarise
+from .summary import Summary, merge, summarise, with_mismatches
 from .sums import SumSubject
+from .tile import BandTile, Tile
+from .worst import WORST_COUNT as WORST_COUNT
+from .worst import Ranking, Suspects
 
-WORST_COUNT = 8
 PICKS = 128
 _WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the output takes
-_BYTES_PER_ELEMENT = 128  # that a thread holds for its tile
 
 
 class Tolerance(NamedTuple):
@@ -47,21 +51,19 @@ class Scan:
     error_map: ErrorMap | None = None  # if it was drawn during the scan
 
 
-class _Worst(NamedTuple):
-    box: Box
-    offsets: Array  # in the box
-    ratio: Array
-    band: Band
-    actual: Array
-    acquitted: Array  # offsets that passed only a second look, and so have a wider bound than the band's
-
-
 class _TileResult(NamedTuple):
     summary: Summary
-    worst: _Worst
     picks: Array
     zeros_would_pass: bool
     signed_zeros: int
+
+
+class _Shared(NamedTuple):
+    """By the tiles of one scan."""
+
+    marks: Array
+    worst: Ranking
+    failed: Event  # a second look has convicted
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +78,16 @@ class Scanner:
 
     def run(self) -> Scan:
         self.subject.prepare()
-        marks = np.zeros(self.actual.shape, np.uint16)
-        per_worker = _BYTES_PER_ELEMENT * tile_size(self.actual.size * self.subject.term_count)
+        shared = _Shared(np.zeros(self.actual.shape, np.uint16), Ranking(), Event())
+        per_worker = self.subject.bytes_per_element * tile_size(self.actual.size * self.subject.term_count)
         workers = (_WORKING_MEMORY + self.actual.nbytes) // per_worker
-        tiles = in_parallel(lambda box: self._tile(box, marks), self.subject.boxes(), self.checkpoint, workers)
+        by_box = in_parallel(lambda box: self._box(box, shared), self.subject.boxes(), self.checkpoint, workers)
+        tiles = [tile for parts in by_box for tile in parts]
         picks = np.concatenate([np.empty(0, np.int64), *(tile.picks for tile in tiles)])
         return Scan(
             stats=merge([tile.summary for tile in tiles]),
-            worst=self._worst(tiles),
-            marks=marks,
+            worst=self._worst(shared.worst),
+            marks=shared.marks,
             picks=picks[spread(len(picks), PICKS)],
             all_zero=all(
                 tile.summary.finite == tile.summary.count and not tile.summary.expected_norm for tile in tiles
@@ -94,49 +97,67 @@ class Scanner:
             signed_zeros=sum(tile.signed_zeros for tile in tiles),
         )
 
-    def _tile(self, box: Box, marks: Array) -> _TileResult:
+    def _box(self, box: Box, shared: _Shared) -> list[_TileResult]:
+        tile, shape = self.subject.tile(box), extent(box)
+        if self.tolerance is None and (quick := first_pass(tile, self.actual[box], self.subject.arithmetic.output)):
+            return [self._judge(box, tile, quick, shared)]
+        if (size := math.prod(shape)) <= TILE or isinstance(tile, BandTile):
+            return [self._in_float64(box, tile.band(), shared)]
+        parts = split(shape, max(size // 3, TILE))  # the tile was sized for float32
+        return [self._in_float64(cast(Box, within(box, part)), tile.part(part).band(), shared) for part in parts]
+
+    def _in_float64(self, box: Box, exact_band: Band, shared: _Shared) -> _TileResult:
         output = self.subject.arithmetic.output
-        exact_band, given = self.subject.band(box).map(np.ravel), self.actual[box]
-        band, actual, error = in_float64(exact_band, given.reshape(-1))
-        if self.observe is not None:
-            self.observe(box, error)
+        band, actual, error = in_float64(exact_band.map(np.ravel), self.actual[box].reshape(-1))
         if self.tolerance is not None:
             ratio = classic_ratio(band, actual, error, self.tolerance, output)
         else:
             ratio = bound_ratio(band, actual, output, error)
-        looked = np.zeros(0, np.int64)
-        if self.earlier is not None:
+        comparison = Comparison(actual, band.value, error, ratio, summarise(actual, band.value, error, ratio, output))
+        return self._judge(box, BandTile(exact_band), comparison, shared)
+
+    def _judge(self, box: Box, tile: Tile, comparison: Comparison, shared: _Shared) -> _TileResult:
+        actual, expected, error, ratio, summary = comparison
+        if self.observe is not None:
+            self.observe(box, error)
+        looked = picks = np.zeros(0, np.int64)
+        if summary.max_ratio > 1 and self.earlier is not None:
             ratio[(self.earlier.marks[box].ravel() <= AT_BOUND) & (ratio > 1)] = 1
-        if self.tolerance is None and self.second_looks and isinstance(self.subject, SumSubject) and ratio.max() > 1:
-            looked = acquit(self.subject, box, actual, ratio, self.checkpoint)
-        summary = summarise(actual, band.value, error, ratio, output)
+            summary = replace(summary, max_ratio=float(ratio.max()))
+        looks_again = self.tolerance is None and self.second_looks
+        if summary.max_ratio > 1 and looks_again and isinstance(self.subject, SumSubject):
+            looked = acquit(self.subject, box, widen(actual), ratio, self.checkpoint, shared.failed)
+            summary = replace(summary, max_ratio=float(ratio.max())) if looked.size else summary
+        bad = ratio > 1 if summary.max_ratio > 1 else None
+        if bad is not None:
+            summary = with_mismatches(summary, bad, actual, expected)
+            chosen = np.flatnonzero(bad)[spread(summary.mismatches, PICKS)]
+            picks = np.ravel_multi_index(locate(box, chosen), self.actual.shape)
         if summary.max_ratio:
-            write_marks(marks[box], ratio.reshape(extent(box)), bool(summary.mismatches))
+            write_marks(shared.marks[box], ratio.reshape(extent(box)), bad is not None)
+        if shared.worst.has_room(box, summary.max_ratio):
+            top = largest(ratio, WORST_COUNT) if summary.max_ratio else np.arange(min(ratio.size, WORST_COUNT))
+            at = np.unravel_index(top, extent(box))
+            stored = self.actual[box][at] if self.actual.dtype.kind in "iu" else widen(actual[top])
+            shared.worst.add(Suspects(box, top, ratio[top], tile.part(at), stored, looked))
+        zeros_pass = self.tolerance is not None and bool(np.all(np.abs(expected) <= self._allowed(expected)))
+        signed_zeros = _signed_zeros(actual, expected) if isinstance(self.subject, ElementwiseSubject) else 0
+        return _TileResult(summary, picks, zeros_pass, signed_zeros)
 
-        top = largest(ratio, WORST_COUNT) if summary.max_ratio else np.arange(min(ratio.size, WORST_COUNT))
-        stored = given.flat[top] if given.dtype.kind in "iu" else actual[top]
-        worst = _Worst(box, top, ratio[top], exact_band.take(top), stored, looked)
-        picks = top[:0]
-        if summary.mismatches:
-            bad = np.flatnonzero(ratio > 1)
-            picks = np.ravel_multi_index(locate(box, bad[spread(len(bad), PICKS)]), self.actual.shape)
-        zeros_pass = self.tolerance is not None and bool(np.all(np.abs(band.value) <= self._allowed(band.value)))
-        signed_zeros = _signed_zeros(actual, band.value) if isinstance(self.subject, ElementwiseSubject) else 0
-        return _TileResult(summary, worst, picks, zeros_pass, signed_zeros)
+    def _worst(self, ranking: Ranking) -> tuple[Element, ...]:
+        ranked = ranking.ranked()
+        elements = {key: self._elements(tile) for key, tile in {id(tile): tile for tile, _ in ranked}.items()}
+        return tuple(elements[id(tile)][position] for tile, position in ranked)
 
-    def _worst(self, tiles: list[_TileResult]) -> tuple[Element, ...]:
-        found: list[tuple[float, Element]] = []
-        for tile in sorted(tiles, key=lambda tile: -tile.summary.max_ratio)[:WORST_COUNT]:
-            box, offsets, ratio, exact_band, stored, acquitted = tile.worst
-            band, actual, error = in_float64(exact_band, stored)
+    def _elements(self, suspects: Suspects) -> list[Element]:
+        box, offsets, ratio, expected, stored, acquitted = suspects
+        band, actual, error = in_float64(exact_band := expected.band(), stored)
+        shown = limits(band, actual, error, self.subject.arithmetic.output, self.tolerance, stored.dtype)
+        if acquitted.size:
             relaxed = np.isin(offsets, acquitted) & np.isfinite(error) & (ratio > 0)
-            usual = limits(band, actual, error, self.subject.arithmetic.output, self.tolerance, stored.dtype)
-            shown = np.where(relaxed, np.abs(error) / ratio, usual)
-            places = map(tuple, np.transpose(locate(box, offsets)).tolist())
-            found += zip(
-                ratio, map(Element, places, stored.tolist(), exact_band.value.tolist(), shown.tolist()), strict=True
-            )
-        return tuple(element for _, element in sorted(found, key=lambda pair: (-pair[0], pair[1].index))[:WORST_COUNT])
+            shown = np.where(relaxed, np.abs(error) / ratio, shown)
+        places = map(tuple, np.transpose(locate(box, offsets)).tolist())
+        return list(map(Element, places, stored.tolist(), exact_band.value.tolist(), shown.tolist()))
 
     def _allowed(self, expected: Array) -> Array:
         assert self.tolerance is not None

@@ -142,7 +142,7 @@ def check_pool_indices(reference: PoolReference, indices: Array, checkpoint: Che
             right &= (offset >= 0) & (offset < axis.span) & (axis.dilation == 1 or offset % axis.dilation == 0)
         pointed = x[(batch, channel, *cells[::-1])]
         checked.pointed[box] = np.abs(pointed) if reference.kind == "absmax" else pointed
-        checked.right[box] = right & same(reference.read(pointed), reference.selected(box))
+        checked.right[box] = right & same(sortable(checked.pointed[box]), sortable(reference.selected(box)))
 
     in_parallel(check, reference.boxes(), checkpoint)
     return checked

@@ -15,6 +15,9 @@ from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand
 from .formats import BFLOAT16, Format, format_of, is_float
+from .tile import BandTile, ExactTile, Tile
+
+TILE_BYTES, LEAN_TILE_BYTES = 128, 60  # for each element: with a whole band in float64, and without
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,22 @@ class Subject(ABC):
         band = self._band(where)
         return self.arithmetic.as_output(band) if is_float(band.value.dtype) else band
 
+    def tile(self, box: Box) -> Tile:
+        """Holds the same as band(box), in the form that is cheapest to scan."""
+        return BandTile(self.band(box))
+
+    @property
+    def bytes_per_element(self) -> int:
+        """That a thread may hold for its tile."""
+        return TILE_BYTES
+
+    @property
+    def _usual_arithmetic(self) -> bool:
+        """No cheaper kind is allowed but TF32, so the output's own rounding is all that follows the op."""
+        given = self.arithmetic
+        usual = Arithmetic(given.compute, given.storage, given.output, given.tf32)
+        return given == usual and given.output.bits >= given.storage.bits
+
     @abstractmethod
     def _band(self, where: Where) -> Band: ...
 
@@ -55,9 +74,16 @@ class PoolSelection(Subject):
     def boxes(self) -> list[Box]:
         return self.reference.boxes()
 
+    def tile(self, box: Box) -> Tile:
+        return ExactTile(self.reference.selected(box)) if self._usual_arithmetic else super().tile(box)
+
+    @property
+    def bytes_per_element(self) -> int:
+        return LEAN_TILE_BYTES if self._usual_arithmetic and self.reference.x.itemsize < 8 else TILE_BYTES
+
     def _band(self, where: Where) -> Band:
         if is_box(where):
-            return Band.exactly(self.reference.selected(where))
+            return ExactTile(self.reference.selected(where)).band()
         return self.band_of_terms(cast(Index, where), self.reference.terms(cast(Index, where)))
 
     def band_of_terms(self, index: Index, terms: Array) -> Band:
@@ -67,6 +93,9 @@ class PoolSelection(Subject):
 @dataclass(frozen=True, eq=False)
 class KnownValues(Subject):
     expected: Array
+
+    def tile(self, box: Box) -> Tile:
+        return ExactTile(self.expected[box]) if self._usual_arithmetic else super().tile(box)
 
     def _band(self, where: Where) -> Band:
         values = self.expected[where]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,55 +21,73 @@ class Summary:
 
     count: int
     finite: int
-    mismatches: int
-    nan_mismatches: int
-    inf_mismatches: int
-    max_ratio: float
-    max_error: float
-    max_relative: float
-    max_ulps: float
-    error_sum: float
-    signed_ulp_sum: float
-    error_norm: float
-    expected_norm: float
-    beyond_edge: tuple[int, ...]  # how many errors exceed each of ULP_EDGES
+    mismatches: int = 0
+    nan_mismatches: int = 0
+    inf_mismatches: int = 0
+    max_ratio: float = 0.0
+    max_error: float = 0.0
+    max_relative: float = 0.0
+    max_ulps: float = 0.0
+    error_sum: float = 0.0
+    signed_ulp_sum: float = 0.0
+    error_norm: float = 0.0
+    expected_norm: float = 0.0
+    beyond_edge: tuple[int, ...] = (0,) * len(ULP_EDGES)  # how many errors exceed each of ULP_EDGES
 
 
 def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output: Format) -> Summary:
-    """All four are flat float64 arrays."""
-    count, max_ratio = error.size, float(ratio.max())
-    mismatches = int(np.count_nonzero(ratio > 1)) if max_ratio > 1 else 0
-    nan_mismatches = inf_mismatches = unmeasured = 0
-    size = np.abs(error)
+    """All but the mismatches, which second looks may yet acquit. All four are flat float64 arrays."""
+    count, size = error.size, np.abs(error)
     max_error = float(size.max())
     if not math.isfinite(max_error):
         finite = np.isfinite(actual) & np.isfinite(expected)
-        bad = ~finite & (ratio > 1)
-        unmeasured = int(np.count_nonzero(bad))
-        nan_mismatches = int(np.count_nonzero(bad & (np.isnan(actual) | np.isnan(expected))))
-        inf_mismatches = unmeasured - nan_mismatches
         expected, error, size = expected[finite], error[finite], size[finite]
         max_error = float(size.max()) if size.size else 0.0
+    summary = Summary(count, error.size, max_ratio=float(ratio.max()), expected_norm=norm(expected))
+    if not max_error:
+        return summary
 
-    max_relative = max_ulps = signed_ulp_sum = 0.0
-    beyond = [unmeasured] * len(ULP_EDGES)
-    if max_error:
-        relative = error / expected
-        signed_ulps = np.copysign(size / output.ulp(expected), relative)
-        signed_ulp_sum = float(signed_ulps.sum())
-        ulps, relative = np.abs(signed_ulps, out=signed_ulps), np.abs(relative, out=relative)
-        max_ulps, max_relative = float(ulps.max()), float(relative.max())
-        if not math.isfinite(max_relative):
-            max_relative = float(np.where(expected == 0, 0, relative).max())
-        for position, edge in enumerate(ULP_EDGES):
-            beyond[position] += int(np.count_nonzero(ulps > edge)) if max_ulps > edge else 0
-    return Summary(
-        *(count, error.size, mismatches, nan_mismatches, inf_mismatches, max_ratio, max_error, max_relative, max_ulps),
-        error_sum=float(size.sum()) if max_error else 0.0,
+    relative = error / expected
+    signed_ulps = np.divide(size, spacing := output.ulp(expected), out=spacing)
+    signed_ulp_sum = float(np.copysign(signed_ulps, relative, out=signed_ulps).sum())
+    ulps = np.abs(signed_ulps, out=signed_ulps)
+    max_ulps = float(ulps.max())
+    return replace(
+        summary,
+        max_error=max_error,
+        max_relative=largest_relative(relative, expected),
+        max_ulps=max_ulps,
+        error_sum=float(size.sum()),
         signed_ulp_sum=signed_ulp_sum,
-        error_norm=_norm(error) if max_error else 0.0,
-        expected_norm=_norm(expected),
-        beyond_edge=tuple(beyond),
+        error_norm=norm(error),
+        beyond_edge=count_beyond(size, ulps, max_ulps),
+    )
+
+
+def largest_relative(relative: Array, expected: Array) -> float:
+    """Of error / expected. An expected 0 has no relative error."""
+    largest = max(np.fmax.reduce(relative), -np.fmin.reduce(relative))
+    return abs(float(largest if math.isfinite(largest) else np.where(expected == 0, 0, np.abs(relative)).max()))
+
+
+def count_beyond(size: Array, ulps: Array, max_ulps: float) -> tuple[int, ...]:
+    """From the errors' sizes, as they are and in ulps."""
+    inexact = np.count_nonzero(size.view(f"i{size.itemsize}"))  # integers are counted much faster
+    return int(inexact), *(int(np.count_nonzero(ulps > edge)) if max_ulps > edge else 0 for edge in ULP_EDGES[1:])
+
+
+def with_mismatches(summary: Summary, bad: Array, actual: Array, expected: Array) -> Summary:
+    """A mismatch of a NaN or an infinity has no size, and counts as beyond every edge."""
+    unmeasured = nans = 0
+    if summary.finite < summary.count:
+        unmeasured = int(np.count_nonzero(bad & ~(np.isfinite(actual) & np.isfinite(expected))))
+        nans = int(np.count_nonzero(bad & (np.isnan(actual) | np.isnan(expected))))
+    return replace(
+        summary,
+        mismatches=int(np.count_nonzero(bad)),
+        nan_mismatches=nans,
+        inf_mismatches=unmeasured - nans,
+        beyond_edge=tuple(count + unmeasured for count in summary.beyond_edge),
     )
 
 
@@ -101,9 +119,10 @@ def merge(parts: Sequence[Summary]) -> Stats:
     )
 
 
-def _norm(values: Array) -> float:
-    squares = float(values @ values)
-    if 1e-250 < squares < math.inf or not values.any():
+def norm(values: Array) -> float:
+    """Of flat float64 values, even if their squares overflow or vanish."""
+    squares = float(np.dot(values, values))  # unlike @, it lets go of the GIL
+    if 1e-250 < squares < math.inf or math.isnan(squares):
         return math.sqrt(squares)
-    peak = float(np.abs(values).max())
-    return peak * _norm(values / peak) if peak < math.inf else peak
+    peak = float(max(values.max(initial=0), -values.min(initial=0)))
+    return peak * norm(values / peak) if 0 < peak < math.inf else peak

@@ -14,12 +14,13 @@ from ..reference.conv import ConvReference
 from ..reference.elementwise import evaluate
 from ..reference.pool import PoolReference
 from ..reference.sums import Sums, sums_of
-from ..reference.tiling import Box, Index, Where, is_box, widen
+from ..reference.tiling import Box, Index, Where, is_box, widen, within
 from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand, expression_band
 from .formats import TF32, Format
-from .subject import Subject, read_operands
+from .subject import LEAN_TILE_BYTES, TILE_BYTES, Subject, read_operands
+from .tile import Margins, Tile
 
 TF32_ROUNDINGS = {"rounded": TF32.round, "rounded, ties away": TF32.round_ties_away, "cut": TF32.truncate}
 
@@ -60,15 +61,28 @@ class SumSubject(Subject):
     def boxes(self) -> list[Box]:
         return self.reference.boxes()
 
+    def tile(self, box: Box) -> Tile:
+        return _SumTile(self, box, self.reference.sums(box)) if self._lean else super().tile(box)
+
+    @property
+    def bytes_per_element(self) -> int:
+        return LEAN_TILE_BYTES if self._lean else TILE_BYTES
+
+    @property
+    def _lean(self) -> bool:
+        """The band lies evenly around the result, and float32 can tell its width."""
+        return self.epilogue is None and self._usual_arithmetic and self.arithmetic.compute.bits < 53
+
     def _band(self, where: Where) -> Band:
         if not is_box(where):
             return self.band_of_terms(cast(Index, where), self.reference.terms(cast(Index, where)))
-        sums = self.reference.sums(where)
-        return self.finish(where, sums.total, self.slack(where, sums))
+        return self.band_of_sums(where, self.reference.sums(where))
 
     def band_of_terms(self, index: Index, terms: Array) -> Band:
-        sums = sums_of(terms)
-        return self.finish(index, sums.total, self.slack(index, sums))
+        return self.band_of_sums(index, sums_of(terms))
+
+    def band_of_sums(self, where: Where, sums: Sums) -> Band:
+        return self.finish(where, sums.total, self.slack(where, Sums(sums.total, widen(sums.norm))))
 
     def values_of(self, index: Index, totals: Array) -> Array:
         """The results that totals would give, with no band. `totals` is (element) or (candidate, element)."""
@@ -87,8 +101,12 @@ class SumSubject(Subject):
 
     def slack(self, where: Where, sums: Sums) -> Array:
         """The error allowed in accumulating the terms."""
-        bias, count = self.reference.bias_at(where), self.term_count
-        slack = screen(sums, sums.total if bias is None else sums.total + bias, count, self.arithmetic)
+        bias = self.reference.bias_at(where)
+        return self.accumulation_error(where, sums, bias, sums.total if bias is None else sums.total + bias)
+
+    def accumulation_error(self, where: Where, sums: Sums, bias: Array | None, biased: Array) -> Array:
+        count = self.term_count
+        slack = screen(sums, biased, count, self.arithmetic)
         if self.integers:
             reach = math.sqrt(count) * 1.001 * sums.norm + (0 if bias is None else np.abs(bias))
             slack *= reach > 2.0**self.arithmetic.compute.bits
@@ -107,16 +125,27 @@ class SumSubject(Subject):
         return [Operand(self.arithmetic.between_steps(y, storage), storage), *extras]
 
     def before_epilogue(self, where: Where, total: Array, slack: Array) -> Band:
-        arithmetic, bias, divisor = self.arithmetic, self.reference.bias_at(where), self.reference.divisor_at(where)
+        bias, divisor = self.reference.bias_at(where), self.reference.divisor_at(where)
+        result = self.result(total, bias, divisor)
+        return Band.around(result, self.result_error(total, slack, bias, divisor, result))
+
+    def result(self, total: Array, bias: Array | None, divisor: Array | None) -> Array:
+        arithmetic = self.arithmetic
+        if bias is not None:
+            total = total + (arithmetic.operands(bias) if arithmetic.operands and arithmetic.bias_too else bias)
+        return total if divisor is None else total / divisor
+
+    def result_error(
+        self, total: Array, slack: Array, bias: Array | None, divisor: Array | None, result: Array
+    ) -> Array:
+        """The sum's own error, after the bias and the division."""
+        arithmetic = self.arithmetic
         if bias is not None or divisor is not None:
             stored = arithmetic.storage.ulp(np.abs(total) + slack, 1.0 if arithmetic.truncation else 0.5)
             slack = slack + (stored if bias is None or bias.all() else stored * (bias != 0))
-        if bias is not None:
-            total = total + (arithmetic.operands(bias) if arithmetic.operands and arithmetic.bias_too else bias)
         if divisor is not None:
-            total = total / divisor
-            slack = slack / divisor + 4 * arithmetic.compute.unit * np.abs(total)  # a reciprocal, and a product
-        return Band.around(total, slack)
+            slack = slack / divisor + 4 * arithmetic.compute.unit * np.abs(result)  # a reciprocal, and a product
+        return slack
 
     def with_cheaper_arithmetic(self, where: Where, sums: Sums, slack: Array) -> Array:
         arithmetic = self.arithmetic
@@ -133,3 +162,35 @@ class SumSubject(Subject):
         bias = self.reference.bias_at(where)
         size: Array = sums.norm + np.abs(sums.total) + (0 if bias is None else np.abs(bias))
         return np.where(size > 0, size + self.data.smallest_normal, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class _SumTile:
+    """Runs the subject's own formula: in float32 for the margins, and in float64 for a band."""
+
+    subject: SumSubject
+    where: Where
+    sums: Sums
+
+    @cached_property
+    def _bias_and_divisor(self) -> tuple[Array | None, Array | None]:
+        return self.subject.reference.bias_at(self.where), self.subject.reference.divisor_at(self.where)
+
+    @cached_property
+    def value(self) -> Array:
+        return self.subject.result(self.sums.total, *self._bias_and_divisor)
+
+    def margins(self, single: Array) -> Margins:
+        result = single.reshape(self.value.shape)
+        bias, divisor = (None if part is None else part.astype(np.float32) for part in self._bias_and_divisor)
+        total = result if self.value is self.sums.total else self.sums.total.astype(np.float32)
+        sums = Sums(total, self.sums.norm.astype(np.float32, copy=False))
+        slack = self.subject.accumulation_error(self.where, sums, bias, total if bias is None else result)
+        radius = self.subject.result_error(total, slack, bias, divisor, result).reshape(-1)
+        return Margins(np.abs(single) + radius, radius, radius)
+
+    def part(self, where: Where) -> Tile:
+        return _SumTile(self.subject, within(cast(Box, self.where), where), Sums(*(part[where] for part in self.sums)))
+
+    def band(self) -> Band:
+        return self.subject.band_of_sums(self.where, self.sums)

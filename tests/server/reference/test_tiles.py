@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernelproof as kp
-from kernelproof_server.reference import conv, tiling, topk
+from kernelproof_server.reference import conv, products, tiling, topk
 from tests.support.reference import random_conv, random_pool, reference_output, subject_of
 
 
@@ -35,7 +35,8 @@ def test_chosen_elements_agree_with_tiles(seed):
 def test_conv_is_the_same_in_tiny_tiles_with_unshared_filters(seed, monkeypatch):
     op, inputs = random_conv(seed)
     whole = reference_output(op, *inputs)
-    monkeypatch.setattr(conv, "_WINDOW_CELLS", 40)
+    monkeypatch.setattr(products, "WINDOW_CELLS", 20)
+    monkeypatch.setattr(conv, "_SLAB_CELLS", 40)
     monkeypatch.setattr(conv, "_FILTER_CELLS", 0)
     np.testing.assert_allclose(reference_output(op, *inputs), whole, 1e-12, 1e-12)
 

@@ -1,0 +1,161 @@
+"""The float32 first pass, and the parallel parts of a scan, must give what the plain float64 ones do."""
+
+import dataclasses
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import kernelproof as kp
+from kernelproof._dtypes import round_to
+from kernelproof_server.backend import carry_on
+from kernelproof_server.reference import tiling
+from kernelproof_server.verify import first_pass, marks, scan, subject, sums
+from kernelproof_server.verify.arithmetic import Arithmetic
+from kernelproof_server.verify.formats import FLOAT32, format_of
+from tests.support.reference import reference_output, subject_of
+
+DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32]
+PROBLEMS = {
+    "conv": (kp.Conv(padding=1), [(2, 5, 20, 20), (6, 5, 3, 3)]),
+    "bias": (kp.Conv(layout="channels_last", precision="ieee"), [(2, 20, 20, 9), (6, 2, 2, 9), (6,)]),
+    "epilogue": (kp.Conv(epilogue="relu(y)"), [(2, 5, 400), (6, 5, 3)]),
+    "avg": (kp.Pool("avg", 3, 1, 1, count_include_pad=False), [(2, 3, 30, 30)]),
+    "sum": (kp.Pool("sum", 2), [(2, 3, 60, 60)]),
+    "max": (kp.Pool("max", 3, 2, 1), [(2, 3, 60, 60)]),
+    "add": (kp.Elementwise("a + b"), [(50, 100), (100,)]),
+    "mul": (kp.Elementwise("a * b"), [(5000,), (5000,)]),
+    "gated": (kp.Elementwise("silu(a) * b"), [(5000,), (5000,)]),
+    "saturating": (kp.Elementwise("tanh(a * 8)"), [(5000,)]),
+}
+
+
+def problem(name, dtype, scale=1.0):
+    op, shapes = PROBLEMS[name]
+    rng = np.random.default_rng(len(name))
+    inputs = [(rng.standard_normal(shape) * (1 if slot else scale)).astype(dtype) for slot, shape in enumerate(shapes)]
+    own = format_of(np.dtype(dtype))
+    judged = subject_of(op, *inputs).under(Arithmetic(FLOAT32, own, own))
+    with np.errstate(all="ignore"):
+        return judged, round_to(reference_output(op, *inputs), np.dtype(dtype))
+
+
+def spoiled(actual, fault):
+    actual, rng = actual.copy(), np.random.default_rng(1)
+    some = rng.random(actual.shape) < 0.3
+    if fault == "ulps":
+        bits = actual.view(f"i{actual.itemsize}")
+        bits += (rng.integers(-2, 3, actual.shape) * some * (actual != 0)).astype(bits.dtype)
+    elif fault == "lost":
+        actual[some] = rng.choice([np.nan, np.inf, -np.inf], np.count_nonzero(some))
+    elif fault == "zeros":
+        actual[some] = -0.0
+    elif fault == "garbage":
+        actual[...] = np.frombuffer(rng.bytes(actual.nbytes), actual.dtype).reshape(actual.shape)
+    return actual
+
+
+def assert_same_scan(judged, actual, monkeypatch):
+    """Gives whether the first pass took every tile."""
+    taken = []
+
+    def spy(*arguments):
+        taken.append(first_pass.first_pass(*arguments))
+        return taken[-1]
+
+    with np.errstate(all="ignore"):
+        monkeypatch.setattr(scan, "first_pass", lambda *_: None)
+        plain = scan.Scanner(judged, actual, carry_on).run()
+        monkeypatch.setattr(scan, "first_pass", spy)
+        monkeypatch.setattr(first_pass, "SMALLEST_TILE", 1)
+        quick = scan.Scanner(judged, actual, carry_on).run()
+    np.testing.assert_array_equal(quick.marks > marks.AT_BOUND, plain.marks > marks.AT_BOUND)
+    assert np.mean(np.abs(quick.marks.astype(int) - plain.marks) > 1) < 1e-3
+    ours, theirs = dataclasses.asdict(quick.stats), dataclasses.asdict(plain.stats)
+    assert ours.pop("ulp_histogram") == theirs.pop("ulp_histogram")
+    assert ours.pop("max_bound_ratio") == pytest.approx(theirs.pop("max_bound_ratio"), rel=1e-6)
+    assert ours.pop("max_ulp_error") == pytest.approx(theirs.pop("max_ulp_error"), rel=2e-7)  # among near ties
+    assert ours == pytest.approx(theirs, rel=1e-11, abs=0)
+    flags = ("all_zero", "no_finite_value", "signed_zeros")
+    assert [getattr(quick, name) for name in flags] == [getattr(plain, name) for name in flags]
+    with np.errstate(all="ignore"):
+        ratios = [[np.abs(e.actual - e.expected) / np.float64(e.bound) for e in one.worst] for one in (quick, plain)]
+    np.testing.assert_allclose(*np.fmin(ratios, np.inf), rtol=1e-6)
+    return all(taken)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_ordinary_outputs_right_or_wrong(name, dtype, monkeypatch):
+    judged, actual = problem(name, dtype)
+    assert assert_same_scan(judged, actual, monkeypatch)
+    assert assert_same_scan(judged, spoiled(actual, "lost"), monkeypatch)
+    for fault in ("ulps", "zeros"):
+        assert assert_same_scan(judged, spoiled(actual, fault), monkeypatch) or dtype != np.float16
+    assert_same_scan(judged, spoiled(actual, "garbage"), monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [(np.float16, 1e-6), (np.float16, 3e4), *((np.float32, scale) for scale in (0, 1e-41, 1e-33, 1e-20, 1e25, 1e38))],
+)
+@pytest.mark.parametrize("name", ["bias", "avg", "max", "mul", "gated"])
+def test_the_ends_of_the_range(name, dtype, scale, monkeypatch):
+    with np.errstate(over="ignore"):
+        judged, actual = problem(name, dtype, scale)
+    for fault in ("none", "ulps", "zeros", "lost"):
+        assert_same_scan(judged, spoiled(actual, fault), monkeypatch)
+
+
+def test_an_error_that_float32_would_round_to_a_tie_is_still_a_mismatch(monkeypatch):
+    half = format_of(np.dtype(np.float16))
+    expected = np.full(64, 1 + 2.0**-11)
+    expected[5] -= 2.0**-40
+    judged = subject.KnownValues((64,), Arithmetic(FLOAT32, half, half), expected)
+    actual = np.ones(64, np.float16)
+    actual[:6] += 2.0**-10
+    assert assert_same_scan(judged, actual, monkeypatch)
+    assert scan.Scanner(judged, actual, carry_on).run().stats.mismatches == 1
+
+
+@pytest.mark.parametrize("name", ["bias", "avg"])
+def test_a_tile_that_the_first_pass_refuses_is_compared_in_parts(name, monkeypatch):
+    judged, actual = problem(name, np.float32)
+    actual = spoiled(actual, "ulps")
+    whole = scan.Scanner(judged, actual, carry_on).run()
+    assert isinstance(judged, sums.SumSubject)
+    monkeypatch.setattr(scan, "TILE", 100)
+    parts = scan.Scanner(judged, actual, carry_on).run()
+    np.testing.assert_array_equal(parts.marks, whole.marks)
+    assert parts.worst == whole.worst
+
+
+def test_the_worst_elements_do_not_depend_on_the_order_of_the_tiles(monkeypatch):
+    judged, actual = problem("add", np.float16)  # full of ties
+    found = []
+    for step in (1, -1):
+        monkeypatch.setattr(type(judged), "boxes", lambda self, step=step: tiling.split(self.shape, 300)[::step])
+        found.append(scan.Scanner(judged, actual, carry_on).run().worst)
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("shape", [(70_000,), (3, 30_000), (700, 130), (1, 70, 3, 400), (5, 300, 2, 30)])
+@pytest.mark.parametrize("part", [700, 40_000, 10**6])
+def test_the_error_map_is_that_of_a_direct_count(shape, part, monkeypatch):
+    monkeypatch.setattr(marks, "tile_size", lambda _: part // 8)
+    given = np.random.default_rng(0).integers(0, marks.AT_BOUND + 3000, shape, np.uint16)
+    names = "abcd"[: len(shape)]
+    drawn, ratios = marks.error_map(given, names, True), marks.ratios_of(given)
+    bins = np.meshgrid(*(np.arange(size) * min(size, marks.BINS) // size for size in shape), indexing="ij")
+    for axis, where in zip(drawn.axes, bins, strict=True):
+        _, _, shares, peaks = dataclasses.astuple(axis)
+        sizes, worst = np.bincount(where.ravel()), np.zeros(len(peaks))
+        np.maximum.at(worst, where.ravel(), ratios.ravel())
+        assert peaks == tuple(worst)
+        assert shares == tuple(np.bincount(where.ravel(), given.ravel() > marks.AT_BOUND) / sizes)
+    _, rows, columns, cells = dataclasses.astuple(drawn)
+    grid = np.zeros(np.shape(cells))
+    np.maximum.at(grid, (bins[names.index(rows)] if rows else 0, bins[names.index(columns)]), ratios)
+    np.testing.assert_array_equal(cells, grid)
+    assert math.prod(grid.shape) <= marks.BINS**2
