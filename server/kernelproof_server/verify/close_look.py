@@ -80,7 +80,7 @@ class CloseLook:
         """Whether many of the elements are far closer than another way of rounding to TF32 would leave them."""
         telling = (self.expected != 0) & np.isfinite(self.error)
         close = ~self.outside(self.sums.total, TF32.unit / 8 * self.sums.norm)
-        return bool(np.count_nonzero(close & telling) >= max(0.6 * np.count_nonzero(telling), 8))
+        return bool(np.count_nonzero(close & telling) >= max(0.4 * np.count_nonzero(telling), 12))
 
     def beyond_tf32_noise(self) -> Array:
         """By five times its standard deviation, beside what float32 accumulation is allowed."""

@@ -44,10 +44,20 @@ def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
 
 def _is_no_noise(failure: Failure, cheaper: Subject, steps: list[Apply]) -> bool:
     sample = Sample.of_failure(failure.subject, failure.actual, failure.scan, most=4096)
+    if _is_erratic(sample):
+        return False
     if _reaches_limit(sample, sample.under(cheaper)):
         return True
     inputs = expression_inputs(failure.subject, sample.index)
     return any(_follows(sample, evaluate(step.arguments[0], inputs)) for step in steps[:4])
+
+
+def _is_erratic(sample: Sample) -> bool:
+    """Whether equal problems get different answers."""
+    order = np.argsort(sample.expected[sample.bad])
+    expected, actual = sample.expected[sample.bad][order], sample.actual[sample.bad][order]
+    twins = (expected[1:] == expected[:-1]) & (expected[1:].astype(np.float32) != expected[1:])  # not saturated
+    return bool(np.count_nonzero(twins & (actual[1:] != actual[:-1])) > max(np.count_nonzero(twins) / 2, 4))
 
 
 def _follows(sample: Sample, argument: Array) -> bool:
@@ -71,7 +81,8 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
     shares = np.abs(sample.error) / lenient.width
     telling = sample.typical & (lenient.width > 4 * sample.width) & np.isfinite(shares)
     finite = sample.bad & np.isfinite(shares)
-    if median((lenient.width - sample.width)[finite]) <= 4 * SFU:  # so faint a limit leaves no room to tell by shape
+    limit = median(lenient.width[finite])
+    if SFU / 2 <= limit <= 4 * SFU or limit <= 16 * median(sample.width[finite]):  # too faint to have a shape
         return quantile(shares[finite], 0.9) > 1 / 32 and _spares_none(sample, lenient)
     count = int(np.count_nonzero(telling))
     if count < 16:  # too few to have a shape

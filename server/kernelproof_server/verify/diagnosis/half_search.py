@@ -94,13 +94,14 @@ class HalfSearch:
         drifts = self.drifts or self.sample.few_distinct
         swing = max(self.shares(np.max([sums.max(axis=1) for sums in self._running], axis=0), slice(_GLANCE)).max(), 1)
         density, may_run = float(np.mean(self._terms[:_GLANCE] != 0)), self._totals_fit(accumulator)
+        own = min(median(self.shares(self.sums.norm + np.abs(self.sums.total))), 1)  # a bias may be added afterwards
         # Where the output's rounding hides most errors, the mismatches are the largest only.
         selected = 2 if self.sample.bad[self.sample.typical].mean() < 0.6 or self.sample.few_distinct else 0
 
         @functools.cache
         def fits(roundings: int, running: bool, likeliest: bool) -> bool:
             walk = accumulator.unit * math.sqrt(roundings)
-            least = 0 if drifts or likeliest or self._alternates else walk * math.sqrt(density) / 16 / swing
+            least = 0 if drifts or likeliest or self._alternates else walk * math.sqrt(density) * own / 16 / swing
             most = max((selected * accumulator.unit + walk) * swing, drifts * (roundings + 2) * accumulator.unit)
             sized = least <= seen <= most if seen else likeliest  # no size: all are overflows
             return sized and (may_run or not (running or roundings > 1)) and not (foreign and roundings > 32)

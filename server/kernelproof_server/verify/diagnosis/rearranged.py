@@ -57,7 +57,7 @@ def layout_mistake(failure: Failure) -> Finding | None:
     """Looks for the sample's expected values at other places in the output, so nothing is recomputed."""
     sample, probe = failure.sample, failure.sample.mismatches(6)
     due = sample.expected[sample.bad & np.isfinite(sample.expected)]
-    if not due.size or np.ptp(due) <= 16 * median(probe.width):
+    if not due.size or np.ptp(due) <= 16 * median(probe.width) or (np.abs(probe.error) < 4 * probe.width).all():
         return None
     candidates = [*_permutations(failure), *_shifts(failure, probe)]
     offsets = np.array([place(probe.index) for _, place, _ in candidates]).reshape(-1, len(probe.actual))

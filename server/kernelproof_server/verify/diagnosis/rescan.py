@@ -15,12 +15,14 @@ from kernelproof._dtypes import Array
 from ...reference.tiling import Box, extent
 from ..marks import AT_BOUND, write_marks
 from ..picking import spread
+from ..quantiles import distinct
 from ..scan import PICKS, Scan, Scanner
 from .failure import Failure
 
 _FEWEST_OTHERS = 24
 _RUNS = (1024, 32)  # the output's memory is cut into this many runs
 _OCTAVE = 16  # marks are logarithms
+_SOLID_GAP = 21  # by which much of a row, channel or run must stand above the rest: 2.5 times
 
 
 class _Noise(NamedTuple):
@@ -28,7 +30,6 @@ class _Noise(NamedTuple):
 
     lone_gap: int  # by which a few elements must stand above the rest
     least: int  # the rest count as erring at least this much, for data on which most sums are exact
-    solid_gap: int = 21  # by which much of a row, channel or run must: 2.5 times
 
 
 _HALF_SUMS = _Noise(28, AT_BOUND - 3 * _OCTAVE)
@@ -46,16 +47,15 @@ def rescan(failure: Failure) -> Scan:
         write_marks(errors[box], np.nan_to_num(np.abs(error, dtype=float), False, posinf=0).reshape(extent(box)), False)
 
     scan = replace(scanner, observe=keep).run()
-    if scan.stats.mismatches:
+    # On constant data a whole row or channel shares one rounding, and a few such draws show no level.
+    if scan.stats.mismatches or distinct(failure.sample.error) < min(_FEWEST_OTHERS, len(failure.sample.error) / 2):
         return scan
     noise = _TRANSFORM if arithmetic.transform else _HALF_SUMS
-    if failure.sample.few_distinct:  # on constant data, a whole row shares one rounding
-        noise = noise._replace(solid_gap=noise.lone_gap)
-    limit = min(_limits(scan.marks, errors, noise), default=None)
+    limit = min(_limits(scan.marks, errors, failure.mismatched, noise), default=None)
     return scan if limit is None else _tightened(scan, limit, failure.mismatched)
 
 
-def _limits(ratios: Array, errors: Array, noise: _Noise) -> Iterator[int]:
+def _limits(ratios: Array, errors: Array, suspects: Array, noise: _Noise) -> Iterator[int]:
     """Marks that part whatever stands out from the noise."""
     erring = np.count_nonzero(errors)
     for ratio_peaks, error_peaks in zip(_peaks(ratios), _peaks(errors), strict=True):
@@ -66,11 +66,12 @@ def _limits(ratios: Array, errors: Array, noise: _Noise) -> Iterator[int]:
         counts = counts[erring * (parts - counts) >= _FEWEST_OTHERS * parts]
         middles, others = (counts - 1) // 2, np.maximum.accumulate(error[::-1])[::-1][counts]
         gaps = np.minimum(ratio[middles] - ratio[counts], np.maximum.accumulate(error)[middles] - others)
-        if not gaps.size or gaps.max() < noise.solid_gap:
+        if not gaps.size or gaps.max() < _SOLID_GAP:
             continue
         best, size = gaps.argmax(), ratios.size / len(order)
-        above = np.count_nonzero((ratios > ratio[counts[best]]) & (errors > others[best]))
-        if gaps[best] >= noise.lone_gap or (size >= 8 and above >= size * counts[best] / 4):
+        above = suspects[(ratios > ratio[counts[best]]) & (errors > others[best])]
+        solid = size >= 8 and above.size >= size * counts[best] / 4
+        if (solid or gaps[best] >= noise.lone_gap) and above.mean() > 0.5:  # and not the output's own roundings
             yield int(ratio[counts[best]]) + _OCTAVE // 2
 
 

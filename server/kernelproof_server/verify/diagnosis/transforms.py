@@ -55,14 +55,15 @@ class Transforms:
         algorithms = [algorithm for algorithm in self._algorithms() if self._within_reach(algorithm)]
         if not algorithms or self.failure.blank or self._patch.one_way:
             return None
+        hidden = self.failure.sample.output.bits < 24  # by the output's rounding, wherever a sum is not small
         if not allowed and np.count_nonzero(np.abs(self._patch.shares) > 0) < min(8, self._patch.shares.size):
-            return None  # a transform errs nearly everywhere, if faintly
+            # A transform errs nearly everywhere, if faintly.
+            algorithms = [algorithm for algorithm in algorithms if hidden and algorithm[:2] == (QUIET, None)]
+        faint = self._beyond_rounding <= _FAINT * self._wide_unit * (8 if hidden else 1)
         level = _decile(np.abs(self._patch.shares))
         fits = [(algorithm, self._tiling(algorithm.tile)) for algorithm in algorithms if level <= algorithm.noise]
         for algorithm, tiling in sorted(fits, key=lambda fit: (fit[0].narrow is not None, fit[1].chance > _CERTAIN)):
-            if self._beyond_rounding <= algorithm.most / 3 and self._shows(
-                algorithm, tiling, level <= _FAINT * self._wide_unit, allowed
-            ):
+            if self._beyond_rounding <= algorithm.most / 3 and self._shows(algorithm, tiling, faint, allowed):
                 return self._cause(algorithm, tiling)
         return None
 
