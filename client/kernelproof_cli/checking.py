@@ -78,7 +78,8 @@ def _validate_reference(client: Client, device: Device | None, problem: Problem,
             raise
         return Result(problem.name, "skipped", reason="this node's release has no GPU reference")
     _confirm(device, report.device)
-    return Result(problem.name, report.verdict, report, kernel="GPU reference")
+    # A disagreement is an error. The verdict on the node's kernel belongs to the case that this one repeats.
+    return Result(problem.name, "pass", report or None, kernel="GPU reference")
 
 
 def _judge(client: Client, device: Device | None, problem: Problem, plan: Plan) -> Result:

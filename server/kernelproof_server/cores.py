@@ -11,6 +11,11 @@ def usable_cores() -> int:
     return min(cores, _container_quota() or cores)
 
 
+def many_cores() -> bool:
+    """So many that threads wait longer for the GIL than for memory, and few long NumPy calls beat many quick ones."""
+    return usable_cores() >= 6
+
+
 @functools.cache
 def _container_quota() -> int | None:
     try:

@@ -55,7 +55,7 @@ def trial_on_gpu(
 ) -> Trial:
     device, kernel, seconds = gpu.device, None, 0.0
     with gpu.stream():
-        inputs = [None if tensor is None else view_of(gpu, tensor) for tensor in sources]
+        inputs = [None if tensor is None else view_of(gpu, tensor, criteria.reference == "both") for tensor in sources]
         if backend is gpu:
             placed = [None if view is None else view.tensor for view in inputs]
             actual, kernel, seconds = gpu.compute(signature, placed, checkpoint)

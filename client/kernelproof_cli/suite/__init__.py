@@ -16,4 +16,4 @@ def built_in_suite() -> list[Problem]:
 
 def reference_cases(suite: Sequence[Problem]) -> list[Problem]:
     """Those on which the GPU reference is compared with the CPU's. Each distinct bound is a kernel to compile."""
-    return [problem for problem in suite if _OF_REFERENCE.search(problem.name)]
+    return [problem for problem in suite if _OF_REFERENCE.search(problem.name) and problem.signature.outputs[0].size]

@@ -25,12 +25,13 @@ def pool(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], ch
     dtype = signature.compute_dtype if x.dtype in FLOATS else x.dtype
     planes = np.ascontiguousarray(as_planes(x, geometry.channels_last))
     values, *indices = (as_planes(output, geometry.channels_last) for output in outputs)
-    tap_count = math.prod(axis.taps for axis in geometry.axes)
+    counts = [min(axis.taps, axis.size) for axis in geometry.axes]  # any further taps can only read padding
+    tap_count = math.prod(counts)
 
     def windows(images: slice, channels: slice, cells: slice) -> Windows:
         for (taps,) in pieces((tap_count,)):
             checkpoint()
-            offsets, padded = window_cells(geometry.axes, cells, taps)
+            offsets, padded = window_cells(geometry.axes, cells, taps, counts)
             yield np.take(planes[images, channels], offsets, axis=-1).astype(dtype, copy=False), offsets, padded
 
     for piece in pieces(values.shape, PIECE // tap_count):

@@ -26,17 +26,22 @@ def taps_within(axis: Axis, outputs: Array, low: int, high: int) -> tuple[Array,
     return np.maximum(first, 0), np.minimum(last, axis.taps - 1)
 
 
-def window_cells(axes: Sequence[Axis], outputs: slice, taps: slice) -> tuple[Array, Array]:
+def window_cells(
+    axes: Sequence[Axis], outputs: slice, taps: slice, counts: Sequence[int] | None = None
+) -> tuple[Array, Array]:
     """Flat offsets, indexed by output and tap, and which of them stand for padding.
 
     A tap over padding is given the nearest cell of its own window, so that it cannot change a max or a min.
+    `counts` may give an axis fewer taps than it has: they are then counted from the first that reads a cell.
     """
     shape = (outputs.stop - outputs.start, taps.stop - taps.start)
     offsets, padded = np.zeros(shape, np.int64), np.zeros(shape, bool)
     output_coordinates = coordinates(outputs, [axis.outputs for axis in axes])
-    tap_coordinates = coordinates(taps, [axis.taps for axis in axes])
-    for axis, output, tap in zip(axes, output_coordinates, tap_coordinates, strict=True):
-        nearest = np.clip(tap, *taps_within(axis, output[:, None], 0, axis.size))
+    counts = counts or [axis.taps for axis in axes]
+    for axis, count, output, tap in zip(axes, counts, output_coordinates, coordinates(taps, counts), strict=True):
+        first, last = taps_within(axis, output[:, None], 0, axis.size)
+        tap = tap + first if count < axis.taps else tap
+        nearest = np.clip(tap, first, last)
         cell = output[:, None] * axis.stride - axis.before + nearest * axis.dilation
         padded |= (nearest != tap) | (cell < 0) | (cell >= axis.size)
         offsets = offsets * axis.size + np.clip(cell, 0, axis.size - 1)

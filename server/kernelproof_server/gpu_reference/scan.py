@@ -137,7 +137,7 @@ def scan(
 
 def _new_report(gpu: Accelerator, elements: int) -> CudaTensor:
     """Poisoned, so that a block that never reports cannot count as a pass."""
-    blocks = min(ceil_div(elements, 16 * THREADS), _BLOCKS_PER_MULTIPROCESSOR * gpu.target.multiprocessors)
+    blocks = min(ceil_div(elements, THREADS), _BLOCKS_PER_MULTIPROCESSOR * gpu.target.multiprocessors)
     return gpu.allocate(TensorSpec((blocks, _BLOCK.itemsize // FLOAT64.itemsize), FLOAT64), 0xFF)
 
 

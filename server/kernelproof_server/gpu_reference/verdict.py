@@ -18,7 +18,7 @@ from ..backend import Checkpoint
 from ..cuda.accelerator import Accelerator
 from ..reference.tiling import Box, in_parallel, split
 from ..verify import Judgement, judge
-from ..verify.band import bound_ratio
+from ..verify.band import Band, bound_ratio
 from ..verify.findings import axis_names
 from ..verify.formats import is_float
 from ..verify.marks import AT_BOUND
@@ -82,9 +82,9 @@ class _Hearing:
             if judgement.verdict != "wrong":
                 raise disagreement("only the CPU's accepts the indices")
             return judgement
-        found = self._cross_checked(readings)
         if criteria.reference == "both":
             return self._compared_in_full(readings)
+        found = self._cross_checked(readings)
         if found.stats.mismatches:
             return self.on_host(self._confirmed(found, readings.marks.host))
         found = replace(found, error_map=readings.error_map(axis_names(signature)))
@@ -136,6 +136,8 @@ class _Hearing:
         exact = CrossCheck(subject, tolerance is None).chosen(index, stored, elements["expected"], elements["ratio"])
         band, actual, error = in_float64(exact, stored)
         bounds = limits(band, actual, error, subject.arithmetic.output, tolerance, stored.dtype)
+        if not summary.mismatches and (np.abs(error) > bounds).any() and self._ratios(band, actual, error).max() > 1:
+            raise OutOfReach  # the bound is so tight that the references' own rounding decides
         shown = (actual if is_float(stored.dtype) else stored).tolist()
         marks: Any = readings.marks
         return Scan(
@@ -151,18 +153,21 @@ class _Hearing:
 
     def _confirmed(self, found: Scan, marks: Array) -> Scan | None:
         """None if the CPU clears a suspect, as a second look at a sum may: then it must scan for itself."""
-        subject, tolerance, picks = self._subject, tolerance_of(self.criteria), _some_mismatches(marks, self.checkpoint)
+        subject, picks = self._subject, _some_mismatches(marks, self.checkpoint)
         worst = [np.ravel_multi_index(element.index, marks.shape) for element in found.worst[: found.stats.mismatches]]
         offsets = np.union1d(worst, picks[spread(len(picks), sample_size(subject, _CONFIRMED))])
         index = np.unravel_index(offsets, marks.shape)
         band, actual, error = in_float64(subject.band(index), self._values[index])
-        if tolerance is not None:
-            ratio = classic_ratio(band, actual, error, tolerance, subject.arithmetic.output)
-        else:
-            ratio = bound_ratio(band, actual, subject.arithmetic.output, error)
-            if isinstance(subject, SumSubject):
-                ratio = np.minimum(ratio, closer_ratios(subject, index, actual))
+        ratio = self._ratios(band, actual, error)
+        if isinstance(subject, SumSubject) and tolerance_of(self.criteria) is None:
+            ratio = np.minimum(ratio, closer_ratios(subject, index, actual))
         return replace(found, marks=marks, picks=picks) if ratio.min() > 1 else None
+
+    def _ratios(self, band: Band, actual: Array, error: Array) -> Array:
+        tolerance, output = tolerance_of(self.criteria), self._subject.arithmetic.output
+        if tolerance is None:
+            return bound_ratio(band, actual, output, error)
+        return classic_ratio(band, actual, error, tolerance, output)
 
     def _compared_in_full(self, readings: Readings) -> Judgement:
         assert readings.expected is not None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ import numpy as np
 from kernelproof._arguments import Shape
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import INT64, Array, DType
+from kernelproof._fill import Fill
 from kernelproof._tensors import Tensor, TensorSpec
 
 from ..cuda.accelerator import Accelerator
+from ..inputs import on_host
 from ..verify.everywhere import HEAD, Test
 from .formulas import formula_of_test
 from .launches import blocks_for, data_fields, kernel_source, launch, new_flag
@@ -21,8 +23,10 @@ from .launches import blocks_for, data_fields, kernel_source, launch, new_flag
 _SMALL = 1 << 18  # bytes: one copy of it all costs no more than fetching a few elements
 
 
-def view_of(gpu: Accelerator, tensor: Tensor) -> "View":
-    return View(gpu, gpu.place(tensor), (lambda: tensor) if isinstance(tensor, np.ndarray) else None)
+def view_of(gpu: Accelerator, tensor: Tensor, remake_fill: bool = False) -> "View":
+    """With `remake_fill`, the host makes a Fill for itself, and does not take the GPU's word for it."""
+    from_host = isinstance(tensor, np.ndarray) or (remake_fill and isinstance(tensor, Fill))
+    return View(gpu, gpu.place(tensor), partial(on_host, tensor) if from_host else None)
 
 
 def hosts_of(views: Sequence["View | None"]) -> list[Array | None]:

@@ -93,6 +93,7 @@ def test_pool(same_report, kind):
         assert same_report(op, x.astype(np.float32))
         assert same_report(*channels_last(op, x.astype(np.float32)))
     assert same_report(kp.Pool(kind, None), normal(2, 3, 5, 131))
+    assert same_report(kp.Pool(kind, 2**30, 2**29, 2**29), normal(2, 3, 9, 70))
 
 
 def test_batches_in_parts(same_report, monkeypatch):
@@ -187,6 +188,8 @@ def test_what_the_cpu_settles(same_report):
     assert not same_report(kp.TopK(1), big, actual=(big[:1], np.array([0])), by_cpu=True)
     huge = normal(1, 2, 9, dtype="float64") * 1e200
     assert not same_report(kp.Pool("sum", 3), huge, actual=CPU.run(kp.Pool("sum", 3), huge) * 1.001, by_cpu=True)
+    x = np.random.default_rng(1).standard_normal((1, 4, 25))
+    assert not same_report(kp.Pool("sum", None), x, actual=x.cumsum(-1)[..., -1:], atol=0, by_cpu=True)
     assert same_report(kp.TopK(1), normal(0, 4), by_cpu=True)
     assert not same_report(kp.Elementwise("neg"), normal(4), actual=normal(5), by_cpu=True)
 
@@ -207,7 +210,7 @@ def test_the_suite_compares_the_references_in_full(to_gpu, monkeypatch):
     cases = cases[:6] + cases[-3:-2] if isinstance(to_gpu(1.0), kp._cuda_tensors.CudaTensor) else cases
     for case in cases:
         assert kp.Client("local").check(case.op, *case.inputs, out_dtype=case.out_dtype, reference="both"), case.name
-    assert len(compared) == sum(bool(case.signature.outputs[0].size) for case in cases)
+    assert len(compared) == len(cases)
 
 
 @pytest.mark.slow

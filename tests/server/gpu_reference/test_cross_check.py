@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kernelproof as kp
+from kernelproof_server.engine import Engine
 from kernelproof_server.gpu_reference import expected, scan, verdict
 
 CPU = kp.Client("local", device="cpu")
@@ -57,3 +58,11 @@ def test_a_scan_that_never_ran_is_no_pass(to_gpu, monkeypatch):
     monkeypatch.setattr(scan, "launch", lambda *_: None)
     with pytest.raises(kp.DeviceError, match="undone"):
         kp.verify(kp.Elementwise("neg"), X, actual=X, reference="gpu")
+
+
+def test_both_does_not_trust_the_gpu_with_a_fill(to_gpu, monkeypatch):
+    gpu, fill = Engine().reference_gpu("auto"), kp.Fill("normal", X.shape, seed=1)
+    place = gpu.place
+    monkeypatch.setattr(gpu, "place", lambda tensor: place(X if tensor is fill else tensor))
+    with pytest.raises(kp.DeviceError, match="disagree"):
+        kp.Client("local").check(kp.Pool("max", 2), fill, reference="both")

@@ -57,9 +57,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
 
   Tally tally;
   const i64 start = p.first + blockIdx.x * i64(THREADS), rounds = (p.stop - start - 1) / thread_count() + 1;
-  const i64 scatter = blockIdx.x * 0x9e3779b1LL >> 8;
+  const i64 scatter = (blockIdx.x + 1) * 0x9e3779b1LL >> 8;
   i64 blind = start + scatter / THREADS % rounds * thread_count() + scatter % THREADS;
-  if (blind >= p.stop) blind = start;
+  if (blind >= p.stop) blind = start + scatter % THREADS % (p.stop - start);
 
   for (i64 at = start + me; at < p.stop; at += thread_count()) {
     i64 rest = at, offsets[OPERANDS] = {};
