@@ -13,10 +13,24 @@ from kernelproof._ops.window import Axis, Geometry
 from . import windows
 from .products import FEWEST_WINDOWS, Product, product_for
 from .sums import Sums, root, scaled_squares
-from .tiling import LARGEST_TILE, TILE, Box, Index, Load, Where, compact, extent, positions, split, tile_size, widen
+from .tiling import (
+    LARGEST_TILE,
+    TILE,
+    WIDE_TILE,
+    Box,
+    Index,
+    Load,
+    Where,
+    compact,
+    extent,
+    positions,
+    split,
+    tile_size,
+    widen,
+)
 from .windows import Border, channels_first, channels_first_view, in_layout
 
-_SLAB_CELLS = 4 * LARGEST_TILE  # of x, for one tile
+_SLAB_CELLS = 4 * LARGEST_TILE + TILE  # of x, for one tile
 _FILTER_CELLS = 1 << 22  # filters up to this size are widened once and shared; larger ones, a part for each tile
 _WORTH_A_TILE = 1 << 25  # products
 
@@ -53,7 +67,7 @@ class ConvReference:
         per_group, depth = geometry.out_channels // geometry.groups, geometry.channels // geometry.groups
         places = (geometry.batch, *(axis.outputs for axis in geometry.axes))
         fewest_places = min(max(math.prod(places), 1), FEWEST_WINDOWS)
-        least = max(min(_WORTH_A_TILE // terms, TILE), min(FEWEST_WINDOWS * per_group, LARGEST_TILE))
+        least = max(min(_WORTH_A_TILE // terms, TILE), min(FEWEST_WINDOWS * per_group, WIDE_TILE))
         tile = tile_size(math.prod(geometry.output_shape), least)
         most = tile // fewest_places if self.w.size <= _FILTER_CELLS else _FILTER_CELLS // 4 // terms
         most = min(most, per_group * max(_SLAB_CELLS // (max(depth, 1) * fewest_places), 1))
@@ -62,7 +76,7 @@ class ConvReference:
             filters = slice(groups.start * per_group + within.start, (groups.stop - 1) * per_group + within.stop)
             group_count, filter_count = extent((groups, filters))
             cells = min(8 * max(tile, TILE), _SLAB_CELLS) // max(depth * group_count, 1)
-            parts = windows.split_places(places, geometry.axes, tile // filter_count, cells)
+            parts = windows.split_by_slab(places, 1, geometry.axes, tile // filter_count, cells)
             boxes += [in_layout(geometry, (batch, filters, *rest)) for batch, *rest in parts]
         return boxes
 

@@ -6,12 +6,18 @@ import numpy as np
 
 from kernelproof._dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 
+from ..cores import many_cores
+
 _WORTH_THE_CALLS = 1 << 14
+
+
+def worth_shifting(values: Array) -> bool:
+    return values.dtype == FLOAT16 and values.size > _WORTH_THE_CALLS and not many_cores()
 
 
 def computable(values: Array) -> Array:
     """The same floats in float32, or in float64 if they are that already. Never write to the result."""
-    if values.dtype == FLOAT16 and values.size > _WORTH_THE_CALLS and _keeps_subnormals() and _all_finite(values):
+    if worth_shifting(values) and _keeps_subnormals() and _all_finite(values):
         bits = np.left_shift(values.view(np.int16), 13, dtype=np.int32)
         bits &= ~0x70000000  # the copies of the sign
         singles: Array = bits.view(FLOAT32)

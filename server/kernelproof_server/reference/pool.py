@@ -13,10 +13,10 @@ from . import windows
 from .halves import from_ordered, ordered
 from .reductions import reduce_windows
 from .sums import Sums, root, scaled_squares
-from .tiling import Box, Index, Load, Where, compact, is_box, positions, split, tile_size, widen
+from .tiling import Box, Index, Load, Where, compact, is_box, positions, tile_size, widen
 from .windows import Border, channels_first, channels_first_view
 
-_CELLS_PER_ELEMENT = 4  # so many cells of x take about the memory of one element of a tile
+_ELEMENT_BYTES = 40  # about what a tile takes for each output; its cells of x must not take more
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,21 +42,18 @@ class PoolReference:
         return -np.inf if self.kind == "max" else np.inf
 
     def boxes(self) -> list[Box]:
-        cells_per_output = math.prod(
-            min(
-                -(-(axis.size + axis.before + axis.after) // axis.outputs),
-                2 * windows.taps_read(axis, skip_padding=True),
-            )
-            for axis in self.geometry.axes
-        )
-        weight = max(cells_per_output / _CELLS_PER_ELEMENT, 1)
-        shape = self.geometry.output_shape
-        return split(shape, int(tile_size(math.ceil(math.prod(shape) * weight)) / weight))
+        shape, axes = self.geometry.output_shape, self.geometry.axes
+        cells_per_output = math.prod(min(axis.size / axis.outputs, axis.taps) for axis in axes)
+        cells_per_element = _ELEMENT_BYTES / (10 if self.kind in ("avg", "sum") else 2.5 * self.x.itemsize)
+        weight = max(cells_per_output / cells_per_element, 1)
+        tile = tile_size(math.ceil(math.prod(shape) * weight))
+        most_cells = int(1.25 * tile * cells_per_element)
+        return windows.split_by_slab(shape, self._first_spatial, axes, int(tile / weight), most_cells, True)
 
     def sums(self, box: Box) -> Sums:
         """Of avg and sum."""
-        padded, slides = self._slab(box, 0)
-        cells = compact(self.load)(padded)
+        cells, slides = self._slab(box, 0)
+        cells = compact(self.load)(cells)
         total = reduce_windows(np.add, cells, self._first_spatial, slides, FLOAT64)
         cells, scale = scaled_squares(cells, self.x.dtype)
         squares = reduce_windows(np.add, cells, self._first_spatial, slides, cells.dtype)

@@ -47,14 +47,16 @@ def _by_rows(windows: Array, filters: Array) -> Array:
     """A window to a row of the matrix, copied in runs of channels."""
     (groups, count), places = filters.shape[:2], _places(windows, filters)
     terms = math.prod(filters.shape[2:])
-    windows = np.moveaxis(windows, len(places) + 1, -1)
-    weights = np.moveaxis(filters, 2, -1).reshape(groups, count, terms).swapaxes(1, 2)
+    channel = len(places) + 1
+    windows = windows.transpose(*range(channel), *range(channel + 1, windows.ndim), channel)
+    weights = filters.transpose(0, 1, *range(3, filters.ndim), 2).reshape(groups, count, terms).swapaxes(1, 2)
     result = np.empty((*places, groups, count), filters.dtype)
     for which, *part in _matrices(groups, places, terms):
         size = which.stop - which.start, math.prod(extent(tuple(part)))
         rows = np.ascontiguousarray(windows[(which, *part)], filters.dtype).reshape(*size, terms)
         np.matmul(rows, weights[which], out=result[(*part, which)].reshape(*size[::-1], count).swapaxes(0, 1))
-    return np.moveaxis(result, (-2, -1), (1, 2))
+        del rows  # before the next is made
+    return result.transpose(0, -2, -1, *range(1, len(places)))
 
 
 def _by_columns(windows: Array, filters: Array) -> Array:
@@ -69,7 +71,8 @@ def _by_columns(windows: Array, filters: Array) -> Array:
         columns = np.ascontiguousarray(windows[(which, *part)].transpose(order), filters.dtype)
         target = result[(which, slice(None), *part)].reshape(size[0], count, size[1])
         np.matmul(weights[which], columns.reshape(size[0], terms, size[1]), out=target)
-    return np.moveaxis(result, 2, 0)
+        del columns
+    return result.transpose(2, 0, 1, *range(3, result.ndim))
 
 
 def _by_channel(windows: Array, filters: Array) -> Array:

@@ -1,6 +1,7 @@
 """Cuts an output into tiles, and works through them on every core that the process may use."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeGuard, TypeVar
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from kernelproof._allocator import keep_freed_memory
 from kernelproof._arguments import Shape
-from kernelproof._dtypes import FLOAT16, FLOAT64, Array
+from kernelproof._dtypes import FLOAT64, Array
 
 from ..backend import Checkpoint
-from ..cores import usable_cores
-from .halves import computable
+from ..cores import many_cores, usable_cores
+from .halves import computable, worth_shifting
 from .threads import share_out
 
 Box = tuple[slice, ...]  # a tile: one slice for each axis, with start and stop given
@@ -24,26 +25,25 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 TILE = 1 << 17  # elements: small enough for the cache
-LARGEST_TILE = 4 * TILE
+LARGEST_TILE = 6 * TILE  # of which sixteen fit the memory budget
+WIDE_TILE = 4 * TILE  # likewise, for one that holds its whole band in float64
 MAX_WORKERS = 16  # beyond this they only queue for the GIL, each holding a tile's memory
 
 
-def tile_size(elements: int, least: int = TILE) -> int:
+def tile_size(elements: int, least: int = TILE, most: int | None = None) -> int:
     """Every NumPy call hands over the GIL, and all threads together can do that only so often.
 
-    So the more threads there are, the larger a tile must be. Within that, each thread gets as many tiles as any other.
+    So with many threads a tile is as large as it may be. Within that, each thread gets as many tiles as any other.
     """
     workers = min(usable_cores(), MAX_WORKERS)
-    most = LARGEST_TILE if workers >= 6 else 2 * TILE
-    rounds = max(-(-elements // (most * workers)), 1)
+    most = (most or LARGEST_TILE) if many_cores() else 2 * TILE
+    rounds = max(round(elements / (most * workers) + 0.3), 1)
     return max(-(-elements // (rounds * workers)), least)
 
 
 def widen(values: Array) -> Array:
     """The same values in float64. The result may be `values` itself: never write to it."""
-    return (computable(values) if values.dtype == FLOAT16 and values.size > 1 << 14 else values).astype(
-        FLOAT64, copy=False
-    )
+    return (computable(values) if worth_shifting(values) else values).astype(FLOAT64, copy=False)
 
 
 def compact(load: Load) -> Load:
@@ -68,15 +68,19 @@ def split(shape: Shape, limit: int = TILE) -> list[Box]:
     return list(itertools.product(*reversed(cuts)))
 
 
+def split_evenly(shape: Shape, size: int) -> list[Box]:
+    """Boxes of about `size` elements: up to a quarter more, if they would otherwise be far smaller."""
+    boxes = split(shape, size)
+    return split(shape, size * 5 // 4) if len(boxes) * size > 1.4 * math.prod(shape) else boxes
+
+
 def extent(box: Box) -> Shape:
     return tuple(part.stop - part.start for part in box)
 
 
-def within(box: Box, part: Where) -> Where:
+def within(box: Box, part: Box) -> Box:
     """Where a part of a tile, counted from the tile's corner, lies in the whole."""
-    if is_box(part):
-        return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, part, strict=True))
-    return tuple(side.start + offsets for side, offsets in zip(box, part, strict=True))
+    return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, part, strict=True))
 
 
 def positions(where: Where, axis: int) -> Array:

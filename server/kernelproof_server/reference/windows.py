@@ -11,7 +11,7 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis, Geometry
 
-from .tiling import Box, Index, Item, extent, split
+from .tiling import Box, Index, Item, extent, split_evenly
 
 # What a cell outside x holds. Only "constant" is ever right: the others exist to reproduce mistakes.
 Border = Literal["constant", "edge", "reflect", "symmetric", "wrap", "next_row"]
@@ -58,18 +58,21 @@ def all_taps_between(axis: Axis, outputs: slice, start: int, stop: int) -> bool:
     return bool(start <= first and last + axis.span <= stop)
 
 
-def split_places(places: Shape, axes: Sequence[Axis], limit: int, most_cells: int) -> list[Box]:
-    """Boxes of (batch, *outputs) with at most `limit` places, whose slabs have at most `most_cells` a channel."""
-    while len(parts := split(places, limit)) < math.prod(places):
-        batch, *counts = extent(parts[0])
-        lengths = (
-            count * axis.taps if _mostly_gaps(axis, count, axis.taps) else (count - 1) * axis.stride + axis.span
-            for axis, count in zip(axes, counts, strict=True)
-        )
-        if (found := batch * math.prod(lengths)) <= most_cells:
+def split_by_slab(
+    shape: Shape, first: int, axes: Sequence[Axis], size: int, most_cells: int, skip_padding: bool = False
+) -> list[Box]:
+    """Boxes of about `size` outputs, or fewer if their slabs would have more than `most_cells`."""
+    while len(boxes := split_evenly(shape, size)) < math.prod(shape):
+        lengths = list(extent(boxes[0]))
+        for dimension, axis in enumerate(axes, first):
+            count, taps = lengths[dimension], taps_read(axis, skip_padding)
+            lengths[dimension] = (
+                count * taps if _mostly_gaps(axis, count, taps) else (count - 1) * axis.stride + axis.span
+            )
+        if math.prod(lengths) <= most_cells:
             break
-        limit = min(limit // 2, 2 * limit * most_cells // found)
-    return parts
+        size = min(size * 3 // 4, 2 * size * most_cells // math.prod(lengths))
+    return boxes
 
 
 def _mostly_gaps(axis: Axis, count: int, taps: int) -> bool:
@@ -104,7 +107,8 @@ def slab(
             slides.append(Axis(length, axis.taps, axis.stride, axis.dilation, 0, 0))
     if not holes and not any(map(any, margins)):
         return np.ascontiguousarray(x), slides
-    padded = np.full([size + sum(sides) for size, sides in zip(x.shape, margins, strict=True)], fill, x.dtype)
+    padded = np.empty([size + sum(sides) for size, sides in zip(x.shape, margins, strict=True)], x.dtype)
+    padded[...] = fill
     padded[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, margins, strict=True))] = x
     for hole in holes:
         padded[hole] = fill

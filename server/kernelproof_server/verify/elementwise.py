@@ -30,6 +30,10 @@ class ElementwiseSubject(Subject):
         _ = self._worth_tables and self._tabulated
 
     @property
+    def input_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.inputs if all(tensor.strides))  # those that are not broadcast
+
+    @property
     def _worth_tables(self) -> bool:
         return math.prod(self.shape) >= _WORTH_A_TABLE
 

@@ -5,12 +5,13 @@ very edge of its bound: that goes to the float64 rule. So does a whole tile whos
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof._dtypes import FLOAT32, FLOAT64, Array
+from kernelproof._dtypes import FLOAT32, Array
 
 from ..reference.halves import computable
 from ..reference.tiling import widen
@@ -29,87 +30,123 @@ class Comparison(NamedTuple):
     """Of flat arrays."""
 
     actual: Array
-    expected: Array
-    error: Array
+    expected: Array  # only its zeros, signs and special values need be exact
     ratio: Array  # in float64
     summary: Summary  # with no mismatches counted yet
+
+
+class _Errors(NamedTuple):
+    size: Array  # in float32
+    downward: Array | None  # if the tile is lopsided
+    lost: Array | None  # where the actual value is NaN or infinite, and the size is given as 0
 
 
 class _BeyondFloat32Error(Exception):
     pass
 
 
-def first_pass(tile: Tile, given: Array, output: Format) -> Comparison | None:
-    """None if the tile must be compared in float64."""
-    singles = all(map(is_float, (given.dtype, tile.value.dtype))) and given.itemsize <= 4 and output.bits <= 24
-    if not singles or given.size < SMALLEST_TILE:
+def first_pass(
+    tile: Tile, given: Array, output: Format, observe: Callable[[Array], None] | None = None
+) -> Comparison | None:
+    """None if the tile must be compared in float64. `observe` is shown the errors, perhaps even then."""
+    if given.size < SMALLEST_TILE or not is_float(given.dtype) or given.itemsize > 4 or output.bits > 24:
         return None
     try:
-        return _compare(tile, computable(given.reshape(-1)), widen(tile.value.reshape(-1)), output)
+        return _compare(tile, given.reshape(-1), output, observe)
     except (_BeyondFloat32Error, FloatingPointError):
         return None
 
 
-def _compare(tile: Tile, actual: Array, expected: Array, output: Format) -> Comparison:
-    count, expected_norm = actual.size, norm(expected)
-    _require(math.isfinite(expected_norm))
-    error = actual.astype(FLOAT64)
-    error -= expected
-    summary, lost = Summary(count, count, error_norm=norm(error), expected_norm=expected_norm), None
-    if not summary.error_norm:
-        return Comparison(actual, expected, error, np.broadcast_to(0.0, count), summary)
-    finite_error = error
-    if not math.isfinite(summary.error_norm):
-        lost = ~np.isfinite(actual)
-        finite_error, finite = np.where(lost, 0, error), count - int(np.count_nonzero(lost))
-        summary = Summary(count, finite, error_norm=norm(finite_error), expected_norm=norm(expected * ~lost))
-
-    wide = np.abs(finite_error)  # the one float64 array to work in, which ends as the ratios
-    summary = replace(summary, max_error=float(wide.max()), error_sum=float(wide.sum()))
-    with np.errstate(under="raise", over="raise"):
-        size, single = in_float32(wide, wide, away=True), in_float32(expected, wide)
-    relative = largest_relative(np.divide(finite_error, expected, out=wide), expected)
-    summary = _with_ulps(replace(summary, max_relative=relative), single, finite_error, size, wide, output)
-
+def _compare(tile: Tile, given: Array, output: Format, observe: Callable[[Array], None] | None) -> Comparison:
+    actual, count = computable(given), given.size
+    summary, single, errors = _measure(tile, actual, given, output, observe)
+    if errors is None:
+        return Comparison(actual, single, np.broadcast_to(0.0, count), summary)
+    size, downward, lost = errors
     margins = tile.margins(single)
     _require(lost is None or (not margins.nan and margins.reach.max() < output.largest))
-    rough = _ratio(margins, actual, finite_error, size, output)
-    wide[...], peak = rough, float(rough.max())
+    edge = 1 if margins.above is None else _EDGE[0]  # an exact band's ties are common, and are certain
+    bound = _divisor(_bound(margins, actual, downward, output), size, output)
+    del margins
+    ratio = np.divide(size, bound, out=np.empty(count))
+    peak = float(ratio[ratio.argmax()])
     _require(math.isfinite(peak))
-    if peak > (edge := 1 if margins.above is None else _EDGE[0]):  # an exact band's ties are common, and are certain
-        offsets = np.flatnonzero((rough > edge) & (rough <= _EDGE[1]))
+    if peak > edge and (offsets := np.flatnonzero((ratio > edge) & (ratio <= _EDGE[1]))).size:
         _require(offsets.size <= count // 8)
-        if offsets.size:
-            band = tile.part(np.unravel_index(offsets, tile.value.shape)).band()
-            wide[offsets] = bound_ratio(band, widen(actual[offsets]), output)
-            peak = float(wide.max())
+        ratio[offsets] = bound_ratio(tile.keep(offsets)(), widen(actual[offsets]), output)
+        peak = float(ratio.max())
     if lost is not None:
-        np.copyto(wide, peak := np.inf, where=lost)
-    return Comparison(actual, expected, error, wide, replace(summary, max_ratio=peak))
+        np.copyto(ratio, peak := np.inf, where=lost)
+    return Comparison(actual, single, ratio, replace(summary, max_ratio=peak))
 
 
-def _with_ulps(summary: Summary, single: Array, error: Array, size: Array, room: Array, output: Format) -> Summary:
+def _measure(
+    tile: Tile, actual: Array, given: Array, output: Format, observe: Callable[[Array], None] | None
+) -> tuple[Summary, Array, _Errors | None]:
+    """All that needs float64. Gives the summary, the reference in float32, and the errors unless all are 0."""
+    expected = tile.value().reshape(-1)
+    _require(is_float(expected.dtype))
+    count, same = actual.size, not observe and _same_bits(given, expected)
+    expected = widen(actual if same else expected)
+    expected_norm = norm(expected)
+    _require(math.isfinite(expected_norm))
+    if same:
+        return Summary(count, count, expected_norm=expected_norm), actual, None
+    error, finite, lost = np.subtract(actual, expected), count, None
+    if observe:
+        observe(error)
+    if not (error_norm := norm(error)):
+        return Summary(count, count, expected_norm=expected_norm), expected, None
+    if not math.isfinite(error_norm):
+        lost = ~np.isfinite(actual)
+        np.copyto(error, 0, where=lost)
+        finite, error_norm, expected_norm = count - int(np.count_nonzero(lost)), norm(error), norm(expected * ~lost)
+
+    room = np.abs(error)
+    max_error, error_sum = float(room[room.argmax()]), float(np.add.reduce(room))
+    with np.errstate(under="raise", over="raise"):
+        size, single = in_float32(room, upward=True), in_float32(expected)
+    max_relative = largest_relative(np.divide(error, expected, out=room), expected)
+    downward = error < 0 if tile.lopsided else None
+    del expected, room
+
     spacing = _divisor(output.ulp(single), size, output)
     signed = single.view(np.int32) & _SIGN  # np.copysign is slow
     signed |= spacing.view(np.int32)
-    signed_sum = float(np.dot(error, np.reciprocal(signed.view(FLOAT32), out=room)))
+    signed_ulp_sum = float(np.add.reduce(signed_ulps := np.divide(error, signed.view(FLOAT32), out=error)))
     ulps = np.divide(size, spacing, out=signed.view(FLOAT32))
     _require(math.isfinite(ulps[worst := ulps.argmax()]))
-    most = float(abs(error[worst]) / spacing[worst])
-    return replace(summary, max_ulps=most, signed_ulp_sum=signed_sum, beyond_edge=count_beyond(size, ulps, ulps[worst]))
+    max_ulps = float(abs(signed_ulps[worst]))
+    summary = Summary(
+        count,
+        finite,
+        max_error=max_error,
+        max_relative=max_relative,
+        max_ulps=max_ulps,
+        error_sum=error_sum,
+        signed_ulp_sum=signed_ulp_sum,
+        error_norm=error_norm,
+        expected_norm=expected_norm,
+        beyond_edge=count_beyond(size, ulps, ulps[worst]),
+    )
+    return summary, single, _Errors(size, downward, lost)
 
 
-def _ratio(margins: Margins, actual: Array, error: Array, size: Array, output: Format) -> Array:
-    """Error over bound. It overwrites the margins."""
+def _same_bits(given: Array, expected: Array) -> bool:
+    bits = f"i{given.itemsize}"
+    return given.dtype == expected.dtype and np.array_equal(given.view(bits), expected.view(bits))
+
+
+def _bound(margins: Margins, actual: Array, downward: Array | None, output: Format) -> Array:
+    """On the side where each error lies. It overwrites the margins."""
     reach, below, above, _ = margins
     bound = own_rounding(reach, actual, output)
-    if below is not None and above is not None and below is not above:
-        downward = error < 0
+    if below is not None and above is not None and downward is not None:
         bound += np.multiply(below, downward, out=below)
         bound += np.multiply(above, ~downward, out=above)
     elif above is not None:
         bound += above
-    return np.divide(size, _divisor(bound, size, output), out=bound)
+    return bound
 
 
 def _divisor(values: Array, size: Array, output: Format) -> Array:

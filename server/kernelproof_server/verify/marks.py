@@ -12,13 +12,13 @@ from kernelproof._dtypes import Array
 from kernelproof._report import AxisErrors, ErrorMap
 
 from ..backend import carry_on
-from ..reference.tiling import Box, Result, extent, in_parallel, split, tile_size
+from ..reference.tiling import Box, Result, extent, in_parallel, split
 
 # A mark is the top 16 bits of the float64 ratio, so marks order as ratios do, in steps of about 4%.
 AT_BOUND = 0x3FF0
 _TOP = 3 if sys.byteorder == "little" else 0
 BINS = 64
-_PART_TILES = 8  # marks are small, and quick to read
+_THREADS = 4  # marks are quick to read: more threads would only queue for the GIL
 
 
 def write_marks(marks: Array, ratio: Array, any_mismatch: bool) -> None:
@@ -39,7 +39,7 @@ def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMa
     if not marks.size:
         return None
     starts = [_bin_starts(size) for size in marks.shape]
-    parts = [_Part.of(box, starts) for box in split(marks.shape, _PART_TILES * tile_size(marks.size // _PART_TILES))]
+    parts = [_Part.of(box, starts) for box in split(marks.shape, _part_size(marks.size))]
     peaks, counts = [np.zeros(len(bins), np.uint16) for bins in starts], [np.zeros_like(bins) for bins in starts]
     for part, found in zip(parts, _for_each(parts, lambda part: part.profile(marks, any_mismatch)), strict=True):
         for bins, peak, count, (part_peak, part_count) in zip(part.bins, peaks, counts, found, strict=True):
@@ -121,8 +121,12 @@ class _Part(NamedTuple):
         return rest.reshape(-1, rest.shape[columns])
 
 
+def _part_size(marks: int) -> int:
+    return min(max(-(-marks // _THREADS), 1 << 21), 1 << 23)
+
+
 def _for_each(parts: list[_Part], work: Callable[[_Part], Result]) -> list[Result]:
-    return [work(parts[0])] if len(parts) == 1 else in_parallel(work, parts, carry_on)
+    return [work(parts[0])] if len(parts) == 1 else in_parallel(work, parts, carry_on, _THREADS)
 
 
 def _sums(counts: Array, starts: Array) -> Array:

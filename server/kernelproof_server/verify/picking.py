@@ -1,6 +1,6 @@
 """Picks a few elements out of many."""
 
-import math
+import heapq
 
 import numpy as np
 
@@ -8,19 +8,20 @@ from kernelproof._dtypes import Array
 
 from ..reference.tiling import Box, Index, extent
 
+_BLOCKS = 96
+
 
 def largest(values: Array, count: int) -> Array:
     """The offsets of the largest few of a flat array, in no order."""
     if values.size <= count:
         return np.arange(values.size)
-    block = math.isqrt(values.size)
-    if block <= 4 * count:
+    if values.size <= 128 * count:
         return np.argpartition(-values, count)[:count]
-    starts = np.arange(0, values.size, block)
-    best = np.sort(starts[np.argsort(-np.maximum.reduceat(values, starts), kind="stable")[:count]])
-    offsets = (best[:, None] + np.arange(block)).ravel()
-    offsets = offsets[offsets < values.size]
-    return np.asarray(offsets[np.argpartition(-values[offsets], count)[:count]])
+    block = values.size // _BLOCKS + 1
+    peaks = np.maximum.reduceat(values, np.arange(0, values.size, block)).tolist()
+    starts = [number * block for number in sorted(heapq.nlargest(count, range(len(peaks)), peaks.__getitem__))]
+    best = np.argpartition(-np.concatenate([values[start : start + block] for start in starts]), count)[:count]
+    return np.asarray(np.array(starts)[best // block] + best % block)
 
 
 def spread(size: int, count: int) -> Array:

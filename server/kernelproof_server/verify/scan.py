@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Event
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from .worst import WORST_COUNT as WORST_COUNT
 from .worst import Ranking, Suspects
 
 PICKS = 128
-_WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the output takes
+_WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the tensors take
 
 
 class Tolerance(NamedTuple):
@@ -79,9 +80,11 @@ class Scanner:
     def run(self) -> Scan:
         self.subject.prepare()
         shared = _Shared(np.zeros(self.actual.shape, np.uint16), Ranking(), Event())
-        per_worker = self.subject.bytes_per_element * tile_size(self.actual.size * self.subject.term_count)
-        workers = (_WORKING_MEMORY + self.actual.nbytes) // per_worker
-        by_box = in_parallel(lambda box: self._box(box, shared), self.subject.boxes(), self.checkpoint, workers)
+        boxes = self.subject.boxes()
+        size = max(math.prod(extent(boxes[0])) if boxes else 0, tile_size(self.actual.size * self.subject.term_count))
+        memory = _WORKING_MEMORY + self.subject.input_bytes + self.actual.nbytes - shared.marks.nbytes
+        workers = max(memory, _WORKING_MEMORY // 2) // (self.subject.bytes_per_element * size)
+        by_box = in_parallel(lambda box: self._box(box, shared), boxes, self.checkpoint, workers)
         tiles = [tile for parts in by_box for tile in parts]
         picks = np.concatenate([np.empty(0, np.int64), *(tile.picks for tile in tiles)])
         return Scan(
@@ -98,28 +101,28 @@ class Scanner:
         )
 
     def _box(self, box: Box, shared: _Shared) -> list[_TileResult]:
-        tile, shape = self.subject.tile(box), extent(box)
-        if self.tolerance is None and (quick := first_pass(tile, self.actual[box], self.subject.arithmetic.output)):
+        tile, shape, output = self.subject.tile(box), extent(box), self.subject.arithmetic.output
+        observe = self.observe and partial(self.observe, box)
+        if self.tolerance is None and (quick := first_pass(tile, self.actual[box], output, observe)):
             return [self._judge(box, tile, quick, shared)]
-        if (size := math.prod(shape)) <= TILE or isinstance(tile, BandTile):
-            return [self._in_float64(box, tile.band(), shared)]
-        parts = split(shape, max(size // 3, TILE))  # the tile was sized for float32
-        return [self._in_float64(cast(Box, within(box, part)), tile.part(part).band(), shared) for part in parts]
+        # In parts, since float64 takes more memory.
+        parts = split(shape, max(math.prod(shape) // (1 if isinstance(tile, BandTile) else 4), TILE))
+        return [self._in_float64(within(box, part), tile.band(part), shared) for part in parts]
 
     def _in_float64(self, box: Box, exact_band: Band, shared: _Shared) -> _TileResult:
         output = self.subject.arithmetic.output
         band, actual, error = in_float64(exact_band.map(np.ravel), self.actual[box].reshape(-1))
+        if self.observe is not None:
+            self.observe(box, error)
         if self.tolerance is not None:
             ratio = classic_ratio(band, actual, error, self.tolerance, output)
         else:
             ratio = bound_ratio(band, actual, output, error)
-        comparison = Comparison(actual, band.value, error, ratio, summarise(actual, band.value, error, ratio, output))
+        comparison = Comparison(actual, band.value, ratio, summarise(actual, band.value, error, ratio, output))
         return self._judge(box, BandTile(exact_band), comparison, shared)
 
     def _judge(self, box: Box, tile: Tile, comparison: Comparison, shared: _Shared) -> _TileResult:
-        actual, expected, error, ratio, summary = comparison
-        if self.observe is not None:
-            self.observe(box, error)
+        actual, expected, ratio, summary = comparison
         looked = picks = np.zeros(0, np.int64)
         if summary.max_ratio > 1 and self.earlier is not None:
             ratio[(self.earlier.marks[box].ravel() <= AT_BOUND) & (ratio > 1)] = 1
@@ -137,9 +140,8 @@ class Scanner:
             write_marks(shared.marks[box], ratio.reshape(extent(box)), bad is not None)
         if shared.worst.has_room(box, summary.max_ratio):
             top = largest(ratio, WORST_COUNT) if summary.max_ratio else np.arange(min(ratio.size, WORST_COUNT))
-            at = np.unravel_index(top, extent(box))
-            stored = self.actual[box][at] if self.actual.dtype.kind in "iu" else widen(actual[top])
-            shared.worst.add(Suspects(box, top, ratio[top], tile.part(at), stored, looked))
+            stored = self.actual[box].flat[top] if self.actual.dtype.kind in "iu" else widen(actual[top])
+            shared.worst.add(Suspects(box, top, ratio[top], tile.keep(top), stored, looked))
         zeros_pass = self.tolerance is not None and bool(np.all(np.abs(expected) <= self._allowed(expected)))
         signed_zeros = _signed_zeros(actual, expected) if isinstance(self.subject, ElementwiseSubject) else 0
         return _TileResult(summary, picks, zeros_pass, signed_zeros)
@@ -151,7 +153,7 @@ class Scanner:
 
     def _elements(self, suspects: Suspects) -> list[Element]:
         box, offsets, ratio, expected, stored, acquitted = suspects
-        band, actual, error = in_float64(exact_band := expected.band(), stored)
+        band, actual, error = in_float64(exact_band := expected(), stored)
         shown = limits(band, actual, error, self.subject.arithmetic.output, self.tolerance, stored.dtype)
         if acquitted.size:
             relaxed = np.isin(offsets, acquitted) & np.isfinite(error) & (ratio > 0)

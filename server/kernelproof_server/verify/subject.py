@@ -4,20 +4,21 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self, cast
 
 from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 
 from ..reference.pool import PoolReference
-from ..reference.tiling import Box, Index, Where, is_box, split, tile_size
+from ..reference.tiling import WIDE_TILE, Box, Index, Where, is_box, split_evenly, tile_size
 from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand
 from .formats import BFLOAT16, Format, format_of, is_float
-from .tile import BandTile, ExactTile, Tile
+from .tile import BandTile, ExactTile, Tile, exact_band
 
-TILE_BYTES, LEAN_TILE_BYTES = 128, 60  # for each element: with a whole band in float64, and without
+TILE_BYTES, LEAN_TILE_BYTES = 128, 40  # for each element: with a whole band in float64, and without
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Subject(ABC):
         """Computes what all tiles share, before each thread would."""
 
     def boxes(self) -> list[Box]:
-        return split(self.shape, tile_size(math.prod(self.shape)))
+        return split_evenly(self.shape, tile_size(math.prod(self.shape), most=WIDE_TILE))
 
     def band(self, where: Where) -> Band:
         band = self._band(where)
@@ -53,6 +54,11 @@ class Subject(ABC):
         return TILE_BYTES
 
     @property
+    def input_bytes(self) -> int:
+        """At least. The memory that a scan may use grows with them."""
+        return 0
+
+    @cached_property
     def _usual_arithmetic(self) -> bool:
         """No cheaper kind is allowed but TF32, so the output's own rounding is all that follows the op."""
         given = self.arithmetic
@@ -81,9 +87,13 @@ class PoolSelection(Subject):
     def bytes_per_element(self) -> int:
         return LEAN_TILE_BYTES if self._usual_arithmetic and self.reference.x.itemsize < 8 else TILE_BYTES
 
+    @property
+    def input_bytes(self) -> int:
+        return self.reference.x.nbytes
+
     def _band(self, where: Where) -> Band:
         if is_box(where):
-            return ExactTile(self.reference.selected(where)).band()
+            return exact_band(self.reference.selected(where))
         return self.band_of_terms(cast(Index, where), self.reference.terms(cast(Index, where)))
 
     def band_of_terms(self, index: Index, terms: Array) -> Band:

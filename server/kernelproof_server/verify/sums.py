@@ -1,9 +1,9 @@
 """The bound on a sum: Conv, and avg and sum Pool."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand, expression_band
 from .formats import TF32, Format
+from .picking import locate
 from .subject import LEAN_TILE_BYTES, TILE_BYTES, Subject, read_operands
 from .tile import Margins, Tile
 
@@ -32,7 +33,10 @@ def screen(sums: Sums, result: Array, count: int, arithmetic: Arithmetic) -> Arr
     """
     unit = arithmetic.compute.unit
     per_norm, per_result = 4 * unit * math.sqrt(count), unit * (count / 2 + 1)
-    slack: Array = per_norm * sums.norm + per_result * np.abs(result) + count * arithmetic.compute.smallest_normal
+    slack: Array = np.abs(result)
+    slack *= per_result
+    slack += per_norm * sums.norm
+    slack += count * arithmetic.compute.smallest_normal
     return slack
 
 
@@ -62,11 +66,22 @@ class SumSubject(Subject):
         return self.reference.boxes()
 
     def tile(self, box: Box) -> Tile:
-        return _SumTile(self, box, self.reference.sums(box)) if self._lean else super().tile(box)
+        if not self._lean:
+            return super().tile(box)
+        return _SumTile(
+            self, box, self.reference.sums(box), self.reference.bias_at(box), self.reference.divisor_at(box)
+        )
 
     @property
     def bytes_per_element(self) -> int:
-        return LEAN_TILE_BYTES if self._lean else TILE_BYTES
+        if not self._lean:
+            return TILE_BYTES
+        bare = isinstance(self.reference, ConvReference) and self.reference.bias is None
+        return LEAN_TILE_BYTES + (0 if bare else 8)  # for the result, beside the sum
+
+    @property
+    def input_bytes(self) -> int:
+        return self.reference.x.nbytes
 
     @property
     def _lean(self) -> bool:
@@ -164,33 +179,32 @@ class SumSubject(Subject):
         return np.where(size > 0, size + self.data.smallest_normal, 0)
 
 
-@dataclass(frozen=True, eq=False)
-class _SumTile:
+class _SumTile(NamedTuple):
     """Runs the subject's own formula: in float32 for the margins, and in float64 for a band."""
 
     subject: SumSubject
-    where: Where
+    box: Box
     sums: Sums
+    bias: Array | None
+    divisor: Array | None
+    lopsided: bool = False
 
-    @cached_property
-    def _bias_and_divisor(self) -> tuple[Array | None, Array | None]:
-        return self.subject.reference.bias_at(self.where), self.subject.reference.divisor_at(self.where)
-
-    @cached_property
     def value(self) -> Array:
-        return self.subject.result(self.sums.total, *self._bias_and_divisor)
+        return self.subject.result(self.sums.total, self.bias, self.divisor)
 
     def margins(self, single: Array) -> Margins:
-        result = single.reshape(self.value.shape)
-        bias, divisor = (None if part is None else part.astype(np.float32) for part in self._bias_and_divisor)
-        total = result if self.value is self.sums.total else self.sums.total.astype(np.float32)
+        result = single.reshape(self.sums.total.shape)
+        bias, divisor = (None if part is None else part.astype(np.float32) for part in (self.bias, self.divisor))
+        total = result if bias is None and divisor is None else self.sums.total.astype(np.float32)
         sums = Sums(total, self.sums.norm.astype(np.float32, copy=False))
-        slack = self.subject.accumulation_error(self.where, sums, bias, total if bias is None else result)
+        slack = self.subject.accumulation_error(self.box, sums, bias, total if bias is None else result)
         radius = self.subject.result_error(total, slack, bias, divisor, result).reshape(-1)
-        return Margins(np.abs(single) + radius, radius, radius)
+        reach = np.abs(single)
+        return Margins(np.add(reach, radius, out=reach), radius, radius)
 
-    def part(self, where: Where) -> Tile:
-        return _SumTile(self.subject, within(cast(Box, self.where), where), Sums(*(part[where] for part in self.sums)))
+    def band(self, part: Box) -> Band:
+        return self.subject.band_of_sums(within(self.box, part), Sums(*(each[part] for each in self.sums)))
 
-    def band(self) -> Band:
-        return self.subject.band_of_sums(self.where, self.sums)
+    def keep(self, offsets: Array) -> Callable[[], Band]:
+        subject, box, kept = self.subject, self.box, Sums(*(each.reshape(-1)[offsets] for each in self.sums))
+        return lambda: subject.band_of_sums(locate(box, offsets), kept)

@@ -1,24 +1,24 @@
 """What the reference expects of one tile of the output, before the cost of its whole band is paid."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from kernelproof._dtypes import FLOAT32, Array
 
-from ..reference.tiling import Where, widen
+from ..reference.tiling import Box, widen
 from .band import Band
 from .formats import is_float
 
-_BEYOND_FLOAT32 = (1 << 29) - 1  # the bits of a float64
+# With half a float32 ulp added or taken first, a rounding to nearest never ends on a power of two from that side.
+_UPWARD, _DOWNWARD = np.float64(1 + 2.0**-24), np.float64(1 - 2.0**-25)
 
 
-def in_float32(values: Array, room: Array, away: bool = False) -> Array:
-    """Toward zero or away from it, so that a comparison with a power of two keeps its result. `room` is overwritten."""
-    bits = np.add(values.view(np.int64), _BEYOND_FLOAT32, out=room.view(np.int64)) if away else values.view(np.int64)
-    np.bitwise_and(bits, ~_BEYOND_FLOAT32, out=room.view(np.int64))
-    return room.astype(FLOAT32)
+def in_float32(values: Array, upward: bool = False) -> Array:
+    """A magnitude below a power of two stays below it; or, if `upward`, one above it stays above."""
+    single = np.empty(values.shape, FLOAT32)
+    return np.multiply(values, _UPWARD if upward else _DOWNWARD, out=single)
 
 
 class Margins(NamedTuple):
@@ -32,37 +32,47 @@ class Margins(NamedTuple):
 
 class Tile(Protocol):
     @property
+    def lopsided(self) -> bool:
+        """Whether the margins below and above may differ."""
+
     def value(self) -> Array:
         """The reference, exactly, in any dtype that holds it."""
 
     def margins(self, single: Array) -> Margins:
         """`single` is the flat reference in float32."""
 
-    def part(self, where: Where) -> "Tile":
-        """`where` counts from the tile's own corner."""
+    def band(self, part: Box) -> Band:
+        """`part` counts from the tile's own corner."""
 
-    def band(self) -> Band: ...
+    def keep(self, offsets: Array) -> Callable[[], Band]:
+        """Gives the band of chosen elements later, and holds nothing of the others."""
 
 
-@dataclass(frozen=True, eq=False)
-class ExactTile:
-    value: Array
+class ExactTile(NamedTuple):
+    expected: Array
+    lopsided: bool = False
+
+    def value(self) -> Array:
+        return self.expected
 
     def margins(self, single: Array) -> Margins:
         return Margins(np.abs(single))
 
-    def part(self, where: Where) -> Tile:
-        return ExactTile(self.value[where])
+    def band(self, part: Box) -> Band:
+        return exact_band(self.expected[part])
 
-    def band(self) -> Band:
-        return Band.exactly(widen(self.value) if is_float(self.value.dtype) else self.value)
+    def keep(self, offsets: Array) -> Callable[[], Band]:
+        kept = self.expected.flat[offsets]
+        return lambda: exact_band(kept)
 
 
-@dataclass(frozen=True, eq=False)
-class BandTile:
+class BandTile(NamedTuple):
     whole: Band
 
     @property
+    def lopsided(self) -> bool:
+        return not self.whole.exact
+
     def value(self) -> Array:
         return self.whole.value
 
@@ -71,11 +81,16 @@ class BandTile:
         if low is high:
             return Margins(np.abs(single), nan=nan is not None)
         below, above = (np.subtract(*ends, out=np.empty_like(single)) for ends in ((value, low), (high, value)))
-        reach = np.negative(low)
-        return Margins(in_float32(np.maximum(reach, high, out=reach), reach), below, above, nan is not None)
+        reach = np.multiply(low, -_DOWNWARD, out=np.empty_like(single))
+        return Margins(np.maximum(reach, in_float32(high), out=reach), below, above, nan is not None)
 
-    def part(self, where: Where) -> Tile:
-        return BandTile(self.whole.take(where))
+    def band(self, part: Box) -> Band:
+        return self.whole.take(part)
 
-    def band(self) -> Band:
-        return self.whole
+    def keep(self, offsets: Array) -> Callable[[], Band]:
+        kept = self.whole.map(lambda part: part.flat[offsets])
+        return lambda: kept
+
+
+def exact_band(values: Array) -> Band:
+    return Band.exactly(widen(values) if is_float(values.dtype) else values)

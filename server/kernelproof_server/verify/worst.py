@@ -1,12 +1,13 @@
 """Keeps the elements that are furthest beyond their bounds, or nearest to them, as the tiles come in."""
 
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kernelproof._dtypes import Array
 
 from ..reference.tiling import Box
-from .tile import Tile
+from .band import Band
 
 WORST_COUNT = 8
 
@@ -17,7 +18,7 @@ class Suspects(NamedTuple):
     box: Box
     offsets: Array  # in the box
     ratio: Array
-    expected: Tile  # of these elements alone
+    band: Callable[[], Band]  # most tiles' suspects are outranked before it is needed
     actual: Array
     acquitted: Array  # offsets that passed only a second look, and so have a wider bound than the band's
 

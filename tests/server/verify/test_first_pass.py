@@ -143,7 +143,7 @@ def test_the_worst_elements_do_not_depend_on_the_order_of_the_tiles(monkeypatch)
 @pytest.mark.parametrize("shape", [(70_000,), (3, 30_000), (700, 130), (1, 70, 3, 400), (5, 300, 2, 30)])
 @pytest.mark.parametrize("part", [700, 40_000, 10**6])
 def test_the_error_map_is_that_of_a_direct_count(shape, part, monkeypatch):
-    monkeypatch.setattr(marks, "tile_size", lambda _: part // 8)
+    monkeypatch.setattr(marks, "_part_size", lambda _: part)
     given = np.random.default_rng(0).integers(0, marks.AT_BOUND + 3000, shape, np.uint16)
     names = "abcd"[: len(shape)]
     drawn, ratios = marks.error_map(given, names, True), marks.ratios_of(given)
