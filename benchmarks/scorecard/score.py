@@ -14,7 +14,7 @@ from .cases import FLOAT64
 from .noise import faint_faults, noisy_outputs
 from .peers import peers_pass
 from .plain import Plain, compute_dtype
-from .shortcuts import shortcuts
+from .shortcuts import narrowed, shortcuts
 
 LOCATIONS = {"region", "isolated"}
 TRANSFORM_KERNEL = ", Winograd or FFT by its kernel's name"
@@ -103,6 +103,8 @@ class Scorer:
     def over_shortcut(self, allowed, shortcut, values):
         """One in eight of the usual faults that stand ten times above its largest error, and a few faint ones."""
         plain, rounding = self.plain, self.own_rounding
+        if allowed == "narrow_output":  # this kind takes in any correct kernel of the narrower type
+            rounding = np.fmax(rounding, Scorer(narrowed(self.case)).own_rounding)
         noise = _largest(values.astype(FLOAT64) - plain.exact)
         for _, name, faulty in faults.in_storage(values, self.rng):
             if self.rng.random() < 1 / 8 and self.stands_out("over", faulty, rounding + 10 * noise, values):

@@ -29,13 +29,12 @@ def shortcuts(plain):
 def _values(plain):
     case = plain.case
     if case.dtype in (FLOAT32, FLOAT64):
-        narrow = FLOAT32 if case.dtype == FLOAT64 else (FLOAT16, BFLOAT16)[case.seed // 8 % 2]
-        cast = plain.values.astype(narrow)
+        cast = plain.values.astype(_narrow_dtype(case))
         if np.array_equal(np.isfinite(cast), np.isfinite(plain.values)):
             yield "narrow_output", "narrow dtype", cast
             yield "narrow_output", "cast up", cast.astype(case.dtype)
         if case.dtype == FLOAT64 and plain.indices is None:
-            values = _with_inputs(case, lambda tensor: tensor.astype(FLOAT32)).values
+            values = narrowed(case).values
             if np.array_equal(np.isfinite(values), np.isfinite(plain.values)):
                 yield "narrow_output", "float32 arithmetic", values.astype(FLOAT64)
     elif plain.sums or isinstance(case.op, kp.Elementwise):
@@ -72,6 +71,14 @@ def _sums(sliding):
         yield "transform", "FFT", arithmetic.fft(x, sliding.w)
         for tile in (2, 4) if sliding.taps == (3, 3) else ():
             yield "transform", f"Winograd F({tile},3)", arithmetic.winograd(x, sliding.w, tile, dtype)
+
+
+def narrowed(case):
+    return _with_inputs(case, lambda tensor: tensor.astype(_narrow_dtype(case)))
+
+
+def _narrow_dtype(case):
+    return FLOAT32 if case.dtype == FLOAT64 else (FLOAT16, BFLOAT16)[case.seed // 8 % 2]
 
 
 def _with_inputs(case, change):

@@ -1,6 +1,6 @@
 """A few sums with all their terms: what rounding can do to these terms, and whether their errors follow a pattern."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,7 @@ class CloseLook:
     actual: Array
     terms: Array
     operands: tuple[Array, Array] | None  # of a Conv
+    tf32_terms: dict[str, Array] = field(default_factory=dict)  # shared by the looks that are made from this one
 
     @classmethod
     def at(cls, subject: SumSubject, index: Index, actual: Array) -> "CloseLook":
@@ -39,7 +40,9 @@ class CloseLook:
         if self.operands is None or self.subject.data != FLOAT32:
             return {}
         x, w = self.operands
-        return {name: replace(self, terms=rounding(x) * rounding(w)) for name, rounding in TF32_ROUNDINGS.items()}
+        if not self.tf32_terms:
+            self.tf32_terms.update((name, rounding(x) * rounding(w)) for name, rounding in TF32_ROUNDINGS.items())
+        return {name: replace(self, terms=terms) for name, terms in self.tf32_terms.items()}
 
     @cached_property
     def sums(self) -> Sums:

@@ -24,16 +24,30 @@ from .sums import SumSubject
 _LONGEST_SUM = 1 << 22  # beyond this, even one element's terms are too many to hold
 
 
-def hidden_in_sums(subject: Subject, actual: Array) -> Cause | None:
-    """A long sum's bound allows for the worst order on the worst data. These tests ask what this data allows."""
-    if not isinstance(subject, SumSubject) or not actual.size or not 0 < subject.term_count <= _LONGEST_SUM:
-        return None
+def hidden_in_sums(subject: Subject, actual: Array) -> Iterator[Cause]:
+    """A long sum's bound allows for the worst order on the worst data. These tests ask what this data allows.
+
+    Gives each cheaper arithmetic that is found, and last perhaps a mistake.
+    """
+    if not isinstance(subject, SumSubject) or not actual.size or not _can_hide(subject):
+        return
+    look = CloseLook.at(subject, spread_index(subject, 48), actual)
+    while cause := _hidden(look):
+        yield cause
+        if cause.arithmetic is None or not _can_hide(subject := subject.under(cause.arithmetic)):
+            return
+        look = replace(look, subject=subject)
+
+
+def _can_hide(subject: SumSubject) -> bool:
     arithmetic, count = subject.arithmetic, subject.term_count
     roomy = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
     calibrated = arithmetic.half_accumulate or arithmetic.transform  # such bounds already follow the kernel's noise
-    if arithmetic.compute != FLOAT32 or calibrated or not (roomy or arithmetic.tf32):
-        return None
-    exact = CloseLook.at(subject, spread_index(subject, 48), actual)
+    return 0 < count <= _LONGEST_SUM and arithmetic.compute == FLOAT32 and not calibrated and (roomy or arithmetic.tf32)
+
+
+def _hidden(exact: CloseLook) -> Cause | None:
+    arithmetic = exact.subject.arithmetic
     if not np.isfinite(exact.actual).any() or exact.accurate() or exact.grossly_wrong():
         return None
     permitted = [exact, *exact.in_tf32.values()] if arithmetic.tf32 else [exact]

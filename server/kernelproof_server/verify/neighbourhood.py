@@ -49,7 +49,8 @@ class TransformNoise:
     """The error that a transform is allowed."""
 
     neighbourhood: Neighbourhood
-    gain: float
+    gain: float  # as a share of the neighbourhood's magnitude, at the worst position in a tile
+    most: float  # at any position
     profiles: tuple[Array, ...]  # for each spatial axis, the size of the errors at each position in a tile
 
     def __call__(self, where: Where, total: Array) -> Array:
@@ -59,7 +60,7 @@ class TransformNoise:
             self.profiles, channels_first(self.neighbourhood.geometry, per_axis)[2:], strict=True
         ):
             share = share * profile[outputs % len(profile)]
-        return np.asarray(share * np.maximum(self.neighbourhood.at(where), np.abs(total)))
+        return np.asarray(np.minimum(share, self.most) * np.maximum(self.neighbourhood.at(where), np.abs(total)))
 
 
 def _local_energy(planes: Array, reach: list[int]) -> Array:

@@ -18,6 +18,7 @@ from .sums import TF32_ROUNDINGS, SumSubject
 
 _TERMS_AT_A_TIME = 1 << 18
 _ENOUGH_CONVICTIONS = 64
+_FEW_LANES = (2, 3)  # once the verdict is settled
 _GROSS = 32  # times the screen
 
 
@@ -36,33 +37,34 @@ def acquit(
     most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
     while batch.size:
         checkpoint()
-        closer = closer_ratios(subject, locate(box, batch), actual[batch])
+        closer = closer_ratios(subject, locate(box, batch), actual[batch], _FEW_LANES if convictions else LANES)
         innocent = closer <= 1
         ratio[batch[innocent]] = closer[innocent]
         acquitted.append(batch[innocent])
         convictions += int(np.count_nonzero(~innocent))
         if failed and convictions:
             failed.set()
-        hopeless = not innocent.any() and (waiting is not None or np.count_nonzero(ratio > 1) > _ENOUGH_CONVICTIONS)
-        if hopeless or convictions > _ENOUGH_CONVICTIONS:
-            break
         if waiting is None:
+            if not innocent.any() and np.count_nonzero(ratio > 1) > _ENOUGH_CONVICTIONS:
+                break
             waiting = np.setdiff1d(np.flatnonzero(ratio > 1), batch, assume_unique=True)
-        size = min(8 * len(batch), most)
+        elif innocent.mean() < 0.75 or convictions > _ENOUGH_CONVICTIONS:
+            break
+        size = min((3 if convictions else 8) * len(batch), most)
         batch, waiting = waiting[:size], waiting[size:]
     return np.concatenate(acquitted)
 
 
-def closer_ratios(subject: SumSubject, index: Index, actual: Array) -> Array:
+def closer_ratios(subject: SumSubject, index: Index, actual: Array, lanes: tuple[int, ...] = LANES) -> Array:
     ratio, arithmetic = np.full(len(actual), np.inf), subject.arithmetic
-    for band in _closer_bands(subject, index, actual):
+    for band in _closer_bands(subject, index, actual, lanes):
         ratio = np.minimum(ratio, bound_ratio(arithmetic.as_output(band), actual, arithmetic.output))
         if ratio.max() <= 1:
             break
     return ratio
 
 
-def _closer_bands(subject: SumSubject, index: Index, actual: Array) -> Iterator[Band]:
+def _closer_bands(subject: SumSubject, index: Index, actual: Array, lanes: tuple[int, ...]) -> Iterator[Band]:
     """Bands that a correct kernel may fall in although it fails the screen, cheapest first."""
     reference, arithmetic = subject.reference, subject.arithmetic
     if isinstance(reference, ConvReference):
@@ -87,8 +89,8 @@ def _closer_bands(subject: SumSubject, index: Index, actual: Array) -> Iterator[
     ceiling = subject.finish(index, sums.total, cheaper + fixed + unit * count * size)
     if bound_ratio(ceiling, actual, arithmetic.output).min() > 2:
         return  # no order at all errs by this much
-    for lanes in ((1,), LANES):
-        slack = fixed + unit * exposure(terms, lanes)
+    for counts in ((1,), lanes):
+        slack = fixed + unit * exposure(terms, counts)
         yield subject.finish(index, sums.total, cheaper + slack)
         for rounding in TF32_ROUNDINGS.values() if arithmetic.tf32 else ():
             yield subject.finish(index, sums_of(rounding(x) * rounding(w)).total, slack)

@@ -61,7 +61,7 @@ class ValueTrial:
     def _hidden(self, subject: Subject, values: Array) -> tuple[list[Finding], list[Finding], Subject]:
         """The cheaper arithmetic and the mistake that the bound hides, and the subject under that arithmetic."""
         shortcuts: list[Finding] = []
-        while cause := hidden_in_sums(subject, values):
+        for cause in hidden_in_sums(subject, values):
             if cause.arithmetic is None:
                 noisy = is_everywhere(cause.finding) and {"half_accumulate", "transform"} & set(self.criteria.allow)
                 return shortcuts, [] if noisy else [cause.finding], subject

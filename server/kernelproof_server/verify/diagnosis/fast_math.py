@@ -89,7 +89,7 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
         return bool(sample.bad[telling].all() and shares[telling].max(initial=0) > 0.15)
     decile, most = quantile(shares[telling], 0.9), float(shares[telling].max())
     without_tail = count >= 128 and most < 0.45 * math.sqrt(2 * math.log(count)) * decile
-    return decile >= 0.5 or (most >= 0.2 and without_tail)
+    return decile >= 0.5 or (decile >= 0.38 and without_tail)
 
 
 def _spares_none(sample: Sample, lenient: Sample) -> bool:

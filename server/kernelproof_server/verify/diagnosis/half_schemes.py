@@ -67,7 +67,8 @@ def _schemes(shape: Shape, orders: int) -> Iterator[Scheme]:
         unit = shape[-1] if shape[0] == 1 else shape[0] if order else count // shape[0]
         for starts in _cuts(count, unit, whole_units=not order):
             text, parts = f"in {len(starts)} parts", len(starts)
-            if parts <= _FEW_PARTS or (parts <= _MOST_FUSED and starts[1] in (unit, 8, 16, 32, 64)):
+            tensor_cores = starts[1] == 16 and parts <= 4 * _MOST_FUSED and order == orders - 1
+            if parts <= _FEW_PARTS or (parts <= _MOST_FUSED and starts[1] in (unit, 8, 16, 32, 64)) or tensor_cores:
                 yield Scheme(text, order, starts, parts, running=True, fused=True)
             if parts > 2:
                 yield Scheme(text, order, starts, parts, running=True)

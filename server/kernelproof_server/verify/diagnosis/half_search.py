@@ -138,19 +138,29 @@ class HalfSearch:
             plausible = list(self._plausible(dtype))
             misfits = self._misfits([scheme for _, scheme in plausible], dtype, probe) if plausible else []
             ranked += [(misfit, rank, dtype, scheme) for misfit, (rank, scheme) in zip(misfits, plausible, strict=True)]
-        finalists = []
-        for misfit, rank, dtype, scheme in sorted(ranked, key=lambda entry: entry[:2])[:3]:
-            if misfit < 0.75:
-                variants = self._variants(scheme)
-                finalists += [
-                    (*entry, rank, dtype) for entry in zip(self._misfits(variants, dtype, bad), variants, strict=True)
-                ]
-            if finalists and finalists[0][0] < 0.02:
-                break
-        if not finalists:
-            return None
-        _, scheme, rank, dtype = min(finalists, key=lambda entry: (entry[0], entry[2]))
-        return rank, dtype, scheme
+        ranked.sort(key=lambda entry: entry[:2])
+        finalists: list[tuple[float, int, DType, Scheme]] = []
+        for place, (misfit, rank, dtype, scheme) in enumerate(ranked):
+            if (place < 3 and misfit < 0.75) or (rank < 2 and misfit < 0.95):
+                finalists += self._closer(rank, dtype, scheme, bad[spread(len(bad), 29)])
+                if min(entry[0] for entry in finalists) < 0.02:
+                    break
+        best = min(finalists, key=lambda entry: entry[:2], default=None)
+        return best[1:] if best and best[0] < 0.9 else None
+
+    def _closer(self, rank: int, dtype: DType, scheme: Scheme, which: Array) -> list[tuple[float, int, DType, Scheme]]:
+        """The misfits of a scheme and of its variants."""
+        variants = self._variants(scheme)
+        misfits = self._misfits(variants, dtype, which)
+        if (
+            scheme.running
+            and callable(scheme.parts)
+            and 0.02 < min(misfits) < 0.93
+            and self.subject.term_count < 1 << 15
+        ):
+            fused = [variant._replace(fused=True) for variant in variants]  # slow, so only on this sign of it
+            variants, misfits = variants + fused, misfits + self._misfits(fused, dtype, which)
+        return [(misfit, rank, dtype, variant) for misfit, variant in zip(misfits, variants, strict=True)]
 
     def _variants(self, scheme: Scheme) -> list[Scheme]:
         variants = [scheme, scheme._replace(running=True)] if "lanes" in scheme.text else [scheme]

@@ -63,7 +63,7 @@ class HalfSums(HalfSearch):
         if np.mean(self.shares(self.sum_error[typical], typical) ** 2) - final / 12 > (0.7 * data.unit) ** 2:
             return None
         message = f"The errors are those of split sums kept in {data.name}, as cuBLAS may keep them; float32 is due."
-        return Cause(imprecise("half_accumulate", message, accumulator=data.name), self._with_gain(4 * data.unit))
+        return Cause(imprecise("half_accumulate", message, accumulator=data.name), self._with_gain(8 * data.unit))
 
     def allowance(self) -> Arithmetic | None:
         """For a kernel that may use 16-bit sums but matches no scheme: its own noise, if 16-bit sums can have it."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -34,17 +33,13 @@ def explain_topk(choice: TopKChoice, values_right: bool, output: Format) -> list
             pointing = ~_rows_differ(stored(choice.values), stored(choice.pointed))
         if not (valid & pointing).all():
             found = [_topk_indices(choice, valid & pointing)]
-            return (
-                found
-                if values_right or choice.indices_right
-                else found + _choice(replace(choice, indices=None), stored)
-            )
-    return _choice(choice, stored)
+            return found if values_right or choice.indices_right else found + _choice(choice, stored, by_index=False)
+    return _choice(choice, stored, by_index=choice.indices is not None)
 
 
-def _choice(choice: TopKChoice, stored: Callable[[Array], Array]) -> list[Finding]:
+def _choice(choice: TopKChoice, stored: Callable[[Array], Array], by_index: bool) -> list[Finding]:
     """What is wrong with the set that was chosen, or its order."""
-    op, by_index = choice.op, choice.indices is not None
+    op = choice.op
     read = sortable if by_index else stored
     chosen, best = read(choice.pointed if choice.values is None or by_index else choice.values), read(choice.best)
     wrong_set = _rows_differ(ranked(chosen, op.largest), best)
@@ -63,7 +58,7 @@ def _choice(choice: TopKChoice, stored: Callable[[Array], Array]) -> list[Findin
 
     row = _first(wrong_set)
     offsets = np.flatnonzero(wrong_set)
-    offsets = offsets[spread(len(offsets), max(min(_ROW_CELLS // choice.x.shape[-1], 16), 1))]
+    offsets = offsets[spread(len(offsets), max(min(_ROW_CELLS // 16 // choice.x.shape[-1], 16), 2))]
     rows = np.unravel_index(offsets, wrong_set.shape) if wrong_set.ndim else (None,)
     x, picked = read(choice.x[rows]), ranked(chosen[rows], op.largest)
     if not by_index and not all(np.isin(one[one == one], cells).all() for one, cells in zip(picked, x, strict=True)):

@@ -33,7 +33,8 @@ class _Noise(NamedTuple):
 
 
 _HALF_SUMS = _Noise(28, AT_BOUND - 3 * _OCTAVE)
-_TRANSFORM = _Noise(42, AT_BOUND - 8 * _OCTAVE)  # with few channels, one tile can err several times more than any other
+_TRANSFORM = _Noise(42, AT_BOUND - 8 * _OCTAVE)
+_TRANSFORM_OF_FEW_CHANNELS = _Noise(52, _TRANSFORM.least)  # nothing evens out the errors of one tile and the next
 
 
 def rescan(failure: Failure) -> Scan:
@@ -50,7 +51,10 @@ def rescan(failure: Failure) -> Scan:
     # On constant data a whole row or channel shares one rounding, and a few such draws show no level.
     if scan.stats.mismatches or distinct(failure.sample.error) < min(_FEWEST_OTHERS, len(failure.sample.error) / 2):
         return scan
-    noise = _TRANSFORM if arithmetic.transform else _HALF_SUMS
+    noise = _HALF_SUMS
+    if arithmetic.transform:
+        geometry = failure.signature.geometry
+        noise = _TRANSFORM if geometry.channels // geometry.groups > 2 else _TRANSFORM_OF_FEW_CHANNELS
     limit = min(_limits(scan.marks, errors, failure.mismatched, noise), default=None)
     return scan if limit is None else _tightened(scan, limit, failure.mismatched)
 

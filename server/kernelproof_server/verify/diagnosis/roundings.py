@@ -60,7 +60,7 @@ class Roundings:
     def truncation(self) -> Cause | None:
         sample, cheaper = self.failure.sample, replace(self._arithmetic, truncation=True)
         toward_zero = np.abs(sample.actual) < np.abs(sample.expected)
-        if toward_zero[sample.bad].mean() < 0.6 or not self._explains(cheaper):
+        if self.failure.blank or toward_zero[sample.bad].mean() < 0.6 or not self._explains(cheaper):
             return None
         inexact = sample.typical & (sample.error != 0) & np.isfinite(sample.error)
         at_every_step = np.count_nonzero(inexact) >= 32 and toward_zero[inexact].mean() > 0.8
@@ -148,7 +148,11 @@ class Roundings:
         if arithmetic not in self._hits:
             subject, hits = self.failure.subject.under(arithmetic), None
             if not self.failure.probe.under(subject).bad.all():
-                hits = replace(sample, output=arithmetic.output).hits(sample.band_under(subject), strictly=True)
+                band = sample.band_under(subject)
+                hits = replace(sample, output=arithmetic.output).hits(band, strictly=True)
+                if arithmetic == replace(self._arithmetic, operands=arithmetic.operands, bias_too=arithmetic.bias_too):
+                    # Other operands must bring the value closer, and not merely give a wider band.
+                    hits &= ~(sample.bad & (np.abs(sample.actual - band.value) > np.abs(sample.error)))
             self._hits[arithmetic] = hits
         hits = self._hits[arithmetic]
         return hits is not None and bool(hits[sample.bad].mean() >= share and hits.mean() >= 0.75)

@@ -16,7 +16,6 @@ import numpy as np
 from kernelproof._dtypes import Array
 
 from ...reference.conv import ConvReference
-from ...reference.tiling import widen
 from ...reference.windows import channels_first
 from ..causes import Cause
 from ..findings import imprecise
@@ -29,7 +28,7 @@ from .failure import Failure
 from .patch import Patch
 from .tiles import QUIET, Tile, Tiling, error_levels, find_tiling, large_tiles, transformed_axes
 
-_CERTAIN = 1e-5  # a tiling's chance
+_CERTAIN = 1e-4  # a tiling's chance
 _FAINT = 12  # roundings: hardly more than a direct sum is allowed, so little evidence is asked
 _IN_TF32 = "The transformed operands are kept in TF32, as on a GPU unless torch.backends.cudnn.allow_tf32 is False."
 
@@ -52,8 +51,8 @@ class Transforms:
 
     def identify(self, allowed: bool = False) -> Cause | None:
         """A kind that is `allowed` needs no evidence, only errors that it can have."""
-        algorithms = [algorithm for algorithm in self._algorithms() if self._within_reach(algorithm)]
-        if not algorithms or self.failure.blank or self._patch.one_way:
+        algorithms = list(self._algorithms())
+        if self.failure.blank or not self._within_reach(algorithms) or self._patch.one_way:
             return None
         hidden = self.failure.sample.output.bits < 24  # by the output's rounding, wherever a sum is not small
         if not allowed and np.count_nonzero(np.abs(self._patch.shares) > 0) < min(8, self._patch.shares.size):
@@ -84,20 +83,20 @@ class Transforms:
         geometry = self.reference.geometry
         return self.subject.arithmetic.compute.unit * (2 + math.sqrt(geometry.channels // geometry.groups) / 2)
 
-    def _within_reach(self, algorithm: _Algorithm) -> bool:
+    def _within_reach(self, algorithms: list[_Algorithm]) -> bool:
         """A quick look at the sample, which spares most failures the patch."""
-        typical, of_mismatches = self._rough_shares
-        return typical <= algorithm.noise and of_mismatches <= 8 * algorithm.most
-
-    @cached_property
-    def _rough_shares(self) -> tuple[float, float]:
-        sample, x, w = self.failure.sample, self.reference.x, self.reference.w
+        sample = self.failure.sample
         finite = np.isfinite(sample.error)
-        if not x.size or not w.size or not finite[sample.bad].any():
-            return np.inf, np.inf
-        scale = np.maximum(math.sqrt(self.subject.term_count) * _glimpse(x) * _glimpse(w), np.abs(sample.expected))
-        shares = np.maximum(np.abs(sample.error) - sample.width, 0) / scale if scale.all() else np.zeros(len(scale))
-        return median(shares[sample.typical & finite]), median(shares[sample.bad & finite])
+        if not self.reference.x.size or not self.reference.w.size or not finite[sample.bad].any():
+            return False
+        terms = sample.terms(self.subject).reshape(len(finite), -1)
+        squares = np.einsum("ij,ij->i", terms, terms)[finite]
+        scale = np.maximum(math.sqrt(squares.mean()), np.abs(sample.expected))
+        if not 0 < scale[finite].min() < np.inf:
+            return True
+        shares = (np.abs(sample.error) - sample.width) / scale
+        typical, of_mismatches = median(shares[sample.typical & finite]), median(shares[sample.bad & finite])
+        return any(typical <= each.noise and of_mismatches <= 8 * each.most for each in algorithms)
 
     @cached_property
     def _patch(self) -> Patch:
@@ -118,7 +117,7 @@ class Transforms:
         sizes = (np.resize(profile, size) for profile, size in zip(tiling.profiles, shares.shape[2:], strict=True))
         evened = shares / functools.reduce(np.multiply.outer, sizes)
         least = 16 * self.subject.arithmetic.compute.unit
-        return min(max(2 * algorithm.tile.tail * _decile(evened[evened > 0]), least), algorithm.most)
+        return max(2 * algorithm.tile.tail * _decile(evened[evened > 0]), least)
 
     @cached_property
     def _beyond_rounding(self) -> float:
@@ -164,7 +163,7 @@ class Transforms:
             "algorithms unasked (cuDNN, and PyTorch without oneDNN from batch 16)."
         )
         neighbourhood = Neighbourhood(self.reference, slice(0, None), len(self.reference.w))
-        noise = TransformNoise(neighbourhood, self._gain(algorithm, tiling), tiling.profiles)
+        noise = TransformNoise(neighbourhood, self._gain(algorithm, tiling), algorithm.most, tiling.profiles)
         arithmetic = replace(self.subject.arithmetic, transform=noise)
         also = imprecise("tf32", _IN_TF32) if algorithm.narrow == TF32 and not arithmetic.tf32 else None
         return Cause(imprecise("transform", message, algorithm=name), arithmetic, also)
@@ -175,10 +174,3 @@ def _decile(values: Array) -> float:
     known = values[~np.isnan(values)]
     rank = max(min(int(0.9 * known.size), known.size - 3), 0)
     return float(np.partition(known, rank)[rank]) if known.size else 0.0
-
-
-def _glimpse(tensor: Array) -> float:
-    """The root mean square of a thousand elements."""
-    values = widen(tensor.flat[:: max(tensor.size // 1024, 1) | 1])
-    values = values[np.isfinite(values)]
-    return math.sqrt(np.dot(values, values) / max(values.size, 1))

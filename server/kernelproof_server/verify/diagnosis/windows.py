@@ -40,7 +40,8 @@ class WindowMistakes:
     def __iter__(self) -> Iterator[Hypothesis]:
         if self._borders_hit:
             yield from self._padding_contents()
-        if self.failure.widespread and self.failure.displaced:
+        slides = any(axis.outputs > 1 or axis.taps != axis.size for axis in self._axes)
+        if slides and self.failure.widespread and self.failure.displaced:
             yield from self.padding_amounts()
             yield from self._steps()
 

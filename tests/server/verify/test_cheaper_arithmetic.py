@@ -1,0 +1,110 @@
+"""The kinds that are told by their noise: named on evidence only, and allowed no further than that noise."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kernelproof as kp
+from benchmarks.scorecard import arithmetic
+
+CPU = kp.Client("local", device="cpu")
+CONV = kp.Conv()
+# From an H200: cuDNN 9.19's unfused Winograd, tanh.approx and __sinf.
+H200 = dict(np.load(Path(__file__).parent / "data" / "h200.npz"))
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def kinds(report):
+    return [finding.kind for finding in report.findings if finding.severity != "note"]
+
+
+def exact(op, *inputs):
+    return CPU.run(op, *(tensor.astype(np.float64) for tensor in inputs))
+
+
+def winograd(tile, dtype, channels=16):
+    x, w = normal(2, channels, 18, 22).astype(dtype), normal(8, channels, 3, 3, seed=1).astype(dtype)
+    return "transform", (x, w), arithmetic.winograd(x, w, tile, dtype).astype(dtype)
+
+
+def fft_on_integers():
+    x, w = np.rint(2 * normal(2, 16, 18, 22)), np.rint(2 * normal(8, 16, 3, 3, seed=1))
+    return "transform", (x, w), arithmetic.fft(x, w)
+
+
+def split_sums():
+    x, w = normal(2, 64, 12, 12).astype(np.float16), normal(8, 64, 3, 3, seed=1).astype(np.float16)
+    total = np.float16(0)
+    for part in (slice(start, start + 16) for start in range(0, 64, 16)):
+        total = (total + CPU.run(CONV, x[:, part], w[:, part], out_dtype="float32")).astype(np.float16)
+    return "half_accumulate", (x, w), total
+
+
+def tf32_on_one_sign():
+    x, w = np.abs(normal(2, 32, 12, 12)), np.abs(normal(8, 32, 3, 3, seed=1))
+    return "tf32", (x, w), CPU.run(CONV, *(arithmetic.keep_bits(tensor, 11, np.rint) for tensor in (x, w)))
+
+
+KERNELS = {
+    "F(4,3)": lambda: winograd(4, np.float32),
+    "F(4,3), one channel": lambda: winograd(4, np.float32, channels=1),
+    "F(4,3) in float16": lambda: winograd(4, np.float16),
+    "F(2,3) in float16": lambda: winograd(2, np.float16),
+    "FFT": fft_on_integers,
+    "cuDNN, 5x5": lambda: ("transform", (H200["x"], H200["w"]), H200["winograd_5x5"]),
+    "split sums": split_sums,
+    "TF32": tf32_on_one_sign,
+}
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_kernel_is_named_and_allowed_but_a_fault_above_its_noise_is_not(kernel):
+    kind, inputs, cheap = KERNELS[kernel]()
+    op = CONV if cheap.shape[2] < inputs[0].shape[2] else kp.Conv(padding="same")
+    report = kp.verify(op, *inputs, actual=cheap)
+    assert (report.verdict, kinds(report)) == ("imprecise", [kind])
+    assert kp.verify(op, *inputs, actual=cheap, allow=[kind])
+
+    noise = np.abs(cheap - exact(op, *inputs)).max()
+    for where, multiple in ((np.s_[..., -1], 5), (np.s_[:, 2], 5), (np.s_[1, 3, 4, 5], 10), (np.s_[...], 10)):
+        faulty = cheap.copy()
+        faulty[where] += multiple * noise
+        assert kp.verify(op, *inputs, actual=faulty, allow=[kind]).verdict == "wrong", where
+
+
+@pytest.mark.parametrize("level", [2e-5, 3e-4, 1e-2])
+def test_noise_of_a_transforms_size_is_no_transform(level):
+    x, w = normal(2, 8, 20, 20), normal(8, 8, 5, 5, seed=1)
+    right = exact(CONV, x, w)
+    for size in (right, right.std()):
+        noisy = (right + level * size * normal(*right.shape, seed=2)).astype(np.float32)
+        assert kinds(kp.verify(CONV, x, w, actual=noisy, allow=["transform"])) == ["region"]
+
+
+@pytest.mark.parametrize("function", ["tanh", "sin"])
+def test_a_real_approximation_is_named(function):
+    op = kp.Elementwise(function)
+    report = kp.verify(op, H200["a"], actual=H200[function])
+    assert (report.verdict, kinds(report)) == ("imprecise", ["fast_math"])
+
+
+@pytest.mark.parametrize("level", [5e-6, 1e-4])
+def test_noise_within_an_approximations_limit_is_no_approximation(level):
+    a = H200["a"]
+    noisy = np.tanh(a) * (1 + level * normal(a.size))
+    assert kinds(kp.verify(kp.Elementwise("tanh"), a, actual=noisy)) == ["region"]
+
+
+def test_a_float16_average_that_overflows_never_passes():
+    x, overflowed = np.full((1, 1, 32, 32), 100, np.float16), np.full((1, 1, 1, 1), np.inf, np.float16)
+    assert "overflow" in kinds(kp.verify(kp.Pool("avg", None), x, actual=overflowed, allow=["half_accumulate"]))
+
+
+def test_a_permutation_that_moves_nothing_is_not_named():
+    x, w = normal(3, 8, 12, 12), normal(1, 8, 3, 3, seed=1)
+    right = CPU.run(CONV, x, w)
+    assert "layout" not in kinds(kp.verify(CONV, x, w, actual=right * (1 + 1e-5 * normal(*right.shape))))
