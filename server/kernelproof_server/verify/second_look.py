@@ -32,7 +32,7 @@ def acquit(
     """
     if failed and failed.is_set() and np.count_nonzero(ratio > _GROSS) > max(ratio.size // 64, _ENOUGH_CONVICTIONS):
         return np.zeros(0, np.int64)
-    batch, acquitted = largest(ratio, 4 if subject.term_count < 2048 else 1), [np.zeros(0, np.int64)]
+    batch, acquitted = largest(ratio, 4 if subject.term_count < 2048 else 2), [np.zeros(0, np.int64)]
     batch, waiting = batch[ratio[batch] > 1], None
     most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
     while batch.size:

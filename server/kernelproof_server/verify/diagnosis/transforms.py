@@ -51,7 +51,7 @@ class Transforms:
 
     def identify(self, allowed: bool = False) -> Cause | None:
         """A kind that is `allowed` needs no evidence, only errors that it can have."""
-        algorithms = list(self._algorithms())
+        algorithms = list(self._algorithms(allowed))
         if self.failure.blank or not self._within_reach(algorithms) or self._patch.one_way:
             return None
         hidden = self.failure.sample.output.bits < 24  # by the output's rounding, wherever a sum is not small
@@ -66,12 +66,13 @@ class Transforms:
                 return self._cause(algorithm, tiling)
         return None
 
-    def _algorithms(self) -> Iterator[_Algorithm]:
+    def _algorithms(self, allowed: bool) -> Iterator[_Algorithm]:
         """The quietest first."""
         geometry, data = self.reference.geometry, self.subject.data
         rank, tiles = len(transformed_axes(geometry)), large_tiles(geometry)
         ways: list[tuple[Tile, Format | None, float]] = [(tile, None, self._wide_unit) for tile in (QUIET, *tiles)]
-        if data.bits <= 24 and tiles and self.failure.scan.stats.mismatches > self.failure.actual.size / 500:
+        common = self.failure.scan.stats.mismatches > self.failure.actual.size / 500  # as a narrow type makes them
+        if data.bits <= 24 and tiles and (common or (allowed and self.subject.arithmetic.tf32)):
             narrow = TF32 if data == FLOAT32 else data
             ways += [(tile, narrow, 1.4 * narrow.unit) for tile in (QUIET, tiles[0])]
         for tile, storage, size in ways:
@@ -116,7 +117,7 @@ class Transforms:
         shares = np.abs(self._patch.shares)
         sizes = (np.resize(profile, size) for profile, size in zip(tiling.profiles, shares.shape[2:], strict=True))
         evened = shares / functools.reduce(np.multiply.outer, sizes)
-        least = 16 * self.subject.arithmetic.compute.unit
+        least = 2 * algorithm.noise  # the patch may miss the largest values of x
         return max(2 * algorithm.tile.tail * _decile(evened[evened > 0]), least)
 
     @cached_property
