@@ -11,12 +11,12 @@ from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis, Geometry
 
 from . import windows
-from .products import FEWEST_WINDOWS, Product, product_for
+from .products import Product, product_for
 from .sums import Sums, root, scaled_squares
 from .tiling import (
+    LARGE_TILE,
     LARGEST_TILE,
     TILE,
-    WIDE_TILE,
     Box,
     Index,
     Load,
@@ -30,8 +30,9 @@ from .tiling import (
 )
 from .windows import Border, channels_first, channels_first_view, in_layout
 
-_SLAB_CELLS = 4 * LARGEST_TILE + TILE  # of x, for one tile
+_SLAB_CELLS = 4 * LARGEST_TILE  # of x, for one tile
 _FILTER_CELLS = 1 << 22  # filters up to this size are widened once and shared; larger ones, a part for each tile
+_FEWEST_PLACES = 512  # in a tile, for BLAS to run at its speed
 _WORTH_A_TILE = 1 << 25  # products
 
 
@@ -60,15 +61,15 @@ class ConvReference:
     def term_count(self) -> int:
         return math.prod(self.w.shape[1:])
 
-    def boxes(self) -> list[Box]:
+    def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
         geometry, terms = self.geometry, max(self.term_count, 1)
         if not geometry.out_channels:
             return []
         per_group, depth = geometry.out_channels // geometry.groups, geometry.channels // geometry.groups
         places = (geometry.batch, *(axis.outputs for axis in geometry.axes))
-        fewest_places = min(max(math.prod(places), 1), FEWEST_WINDOWS)
-        least = max(min(_WORTH_A_TILE // terms, TILE), min(FEWEST_WINDOWS * per_group, WIDE_TILE))
-        tile = tile_size(math.prod(geometry.output_shape), least)
+        fewest_places = min(max(math.prod(places), 1), _FEWEST_PLACES)
+        least = max(min(_WORTH_A_TILE // terms, TILE), min(_FEWEST_PLACES * per_group, LARGE_TILE))
+        tile = tile_size(math.prod(geometry.output_shape), least, largest)
         most = tile // fewest_places if self.w.size <= _FILTER_CELLS else _FILTER_CELLS // 4 // terms
         most = min(most, per_group * max(_SLAB_CELLS // (max(depth, 1) * fewest_places), 1))
         boxes = []
@@ -95,7 +96,8 @@ class ConvReference:
 
         total = multiply(cells if product.copies else widen(cells), w.values)
         cells, scale = scaled_squares(cells, self.x.dtype)
-        return Sums(total, root(multiply(cells, w.squares), scale * w.scale, self.x.dtype))
+        squares = multiply(cells, w.squares.astype(np.result_type(cells, w.squares), copy=False))
+        return Sums(total, root(squares, scale * w.scale, self.x.dtype))
 
     def operands(self, index: Index) -> tuple[Array, Array, Array]:
         """For chosen elements: cells of x and weights as (element, channel, *taps), and which cells are real."""

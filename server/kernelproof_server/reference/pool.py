@@ -13,7 +13,7 @@ from . import windows
 from .halves import from_ordered, ordered
 from .reductions import reduce_windows
 from .sums import Sums, root, scaled_squares
-from .tiling import Box, Index, Load, Where, compact, is_box, positions, tile_size, widen
+from .tiling import LARGE_TILE, Box, Index, Load, Where, compact, is_box, positions, tile_size, widen
 from .windows import Border, channels_first, channels_first_view
 
 _ELEMENT_BYTES = 40  # about what a tile takes for each output; its cells of x must not take more
@@ -41,12 +41,12 @@ class PoolReference:
             return np.iinfo(self.x.dtype).min if self.kind == "max" else np.iinfo(self.x.dtype).max
         return -np.inf if self.kind == "max" else np.inf
 
-    def boxes(self) -> list[Box]:
+    def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
         shape, axes = self.geometry.output_shape, self.geometry.axes
         cells_per_output = math.prod(min(axis.size / axis.outputs, axis.taps) for axis in axes)
         cells_per_element = _ELEMENT_BYTES / (10 if self.kind in ("avg", "sum") else 2.5 * self.x.itemsize)
         weight = max(cells_per_output / cells_per_element, 1)
-        tile = tile_size(math.ceil(math.prod(shape) * weight))
+        tile = tile_size(math.ceil(math.prod(shape) * weight), most=largest)
         most_cells = int(1.25 * tile * cells_per_element)
         return windows.split_by_slab(shape, self._first_spatial, axes, int(tile / weight), most_cells, True)
 

@@ -16,7 +16,6 @@ from kernelproof._ops.window import Geometry
 from .tiling import Box, extent, split
 
 WINDOW_CELLS = 1 << 20  # in one matrix of windows
-FEWEST_WINDOWS = 512  # BLAS packs the filters anew for each matrix, so long windows may take twice as many cells
 
 
 class Product(NamedTuple):
@@ -51,7 +50,7 @@ def _by_rows(windows: Array, filters: Array) -> Array:
     windows = windows.transpose(*range(channel), *range(channel + 1, windows.ndim), channel)
     weights = filters.transpose(0, 1, *range(3, filters.ndim), 2).reshape(groups, count, terms).swapaxes(1, 2)
     result = np.empty((*places, groups, count), filters.dtype)
-    for which, *part in _matrices(groups, places, terms):
+    for which, *part in _matrices(groups, places, terms, count):
         size = which.stop - which.start, math.prod(extent(tuple(part)))
         rows = np.ascontiguousarray(windows[(which, *part)], filters.dtype).reshape(*size, terms)
         np.matmul(rows, weights[which], out=result[(*part, which)].reshape(*size[::-1], count).swapaxes(0, 1))
@@ -66,7 +65,7 @@ def _by_columns(windows: Array, filters: Array) -> Array:
     order = (0, *range(len(places) + 1, windows.ndim), *range(1, len(places) + 1))
     weights = filters.reshape(groups, count, terms)
     result = np.empty((groups, count, *places), filters.dtype)
-    for which, *part in _matrices(groups, places, terms):
+    for which, *part in _matrices(groups, places, terms, count):
         size = which.stop - which.start, math.prod(extent(tuple(part)))
         columns = np.ascontiguousarray(windows[(which, *part)].transpose(order), filters.dtype)
         target = result[(which, slice(None), *part)].reshape(size[0], count, size[1])
@@ -89,7 +88,7 @@ def _places(windows: Array, filters: Array) -> tuple[int, ...]:
     return windows.shape[1 : filters.ndim - 1]
 
 
-def _matrices(groups: int, places: tuple[int, ...], terms: int) -> list[Box]:
+def _matrices(groups: int, places: tuple[int, ...], terms: int, filters: int) -> list[Box]:
     """Each is a run of consecutive places, so that reshaping its part of a result makes no copy."""
-    cells = min(max(WINDOW_CELLS, FEWEST_WINDOWS * terms), 2 * WINDOW_CELLS)
+    cells = WINDOW_CELLS * (2 if filters * terms > WINDOW_CELLS // 4 else 1)  # BLAS packs the filters anew for each
     return split((groups, *places), cells // max(terms, 1))

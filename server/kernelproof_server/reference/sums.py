@@ -24,23 +24,34 @@ def sums_of(terms: Array) -> Sums:
 
 
 def scaled_squares(values: Array, stored: DType) -> tuple[Array, float]:
-    """(values / scale) ** 2 in float32, and a scale at which sums of products of two such cannot overflow."""
+    """(values / scale) ** 2, and a scale at which sums of products of two such cannot overflow.
+
+    They are in float32, unless the largest value so dwarfs another that a product of its square could vanish there.
+    """
     if stored == FLOAT16 and values.dtype == FLOAT32:  # nor can any of these underflow
         return np.square(values), 1.0
     peak = max(values.max(initial=0), -values.min(initial=0))
     if not math.isfinite(peak):
         peak = np.abs(values).max(initial=0, where=np.isfinite(values))
     scale = 2.0 ** max(math.frexp(peak)[1] - 24, -1000)
-    factor = 1 / scale if scale > _TINY else np.float64(1 / scale)
-    squares = np.multiply(values, factor, out=np.empty_like(values, FLOAT32))
-    return np.square(squares, out=squares), scale
+    factor = 2.0**-32 / scale  # leaves a value to underflow if it is 2^55 times smaller than the peak
+    try:
+        with np.errstate(under="raise"):
+            squares = np.empty_like(values, FLOAT32)
+            np.square(
+                np.multiply(values, factor if _TINY < factor < _HUGE else np.float64(factor), out=squares), out=squares
+            )
+        squares *= 2.0**64
+    except FloatingPointError:
+        squares = np.square(values * np.float64(1 / scale))
+    return squares, scale
 
 
 def root(squares: Array, scale: float, stored: DType) -> Array:
     """The norms, from sums of scaled squares, which it overwrites. They stay in float32 if that has the range."""
     norm: Array = np.sqrt(squares, out=squares)
     if stored == FLOAT64 or not _TINY < scale < _HUGE:
-        norm = norm.astype(FLOAT64)
+        norm = norm.astype(FLOAT64, copy=False)
     if scale != 1:
         norm *= scale
     return norm

@@ -25,19 +25,19 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 TILE = 1 << 17  # elements: small enough for the cache
-LARGEST_TILE = 6 * TILE  # of which sixteen fit the memory budget
-WIDE_TILE = 4 * TILE  # likewise, for one that holds its whole band in float64
+LARGE_TILE = 4 * TILE  # with many cores, a smaller one spends its time waiting for the GIL
+LARGEST_TILE = 13 * TILE // 2  # and a larger one, for memory
 MAX_WORKERS = 16  # beyond this they only queue for the GIL, each holding a tile's memory
 
 
-def tile_size(elements: int, least: int = TILE, most: int | None = None) -> int:
+def tile_size(elements: int, least: int = TILE, most: int = LARGE_TILE) -> int:
     """Every NumPy call hands over the GIL, and all threads together can do that only so often.
 
     So with many threads a tile is as large as it may be. Within that, each thread gets as many tiles as any other.
     """
     workers = min(usable_cores(), MAX_WORKERS)
-    most = (most or LARGEST_TILE) if many_cores() else 2 * TILE
-    rounds = max(round(elements / (most * workers) + 0.3), 1)
+    most = most if many_cores() else 2 * TILE
+    rounds = max(-(-elements // (most * workers)), 1)
     return max(-(-elements // (rounds * workers)), least)
 
 

@@ -15,7 +15,7 @@ from .band import Band
 from .expression import Operand, expression_band, step_argument, step_result
 from .formats import Format
 from .function_errors import ACCURACY
-from .subject import Subject, read_operands
+from .subject import LEAN_TILE_BYTES, TILE_BYTES, Subject, read_operands
 
 _WORTH_A_TABLE = 1 << 18
 
@@ -28,6 +28,10 @@ class ElementwiseSubject(Subject):
 
     def prepare(self) -> None:
         _ = self._worth_tables and self._tabulated
+
+    @property
+    def bytes_per_element(self) -> int:
+        return min(LEAN_TILE_BYTES + 16 * sum(1 for _ in walk(self.tree)), 2 * TILE_BYTES)
 
     @property
     def input_bytes(self) -> int:

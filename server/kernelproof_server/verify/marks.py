@@ -117,7 +117,9 @@ class _Part(NamedTuple):
             elif axis == rest.ndim - 1 or rest.size < 1024 * len(starts):
                 rest = np.maximum.reduceat(rest, starts, axis)
             else:
-                rest = np.stack([part.max(axis=axis) for part in np.split(rest, starts[1:], axis)], axis)
+                lasts = np.append(starts[1:], rest.shape[axis]) - 1  # a short bin repeats its last position
+                members = np.minimum(starts[:, None] + np.arange((lasts - starts).max() + 1), lasts[:, None])
+                rest = rest.take(members, axis).max(axis=axis + 1)
         return rest.reshape(-1, rest.shape[columns])
 
 

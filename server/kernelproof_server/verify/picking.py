@@ -12,15 +12,20 @@ _BLOCKS = 96
 
 
 def largest(values: Array, count: int) -> Array:
-    """The offsets of the largest few of a flat array, in no order."""
+    """The offsets of the largest few of a flat array that holds no NaN, in no order."""
     if values.size <= count:
         return np.arange(values.size)
-    if values.size <= 128 * count:
+    if values.size <= 512 * count or 2 * count > _BLOCKS:
         return np.argpartition(-values, count)[:count]
     block = values.size // _BLOCKS + 1
     peaks = np.maximum.reduceat(values, np.arange(0, values.size, block)).tolist()
     starts = [number * block for number in sorted(heapq.nlargest(count, range(len(peaks)), peaks.__getitem__))]
-    best = np.argpartition(-np.concatenate([values[start : start + block] for start in starts]), count)[:count]
+    candidates, least = np.concatenate([values[start : start + block] for start in starts]), sorted(peaks)[-count]
+    best = np.flatnonzero(candidates > least)
+    if len(best) > count:
+        best = best[np.argpartition(-candidates[best], count)[:count]]
+    else:
+        best = np.append(best, np.flatnonzero(candidates == least)[: count - len(best)])
     return np.asarray(np.array(starts)[best // block] + best % block)
 
 

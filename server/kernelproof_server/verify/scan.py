@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from threading import Event
+from threading import Event, Semaphore
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,14 @@ from kernelproof._dtypes import Array, DType
 from kernelproof._report import Element, ErrorMap, Stats
 
 from ..backend import Checkpoint
-from ..reference.tiling import TILE, Box, extent, in_parallel, split, tile_size, widen, within
+from ..reference.tiling import TILE, Box, extent, in_parallel, split, widen, within
 from .band import JUST_OVER, Band, bound_ratio, bounds
 from .elementwise import ElementwiseSubject
 from .first_pass import Comparison, first_pass
 from .formats import Format, is_float
 from .marks import AT_BOUND, write_marks
 from .picking import largest, locate, spread
+from .plan import plan_scan
 from .second_look import acquit
 from .subject import Subject
 from .summary import Summary, merge, summarise, with_mismatches
@@ -29,7 +30,6 @@ from .worst import WORST_COUNT as WORST_COUNT
 from .worst import Ranking, Suspects
 
 PICKS = 128
-_WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the tensors take
 
 
 class Tolerance(NamedTuple):
@@ -65,6 +65,7 @@ class _Shared(NamedTuple):
     marks: Array
     worst: Ranking
     failed: Event  # a second look has convicted
+    comparing: Semaphore
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +80,9 @@ class Scanner:
 
     def run(self) -> Scan:
         self.subject.prepare()
-        shared = _Shared(np.zeros(self.actual.shape, np.uint16), Ranking(), Event())
-        boxes = self.subject.boxes()
-        size = max(math.prod(extent(boxes[0])) if boxes else 0, tile_size(self.actual.size * self.subject.term_count))
-        memory = _WORKING_MEMORY + self.subject.input_bytes + self.actual.nbytes - shared.marks.nbytes
-        workers = max(memory, _WORKING_MEMORY // 2) // (self.subject.bytes_per_element * size)
+        marks = np.zeros(self.actual.shape, np.uint16)
+        boxes, workers, comparing = plan_scan(self.subject, self.actual.nbytes - marks.nbytes)
+        shared = _Shared(marks, Ranking(), Event(), Semaphore(comparing))
         by_box = in_parallel(lambda box: self._box(box, shared), boxes, self.checkpoint, workers)
         tiles = [tile for parts in by_box for tile in parts]
         picks = np.concatenate([np.empty(0, np.int64), *(tile.picks for tile in tiles)])
@@ -101,7 +100,12 @@ class Scanner:
         )
 
     def _box(self, box: Box, shared: _Shared) -> list[_TileResult]:
-        tile, shape, output = self.subject.tile(box), extent(box), self.subject.arithmetic.output
+        tile = self.subject.tile(box)
+        with shared.comparing:
+            return self._compare(box, tile, shared)
+
+    def _compare(self, box: Box, tile: Tile, shared: _Shared) -> list[_TileResult]:
+        shape, output = extent(box), self.subject.arithmetic.output
         observe = self.observe and partial(self.observe, box)
         if self.tolerance is None and (quick := first_pass(tile, self.actual[box], output, observe)):
             return [self._judge(box, tile, quick, shared)]

@@ -106,6 +106,11 @@ class TopKChoice:
         def in_tile(box: Box) -> int:
             return better(sortable(self.x[box]), last[box[:-1]])
 
+        first = (0,) * (self.x.ndim - 1)  # a wrong kernel seldom gets even its first row right
+        if self.x[first].size < self.x.size // 16 and better(sortable(self.x[first]), last[first]) != better(
+            self._ranked[first], last[first]
+        ):
+            return False
         in_x = in_parallel(in_tile, split(self.x.shape, 4 * TILE), self.checkpoint)
         return bool((last == last).all()) and sum(in_x) == better(self._ranked, last)
 

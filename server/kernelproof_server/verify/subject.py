@@ -11,7 +11,7 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 
 from ..reference.pool import PoolReference
-from ..reference.tiling import WIDE_TILE, Box, Index, Where, is_box, split_evenly, tile_size
+from ..reference.tiling import LARGE_TILE, Box, Index, Where, is_box, split_evenly, tile_size
 from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand
@@ -37,8 +37,9 @@ class Subject(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Computes what all tiles share, before each thread would."""
 
-    def boxes(self) -> list[Box]:
-        return split_evenly(self.shape, tile_size(math.prod(self.shape), most=WIDE_TILE))
+    def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
+        """`largest` is the most elements that a tile can be given the memory for."""
+        return split_evenly(self.shape, tile_size(math.prod(self.shape), most=largest))
 
     def band(self, where: Where) -> Band:
         band = self._band(where)
@@ -77,8 +78,8 @@ class PoolSelection(Subject):
     def term_count(self) -> int:
         return self.reference.term_count
 
-    def boxes(self) -> list[Box]:
-        return self.reference.boxes()
+    def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
+        return self.reference.boxes(largest)
 
     def tile(self, box: Box) -> Tile:
         return ExactTile(self.reference.selected(box)) if self._usual_arithmetic else super().tile(box)

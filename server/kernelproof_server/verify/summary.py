@@ -65,9 +65,11 @@ def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output
 
 
 def largest_relative(relative: Array, expected: Array) -> float:
-    """Of error / expected. An expected 0 has no relative error."""
-    largest = max(np.fmax.reduce(relative), -np.fmin.reduce(relative))
-    return abs(float(largest if math.isfinite(largest) else np.where(expected == 0, 0, np.abs(relative)).max()))
+    """Of error / expected, which it may overwrite. An expected 0 has no relative error."""
+    if math.isinf(largest := max(np.fmax.reduce(relative), -np.fmin.reduce(relative))):
+        relative *= expected != 0
+        largest = max(np.fmax.reduce(relative), -np.fmin.reduce(relative))
+    return 0.0 if math.isnan(largest) else abs(float(largest))
 
 
 def count_beyond(size: Array, ulps: Array, max_ulps: float) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from ..reference.conv import ConvReference
 from ..reference.elementwise import evaluate
 from ..reference.pool import PoolReference
 from ..reference.sums import Sums, sums_of
-from ..reference.tiling import Box, Index, Where, is_box, widen, within
+from ..reference.tiling import LARGE_TILE, Box, Index, Where, is_box, widen, within
 from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand, expression_band
@@ -62,8 +62,8 @@ class SumSubject(Subject):
         if isinstance(self.reference, ConvReference):
             _ = self.reference.shared_filters
 
-    def boxes(self) -> list[Box]:
-        return self.reference.boxes()
+    def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
+        return self.reference.boxes(largest)
 
     def tile(self, box: Box) -> Tile:
         if not self._lean:
@@ -77,7 +77,7 @@ class SumSubject(Subject):
         if not self._lean:
             return TILE_BYTES
         bare = isinstance(self.reference, ConvReference) and self.reference.bias is None
-        return LEAN_TILE_BYTES + (0 if bare else 8)  # for the result, beside the sum
+        return LEAN_TILE_BYTES + (0 if bare else 4)  # the result is held beside the sum for a while
 
     @property
     def input_bytes(self) -> int:

@@ -16,9 +16,12 @@ _UPWARD, _DOWNWARD = np.float64(1 + 2.0**-24), np.float64(1 - 2.0**-25)
 
 
 def in_float32(values: Array, upward: bool = False) -> Array:
-    """A magnitude below a power of two stays below it; or, if `upward`, one above it stays above."""
-    single = np.empty(values.shape, FLOAT32)
-    return np.multiply(values, _UPWARD if upward else _DOWNWARD, out=single)
+    """A magnitude below a power of two stays below it; or, if `upward`, one above it stays above.
+
+    Raises FloatingPointError if a value is out of range.
+    """
+    with np.errstate(under="raise", over="raise"):
+        return np.multiply(values, _UPWARD if upward else _DOWNWARD, out=np.empty(values.shape, FLOAT32))
 
 
 class Margins(NamedTuple):
@@ -82,7 +85,12 @@ class BandTile(NamedTuple):
             return Margins(np.abs(single), nan=nan is not None)
         below, above = (np.subtract(*ends, out=np.empty_like(single)) for ends in ((value, low), (high, value)))
         reach = np.multiply(low, -_DOWNWARD, out=np.empty_like(single))
-        return Margins(np.maximum(reach, in_float32(high), out=reach), below, above, nan is not None)
+        return Margins(
+            np.maximum(reach, np.multiply(high, _DOWNWARD, out=np.empty_like(single)), out=reach),
+            below,
+            above,
+            nan is not None,
+        )
 
     def band(self, part: Box) -> Band:
         return self.whole.take(part)

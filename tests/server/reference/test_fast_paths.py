@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -42,7 +43,8 @@ def assert_tiles_have_the_sums_of_their_terms(judged):
 
 
 @pytest.mark.parametrize("dtype", HALVES)
-def test_every_16_bit_value_is_widened_exactly(dtype):
+def test_every_16_bit_value_is_widened_exactly(dtype, monkeypatch):
+    monkeypatch.setattr(halves, "many_cores", lambda: False)
     every = EVERY_BIT_PATTERN.view(dtype)
     with np.errstate(invalid="ignore"):
         finite = every[np.isfinite(every)]
@@ -57,9 +59,10 @@ def test_every_16_bit_value_is_widened_exactly(dtype):
 
 
 @pytest.mark.torch
-def test_float16_subnormals_survive_a_thread_that_flushes_float32_ones():
+def test_float16_subnormals_survive_a_thread_that_flushes_float32_ones(monkeypatch):
     import torch
 
+    monkeypatch.setattr(halves, "many_cores", lambda: False)
     values = EVERY_BIT_PATTERN[:0x7C00].view(np.float16)
     expected = values.astype(np.float64)
     torch.set_flush_denormal(True)
@@ -117,6 +120,16 @@ def test_conv_tiles(seed, layout, tiny, monkeypatch):
     assert_tiles_have_the_sums_of_their_terms(subject_of(op, x, w))
 
 
+@pytest.mark.parametrize(("in_x", "in_w"), [(1e35, 1), (1, 1e35), (1e19, 1e19)])
+@pytest.mark.parametrize("groups", [1, 16])
+def test_one_huge_value_leaves_the_other_norms_whole(in_x, in_w, groups):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((2, 16, 9), np.float32), rng.standard_normal((16, 16 // groups, 3), np.float32)
+    x[0, 0, 0], w[0, 0, 0] = in_x, in_w
+    assert_tiles_have_the_sums_of_their_terms(subject_of(kp.Conv(groups=groups), x, w))
+    assert_tiles_have_the_sums_of_their_terms(subject_of(kp.Pool("sum", 2), x))
+
+
 def test_the_conv_cases_reach_every_way_to_multiply():
     def way(groups, depth, per_group):
         x, w = np.ones((1, groups * depth, 7)), np.ones((groups * per_group, depth, 3))
@@ -126,18 +139,21 @@ def test_the_conv_cases_reach_every_way_to_multiply():
 
 
 def test_an_error_in_a_helper_is_raised_only_after_every_thread_has_left():
-    caller, helped, finished = threading.current_thread(), threading.Event(), []
+    caller, all_in, finished = threading.current_thread(), threading.Barrier(3, timeout=30), []
 
     def task(number):
-        if threading.current_thread() is not caller:
-            helped.set()
+        all_in.wait()
+        if threading.current_thread() is caller:
+            return
+        if tickets.pop():
             raise KeyError(number)
-        assert helped.wait(30)
+        time.sleep(0.05)
         finished.append(number)
 
+    tickets = [False, True]
     with pytest.raises(KeyError):
-        threads.share_out(task, 2, workers=2)
-    assert helped.is_set()
+        threads.share_out(task, 3, workers=3)
+    assert finished
 
 
 def test_calls_that_nest_and_outnumber_the_threads_all_end():

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import os
+import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +13,7 @@ import kernelproof as kp
 from kernelproof._dtypes import round_to
 from kernelproof_server.backend import carry_on
 from kernelproof_server.reference import tiling
-from kernelproof_server.verify import first_pass, marks, scan, subject, sums
+from kernelproof_server.verify import first_pass, marks, picking, plan, scan, subject, sums
 from kernelproof_server.verify.arithmetic import Arithmetic
 from kernelproof_server.verify.formats import FLOAT32, format_of
 from tests.support.reference import reference_output, subject_of
@@ -25,6 +27,7 @@ PROBLEMS = {
     "sum": (kp.Pool("sum", 2), [(2, 3, 60, 60)]),
     "max": (kp.Pool("max", 3, 2, 1), [(2, 3, 60, 60)]),
     "add": (kp.Elementwise("a + b"), [(50, 100), (100,)]),
+    "relu": (kp.Elementwise("relu"), [(5000,)]),
     "mul": (kp.Elementwise("a * b"), [(5000,), (5000,)]),
     "gated": (kp.Elementwise("silu(a) * b"), [(5000,), (5000,)]),
     "saturating": (kp.Elementwise("tanh(a * 8)"), [(5000,)]),
@@ -51,6 +54,8 @@ def spoiled(actual, fault):
         actual[some] = rng.choice([np.nan, np.inf, -np.inf], np.count_nonzero(some))
     elif fault == "zeros":
         actual[some] = -0.0
+    elif fault == "noise":
+        actual[some] = rng.standard_normal(np.count_nonzero(some))
     elif fault == "garbage":
         actual[...] = np.frombuffer(rng.bytes(actual.nbytes), actual.dtype).reshape(actual.shape)
     return actual
@@ -91,8 +96,8 @@ def test_ordinary_outputs_right_or_wrong(name, dtype, monkeypatch):
     judged, actual = problem(name, dtype)
     assert assert_same_scan(judged, actual, monkeypatch)
     assert assert_same_scan(judged, spoiled(actual, "lost"), monkeypatch)
-    for fault in ("ulps", "zeros"):
-        assert assert_same_scan(judged, spoiled(actual, fault), monkeypatch) or dtype != np.float16
+    for fault in ("ulps", "zeros", "noise"):
+        assert assert_same_scan(judged, spoiled(actual, fault), monkeypatch)
     assert_same_scan(judged, spoiled(actual, "garbage"), monkeypatch)
 
 
@@ -104,7 +109,7 @@ def test_ordinary_outputs_right_or_wrong(name, dtype, monkeypatch):
 def test_the_ends_of_the_range(name, dtype, scale, monkeypatch):
     with np.errstate(over="ignore"):
         judged, actual = problem(name, dtype, scale)
-    for fault in ("none", "ulps", "zeros", "lost"):
+    for fault in ("none", "ulps", "zeros", "noise", "lost"):
         assert_same_scan(judged, spoiled(actual, fault), monkeypatch)
 
 
@@ -131,11 +136,47 @@ def test_a_tile_that_the_first_pass_refuses_is_compared_in_parts(name, monkeypat
     assert parts.worst == whole.worst
 
 
+@pytest.mark.parametrize("size", [5, 3000, 50_001])
+@pytest.mark.parametrize("distinct", [1, 3, 10**9])
+def test_the_largest_few_are_found_among_ties_and_in_one_block(size, distinct):
+    scattered = np.random.default_rng(0).integers(distinct, size=size).astype(float)
+    for values in (scattered, np.sort(scattered)):
+        found = picking.largest(values, 8)
+        assert len(set(found.tolist())) == min(size, 8)
+        np.testing.assert_array_equal(np.sort(values[found]), np.sort(values)[-8:])
+
+
+@pytest.mark.parametrize("cores", [2, 16, 64])
+@pytest.mark.parametrize("name", ["conv", "avg", "max", "gated"])
+def test_the_threads_of_a_large_scan_fit_its_memory(name, cores, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr("kernelproof_server.cores._container_quota", lambda: None)
+    op, shapes = PROBLEMS[name]
+    shapes = [
+        (shape[0] * 6000, *shape[1:]) if name == "gated" or not slot else shape for slot, shape in enumerate(shapes)
+    ]
+    half = format_of(np.dtype(np.float16))
+    inputs = [np.broadcast_to(np.float16(0.3), shape) for shape in shapes]
+    judged = subject_of(op, *inputs).under(Arithmetic(FLOAT32, half, half))
+    boxes, workers, _ = plan.plan_scan(judged, 0)
+    actual = np.broadcast_to(np.float16(0.1), judged.shape)
+    with np.errstate(all="ignore"):
+        judged.prepare()
+    tracemalloc.start()
+    try:
+        with np.errstate(all="ignore"):
+            assert first_pass.first_pass(judged.tile(boxes[0]), actual[boxes[0]], half)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert min(workers, cores, tiling.MAX_WORKERS) * peak < (512 << 20) + judged.input_bytes
+
+
 def test_the_worst_elements_do_not_depend_on_the_order_of_the_tiles(monkeypatch):
     judged, actual = problem("add", np.float16)  # full of ties
     found = []
     for step in (1, -1):
-        monkeypatch.setattr(type(judged), "boxes", lambda self, step=step: tiling.split(self.shape, 300)[::step])
+        monkeypatch.setattr(type(judged), "boxes", lambda self, _, step=step: tiling.split(self.shape, 300)[::step])
         found.append(scan.Scanner(judged, actual, carry_on).run().worst)
     assert found[0] == found[1]
 
