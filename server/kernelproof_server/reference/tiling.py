@@ -35,6 +35,8 @@ def tile_size(elements: int, least: int = TILE, most: int = LARGE_TILE) -> int:
 
     So with many threads a tile is as large as it may be. Within that, each thread gets as many tiles as any other.
     """
+    if elements <= least:
+        return least
     workers = min(usable_cores(), MAX_WORKERS)
     most = most if many_cores() else 2 * TILE
     rounds = max(-(-elements // (most * workers)), 1)
@@ -59,6 +61,8 @@ def split(shape: Shape, limit: int = TILE) -> list[Box]:
     """Boxes of at most `limit` elements that cover `shape`, as whole as possible in the last axes."""
     if 0 in shape:
         return []
+    if math.prod(shape) <= limit:
+        return [tuple(slice(0, size) for size in shape)]
     cuts = []
     for size in reversed(shape):
         pieces = -(-size // max(limit, 1))
@@ -71,7 +75,7 @@ def split(shape: Shape, limit: int = TILE) -> list[Box]:
 def split_evenly(shape: Shape, size: int) -> list[Box]:
     """Boxes of about `size` elements: up to a quarter more, if they would otherwise be far smaller."""
     boxes = split(shape, size)
-    return split(shape, size * 5 // 4) if len(boxes) * size > 1.4 * math.prod(shape) else boxes
+    return split(shape, size * 5 // 4) if len(boxes) > 1 and len(boxes) * size > 1.4 * math.prod(shape) else boxes
 
 
 def extent(box: Box) -> Shape:

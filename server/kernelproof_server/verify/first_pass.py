@@ -20,7 +20,7 @@ from .measure import FAINT, Measured, Observer, measure, require, too_faint
 from .summary import Summary
 from .tile import Tile
 
-SMALLEST_TILE = 1 << 14  # below this, starting NumPy's calls costs more than their work
+SMALLEST_TILE = 3 << 13  # below this, starting NumPy's calls costs more than their work
 _EDGE = 1 - 2.0**-18, 1.002  # of the ratios that bound_ratio must decide
 
 

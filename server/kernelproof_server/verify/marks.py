@@ -1,5 +1,6 @@
 """Each element's bound ratio, kept in two bytes, and the map of errors that is drawn from them."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -39,12 +40,14 @@ def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMa
     if not marks.size:
         return None
     starts = [_bin_starts(size) for size in marks.shape]
-    parts = [_Part.of(box, starts) for box in split(marks.shape, _part_size(marks.size))]
-    peaks, counts = [np.zeros(len(bins), np.uint16) for bins in starts], [np.zeros_like(bins) for bins in starts]
+    boxes = split(marks.shape, _part_size(marks.size))
+    parts = [_Part.of(box, starts) for box in boxes] if len(boxes) > 1 else [_Part.whole(boxes[0], starts)]
+    peaks, counts = [np.zeros(len(bins), np.uint16) for bins in starts], [np.zeros(len(bins), int) for bins in starts]
     for part, found in zip(parts, _for_each(parts, lambda part: part.profile(marks, any_mismatch)), strict=True):
         for bins, peak, count, (part_peak, part_count) in zip(part.bins, peaks, counts, found, strict=True):
             np.maximum(peak[bins], part_peak, out=peak[bins])
-            count[bins] += part_count
+            if any_mismatch:
+                count[bins] += part_count
     shares = [
         count / (np.diff(bins, append=size) * (marks.size // size)) if any_mismatch else np.zeros(len(bins))
         for count, bins, size in zip(counts, starts, marks.shape, strict=True)
@@ -70,6 +73,7 @@ def draw(names: Sequence[str], shape: Shape, shares: Sequence[Array], peaks: Seq
     return ErrorMap(axes, names[rows] if rows != columns else "", names[columns], cells)
 
 
+@functools.lru_cache(256)
 def _bin_starts(size: int) -> Array:
     bins = min(size, BINS)
     return -(-np.arange(bins) * size // bins)
@@ -90,6 +94,10 @@ class _Part(NamedTuple):
         ]
         own = [np.maximum(every[some] - side.start, 0) for side, every, some in zip(box, starts, bins, strict=True)]
         return cls(box, bins, own)
+
+    @classmethod
+    def whole(cls, box: Box, starts: list[Array]) -> "_Part":
+        return cls(box, [slice(None)] * len(box), starts)
 
     def profile(self, marks: Array, any_mismatch: bool) -> list[tuple[Array, Array | int]]:
         """For each axis, the largest mark and the mismatches in each bin. Each is folded away before the next."""

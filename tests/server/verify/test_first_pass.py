@@ -136,11 +136,12 @@ def test_a_tile_that_the_first_pass_refuses_is_compared_in_parts(name, monkeypat
     assert parts.worst == whole.worst
 
 
-@pytest.mark.parametrize("size", [5, 3000, 50_001])
+@pytest.mark.parametrize("size", [5, 3000, 96 * 95 + 1, 50_001])
 @pytest.mark.parametrize("distinct", [1, 3, 10**9])
 def test_the_largest_few_are_found_among_ties_and_in_one_block(size, distinct):
     scattered = np.random.default_rng(0).integers(distinct, size=size).astype(float)
     for values in (scattered, np.sort(scattered)):
+        assert values[picking.largest(values, 1)] == values.max()
         found = picking.largest(values, 8)
         assert len(set(found.tolist())) == min(size, 8)
         np.testing.assert_array_equal(np.sort(values[found]), np.sort(values)[-8:])
