@@ -63,7 +63,7 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
         if not scan.stats.mismatches:
             return Explanation(list(found.values()), [], [], scan, failure.subject)
         # A mere resemblance has failed its test if much is left. A 16-bit sum may overflow, though.
-        share = 1 / 4 if "fast_math" not in found else 0
+        share = 0 if "fast_math" in found else 1 / 4
         if scan.stats.mismatches > share * failure.scan.stats.mismatches and not scan.stats.inf_mismatches:
             found = {kind: finding for kind, finding in found.items() if kind not in _BY_RESEMBLANCE}
         if found or allow or widened:

@@ -133,6 +133,10 @@ class HalfSearch:
         gross = self.seen > 64 * self.sample.output.unit and self.sample.output.bits < 24
         if gross and exposed.sum() >= 32 and self.sample.bad[exposed].mean() < 0.2:
             return None  # noise of that size would spare few elements
+        if self.drifts and self.accumulators:  # a sum that is stuck is most often a plain one
+            plain, dtype = self.candidates[0], self.accumulators[0]
+            if not any(self._misfits([plain], dtype, which)[0] for which in (probe, bad)):
+                return 0, dtype, plain
         ranked = []
         for dtype in self.accumulators:
             plausible = list(self._plausible(dtype))

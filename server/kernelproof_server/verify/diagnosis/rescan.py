@@ -18,6 +18,7 @@ from ..picking import spread
 from ..quantiles import distinct
 from ..scan import PICKS, Scan, Scanner
 from .failure import Failure
+from .tiles import has_few_channels
 
 _FEWEST_OTHERS = 24
 _RUNS = (1024, 32)  # the output's memory is cut into this many runs
@@ -33,14 +34,14 @@ class _Noise(NamedTuple):
 
 
 _HALF_SUMS = _Noise(28, AT_BOUND - 3 * _OCTAVE)
+_FAST_MATH = _Noise(32, AT_BOUND - 8 * _OCTAVE)
 _TRANSFORM = _Noise(42, AT_BOUND - 8 * _OCTAVE)
-_TRANSFORM_OF_FEW_CHANNELS = _Noise(52, _TRANSFORM.least)  # nothing evens out the errors of one tile and the next
+_TRANSFORM_OF_FEW_CHANNELS = _Noise(52, _TRANSFORM.least)
 
 
 def rescan(failure: Failure) -> Scan:
-    arithmetic = failure.subject.arithmetic
     scanner = Scanner(failure.subject, failure.actual, failure.checkpoint, earlier=failure.scan)
-    if not (arithmetic.transform or arithmetic.half_accumulate):
+    if (noise := _noise_of(failure)) is None:
         return scanner.run()
     errors = np.zeros(failure.actual.shape, np.uint16)
 
@@ -51,12 +52,16 @@ def rescan(failure: Failure) -> Scan:
     # On constant data a whole row or channel shares one rounding, and a few such draws show no level.
     if scan.stats.mismatches or distinct(failure.sample.error) < min(_FEWEST_OTHERS, len(failure.sample.error) / 2):
         return scan
-    noise = _HALF_SUMS
-    if arithmetic.transform:
-        geometry = failure.signature.geometry
-        noise = _TRANSFORM if geometry.channels // geometry.groups > 2 else _TRANSFORM_OF_FEW_CHANNELS
     limit = min(_limits(scan.marks, errors, failure.mismatched, noise), default=None)
     return scan if limit is None else _tightened(scan, limit, failure.mismatched)
+
+
+def _noise_of(failure: Failure) -> _Noise | None:
+    """None for an arithmetic whose bound is no ceiling, but exact."""
+    arithmetic = failure.subject.arithmetic
+    if arithmetic.transform:
+        return _TRANSFORM_OF_FEW_CHANNELS if has_few_channels(failure.signature.geometry) else _TRANSFORM
+    return _HALF_SUMS if arithmetic.half_accumulate else _FAST_MATH if arithmetic.fast_math else None
 
 
 def _limits(ratios: Array, errors: Array, suspects: Array, noise: _Noise) -> Iterator[int]:

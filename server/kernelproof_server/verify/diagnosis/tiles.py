@@ -30,6 +30,11 @@ class Tiling(NamedTuple):
         return cls((np.ones(1),) * len(geometry.axes), 1.0)
 
 
+def has_few_channels(geometry: Geometry) -> bool:
+    """Then nothing evens out the errors of one tile and the next."""
+    return geometry.channels // geometry.groups <= 3
+
+
 def transformed_axes(geometry: Geometry) -> list[int]:
     """There are none if Winograd's algorithm does not apply."""
     if any(axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
@@ -74,7 +79,10 @@ def find_tiling(geometry: Geometry, tile: Tile, places: tuple[Array, ...], level
     spread = effects.max() - effects.min()
     worst_at_an_end = effects.argmax() in (0, seen - 1)
     every_other = seen > 3 and np.abs(effects[2:] - effects[:-2]).max() < spread / 4
-    if not (on_every_axis and worst_at_an_end and 1.2 < np.exp(spread) < tile.contrast**2) or every_other:
+    if (
+        not (on_every_axis and worst_at_an_end and max(1.2, tile.contrast / 4) < np.exp(spread) < tile.contrast**2)
+        or every_other
+    ):
         return none
     left = min(np.var(levels - design @ effects) / np.var(levels), 1)
     profile = np.concatenate([np.maximum(np.exp(effects - effects.max()), 1 / tile.contrast), np.ones(period - seen)])

@@ -26,7 +26,7 @@ from ..sums import SumSubject
 from . import winograd
 from .failure import Failure
 from .patch import Patch
-from .tiles import QUIET, Tile, Tiling, error_levels, find_tiling, large_tiles, transformed_axes
+from .tiles import QUIET, Tile, Tiling, error_levels, find_tiling, has_few_channels, large_tiles, transformed_axes
 
 _CERTAIN = 1e-4  # a tiling's chance
 _FAINT = 12  # roundings: hardly more than a direct sum is allowed, so little evidence is asked
@@ -164,7 +164,10 @@ class Transforms:
             "algorithms unasked (cuDNN, and PyTorch without oneDNN from batch 16)."
         )
         neighbourhood = Neighbourhood(self.reference, slice(0, None), len(self.reference.w))
-        noise = TransformNoise(neighbourhood, self._gain(algorithm, tiling), algorithm.most, tiling.profiles)
+        room = 3 if has_few_channels(self.reference.geometry) else 1
+        noise = TransformNoise(
+            neighbourhood, room * self._gain(algorithm, tiling), room * algorithm.most, tiling.profiles
+        )
         arithmetic = replace(self.subject.arithmetic, transform=noise)
         also = imprecise("tf32", _IN_TF32) if algorithm.narrow == TF32 and not arithmetic.tf32 else None
         return Cause(imprecise("transform", message, algorithm=name), arithmetic, also)
