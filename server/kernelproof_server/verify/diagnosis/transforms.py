@@ -59,8 +59,11 @@ class Transforms:
             # A transform errs nearly everywhere, if faintly.
             algorithms = [algorithm for algorithm in algorithms if hidden and algorithm[:2] == (QUIET, None)]
         faint = self._beyond_rounding <= _FAINT * self._wide_unit * (8 if hidden else 1)
-        level = _decile(np.abs(self._patch.shares))
-        fits = [(algorithm, self._tiling(algorithm.tile)) for algorithm in algorithms if level <= algorithm.noise]
+        shares = np.abs(self._patch.shares)
+        level, middle = _decile(shares), median(shares[shares > 0]) or np.inf
+        # Where most errors are far too small for an algorithm, the large ones are a fault.
+        sized = [algorithm for algorithm in algorithms if level <= algorithm.noise <= 2048 * middle]
+        fits = [(algorithm, self._tiling(algorithm.tile)) for algorithm in sized]
         for algorithm, tiling in sorted(fits, key=lambda fit: (fit[0].narrow is not None, fit[1].chance > _CERTAIN)):
             if self._beyond_rounding <= algorithm.most / 3 and self._shows(algorithm, tiling, faint, allowed):
                 return self._cause(algorithm, tiling)
