@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ._arguments import Shape
@@ -25,10 +26,13 @@ class CudaTensor:
 
     @property
     def is_dense(self) -> bool:
+        if self.strides == dense_strides(self.shape):
+            return True
         steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return all(size == 1 or stride == dense for size, stride, dense in steps)
 
 
+@lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

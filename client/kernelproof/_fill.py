@@ -20,7 +20,7 @@ PARAMETERS: dict[str, dict[str, float | None]] = {
 RANDOM_KINDS = ("uniform", "normal", "integers")
 _NUMBERS = ("low", "high", "mean", "std", "start", "step", "value")
 _EXACT_INTEGERS = 2**53
-_BLOCK = 1 << 15  # keeps the hash's temporaries in cache
+BLOCK = 1 << 15  # keeps the hash's temporaries in cache
 
 
 @dataclass(frozen=True, init=False)
@@ -104,15 +104,15 @@ def fill_numbers(fill: Fill) -> tuple[float, ...]:
     return tuple(getattr(fill, name) for name in PARAMETERS[fill.kind])
 
 
-def write_fill(fill: Fill, flat: Array, first: int) -> None:
+def write_fill(fill: Fill, flat: Array, first: int, block: int = BLOCK) -> None:
     """Write the elements from row-major offset `first` on into `flat`."""
     if fill.kind == "constant":
         flat[:] = round_to(np.array(fill.value, FLOAT64), fill.dtype)
         return
     with np.errstate(all="ignore"):
-        for start in range(0, flat.size, _BLOCK):
-            counters = np.arange(first + start, first + min(start + _BLOCK, flat.size), dtype=np.uint64)
-            flat[start : start + _BLOCK] = round_to(_values(fill, counters), fill.dtype)
+        for start in range(0, flat.size, block):
+            counters = np.arange(first + start, first + min(start + block, flat.size), dtype=np.uint64)
+            flat[start : start + block] = round_to(_values(fill, counters), fill.dtype)
 
 
 def _values(fill: Fill, counters: Array) -> Array:

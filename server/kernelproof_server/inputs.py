@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import Array
-from kernelproof._fill import Fill, write_fill
+from kernelproof._fill import BLOCK, Fill, write_fill
 from kernelproof._tensors import Tensor, as_array
 
 from .backend import Checkpoint, Inputs, Sources, carry_on
@@ -30,11 +30,12 @@ def on_host(tensor: Tensor, checkpoint: Checkpoint = carry_on) -> Array:
 def _make(fill: Fill, checkpoint: Checkpoint) -> Array:
     flat = np.empty(math.prod(fill.shape), fill.dtype)
     threads = min(math.ceil(flat.size / _FILL_STEP), usable_cores(), _MOST_THREADS)
+    block = BLOCK * (8 if threads > 2 else 1)  # between short NumPy calls, threads only queue for the GIL
 
     def write_share(thread: int) -> None:
         for first in range(thread * _FILL_STEP, flat.size, threads * _FILL_STEP):
             checkpoint()
-            write_fill(fill, flat[first : first + _FILL_STEP], first)
+            write_fill(fill, flat[first : first + _FILL_STEP], first, block)
 
     if threads == 1:
         write_share(0)

@@ -64,6 +64,4 @@ def trial_on_gpu(
             actual, device, kernel, seconds = ran.outputs, ran.device, ran.kernel, ran.seconds
         since = time.perf_counter()
         outputs = [None if tensor is None else view_of(gpu, tensor) for tensor in actual or ()]
-        return Trial(
-            judge_on_gpu(gpu, signature, inputs, outputs, criteria, checkpoint), since, device, kernel, seconds
-        )
+        return Trial(judge_on_gpu(signature, inputs, outputs, criteria, checkpoint), since, device, kernel, seconds)

@@ -54,6 +54,13 @@ class EmulatedGpu(Accelerator):
         strided = np.lib.stride_tricks.as_strided(first, tensor.shape, [stride * size for stride in tensor.strides])
         return strided.copy().view(tensor.dtype)
 
+    def mapped(self, nbytes):
+        memory = np.empty(nbytes, np.uint8)
+        return memory, memory.ctypes.data
+
+    def wait(self):
+        """A launch has run when it returns."""
+
     def pinned_array(self, spec):
         return np.empty(spec.shape, spec.dtype)
 

@@ -25,6 +25,7 @@ template <class To, class From> static To same_bits(From from) {
 #define __dmul_rn(a, b) ((a) * (b))
 #define __fmul_rn(a, b) ((a) * (b))
 
+static unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (__uint128_t)a * b >> 64; }
 static double normcdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }
 template <class T> static void atomicMax(T* to, T value) { *to = value > *to ? value : *to; }
 template <class T> static void atomicMin(T* to, T value) { *to = value < *to ? value : *to; }

@@ -7,7 +7,6 @@ from typing import Any
 
 import kernelproof as kp
 from kernelproof._problem import Problem
-from kernelproof_server.inputs import host_inputs
 
 from .comparison import Comparison, median_seconds
 
@@ -24,8 +23,8 @@ def measure_verdicts(group: str, problem: Problem, references: Sequence[str]) ->
         raise kp.Unavailable("GROUPS: verify-gpu needs a GPU, and PyTorch with CUDA")
     signature, client = problem.signature, kp.Client("local")
     dtype = getattr(torch, signature.data_dtype.name)
-    arrays = [array for array in host_inputs(problem.inputs) if array is not None]
-    inputs = [torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype) for array in arrays]
+    generator = torch.Generator().manual_seed(0)  # far quicker than a Fill, on the host
+    inputs = [torch.randn(spec.shape, generator=generator).to(dtype) for spec in signature.inputs if spec]
 
     def expected() -> Any:
         result: Any = eager_equivalent(signature, [tensor.double() for tensor in inputs])()

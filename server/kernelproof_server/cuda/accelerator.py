@@ -75,5 +75,13 @@ class Accelerator(ABC):
     def fetch(self, tensor: CudaTensor, pinned: bool = False) -> Array: ...
 
     @abstractmethod
+    def mapped(self, nbytes: int) -> tuple[Array, int]:
+        """Host bytes that kernels can read and write, and their address. That is the quickest way for a few."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Returns once all that was launched has run."""
+
+    @abstractmethod
     def pinned_array(self, spec: TensorSpec) -> Array:
         """Host memory that needs no staging on its way to or from the GPU, while there is some to spare."""

@@ -114,6 +114,13 @@ class Gpu(Accelerator):
         transfer.download(dense.address, array)
         return array
 
+    def mapped(self, nbytes: int) -> tuple[Array, int]:
+        memory = cupy.cuda.alloc_pinned_memory(nbytes)
+        return np.frombuffer(memory, np.uint8, nbytes), memory.ptr
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
     def pinned_array(self, spec: TensorSpec) -> Array:
         with cupy.cuda.Device(self.index):
             return transfer.pinned_array(spec)

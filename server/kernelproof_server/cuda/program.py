@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from struct import pack
+from functools import lru_cache
+from struct import Struct
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -72,8 +73,8 @@ class Record(NamedTuple):
 
     def packed(self) -> np.ndarray[Any, Any]:
         """Once its Buffers have become addresses."""
-        data = pack("".join(["d" if isinstance(field, float) else "q" for field in self.fields]), *self.fields)
-        return np.frombuffer(data, f"V{len(data)}").copy()
+        layout, dtype = _record_layout(tuple(map(type, self.fields)))
+        return np.frombuffer(bytearray(layout.pack(*self.fields)), dtype)
 
 
 NULL = Buffer("null")
@@ -137,6 +138,12 @@ def ceil_div(count: int, size: int) -> int:
 
 def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
+
+
+@lru_cache(maxsize=1024)
+def _record_layout(types: tuple[type, ...]) -> tuple[Struct, DType]:
+    layout = Struct("".join("d" if issubclass(kind, float) else "q" for kind in types))
+    return layout, np.dtype(f"V{layout.size}")
 
 
 def _as_define(value: int | str | DType) -> str:

@@ -1,6 +1,7 @@
 """Recomputes on the CPU what the GPU reference reports. A GPU that is being tested cannot be its own only witness."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -44,9 +45,8 @@ class CrossCheck:
     subject: Subject
     derived_bound: bool  # the ratios are against it, and not against rtol and atol
 
-    def chosen(self, index: Index, actual: Array, expected: Array, ratio: Array) -> Band:
-        """Gives the CPU's band of these elements. `expected` and `ratio` are the GPU's."""
-        band = self.subject.band(index)
+    def chosen(self, index: Index, band: Band, actual: Array, expected: Array, ratio: Array) -> None:
+        """`band` is the CPU's, and `expected` and `ratio` are the GPU's."""
         if (differing := self._differing(index, band, actual, expected, ratio)).size:
             at = differing[0]
             own = bound_ratio(band.in_float64(), widen(actual), self.subject.arithmetic.output)[at]
@@ -54,7 +54,6 @@ class CrossCheck:
                 f"at {[int(axis[at]) for axis in index]} the GPU's gives {float(expected[at])!r} "
                 f"(error/bound {ratio[at]:.3g}), and the CPU's {band.value[at].item()!r} ({own:.3g})"
             )
-        return band
 
     def in_full(self, actual: Array, expected: Array, marks: Array, checkpoint: Checkpoint) -> None:
         def compare(box: Box) -> None:
@@ -63,7 +62,8 @@ class CrossCheck:
             step = sample_size(self.subject, 1024)
             for start in range(0, len(suspects), step):  # a tile's norms are rough, and an element's own are not
                 some = suspects[start : start + step]
-                self.chosen(locate(box, some), *(part[some] for part in found))
+                index = locate(box, some)
+                self.chosen(index, self.subject.band(index), *(part[some] for part in found))
 
         self.subject.prepare()
         in_parallel(compare, self.subject.boxes(), checkpoint)
@@ -82,20 +82,30 @@ class CrossCheck:
         return np.flatnonzero(differing)
 
 
-def check_topk_row(op: TopK, x: Array, indices: Array, place: tuple[int, ...]) -> None:
-    """The row through `place`, whose indices the GPU has found right."""
+def checked_topk_values(op: TopK, x: Array, indices: Array, index: Index) -> Array:
+    """x[indices] at `index`, where the GPU has found the indices right. It checks that in the last element's row."""
 
-    def along(tensor: Array, cells: Array) -> Array:
-        return np.asarray(tensor[tuple(cells if axis == op.axis else np.array([at]) for axis, at in enumerate(place))])
+    def with_row(along: Array, in_row: Array) -> Index:
+        more = [in_row if axis == op.axis else part[-1:].repeat(len(in_row)) for axis, part in enumerate(index)]
+        return tuple(
+            np.concatenate([along if axis == op.axis else index[axis], part]) for axis, part in enumerate(more)
+        )
 
-    chosen, length = along(indices, np.arange(op.k)).astype(np.intp), x.shape[op.axis]
-    if chosen.min() >= 0 and chosen.max() < length:
-        is_chosen = np.isin(rivals := spread(length, _RIVALS), chosen)
-        values = sortable(along(x, np.concatenate([chosen, rivals[~is_chosen]])))
-        answer = values[: op.k] if op.sorted else ranked(values[: op.k], op.largest)
-        if np.diff(np.sort(chosen)).all() and same(answer, ranked(values, op.largest)[: op.k]).all():
-            return
-    raise disagreement(f"only the GPU's accepts the indices in the row of {list(place)}")
+    count, length = len(index[0]), x.shape[op.axis]
+    cells = indices[with_row(index[op.axis], np.arange(op.k))].astype(np.intp)
+    chosen, rivals = np.sort(cells[count:]), _rivals(length)
+    if cells.min() >= 0 and cells.max() < length and (chosen[1:] != chosen[:-1]).all():
+        rivals = rivals[chosen.take(chosen.searchsorted(rivals), mode="clip") != rivals]
+        values = x[with_row(cells[:count], np.concatenate([cells[count:], rivals]))]
+        row = sortable(values[count:])
+        if same(row[: op.k] if op.sorted else ranked(row[: op.k], op.largest), ranked(row, op.largest)[: op.k]).all():
+            return np.asarray(values[:count])
+    raise disagreement(f"only the GPU's accepts the indices in the row of {[int(part[-1]) for part in index]}")
+
+
+@lru_cache(maxsize=64)
+def _rivals(length: int) -> Array:
+    return spread(length, _RIVALS)
 
 
 def disagreement(what: str) -> DeviceError:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ _POOL_KINDS = ("max", "min", "absmax", "avg", "sum")  # in the order of pool.cu
 _CONV_TILES = (  # by how many filters a group has
     {"FILTERS": 1, "OWN_PLACES": 1, "OWN_FILTERS": 1},
     {"FILTERS": 8, "OWN_PLACES": 2, "OWN_FILTERS": 4},
-    {"FILTERS": 64, "OWN_PLACES": 4, "OWN_FILTERS": 8},
+    {"FILTERS": 64, "OWN_PLACES": 8, "OWN_FILTERS": 4},
 )
 _NO_AXIS = Axis(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
 
@@ -41,9 +42,9 @@ class Part(NamedTuple):
 
 
 def parts_of(
-    gpu: Accelerator, signature: Signature[Any], inputs: list[View], indices: View | None, wrong_indices: CudaTensor
+    gpu: Accelerator, signature: Signature[Any], inputs: Sequence[View], indices: View | None, wrong_indices: int
 ) -> Iterator[Part]:
-    """Sets the flag `wrong_indices` if they are."""
+    """Sets the word at the address `wrong_indices` if they are."""
     op, given = signature.op, None if indices is None else indices.tensor
     if isinstance(op, Conv):
         yield from _conv(gpu, signature.geometry, inputs[0].tensor, inputs[1].tensor)
@@ -84,7 +85,7 @@ def _conv(gpu: Accelerator, geometry: Geometry, x: CudaTensor, w: CudaTensor) ->
 
 
 def _pool(
-    gpu: Accelerator, op: Pool, geometry: Geometry, x: CudaTensor, indices: CudaTensor | None, wrong: CudaTensor
+    gpu: Accelerator, op: Pool, geometry: Geometry, x: CudaTensor, indices: CudaTensor | None, wrong: int
 ) -> Iterator[Part]:
     plane, last = tuple(axis.outputs for axis in geometry.axes), geometry.axes[-1]
     lanes = 32 if min(last.taps, last.size) >= 32 else 1
@@ -100,7 +101,7 @@ def _pool(
             *(*_axis_fields(geometry), _POOL_KINDS.index(op.kind), count, geometry.channels),
             *(geometry.channels_last, op.count_include_pad, lanes),
             *(*results, *(divisor.address for divisor in divisors), 0, 0)[:3],
-            wrong.address,
+            wrong,
         )
         launch(
             gpu, kernel_source("pool.cu", DTYPE=DTYPES.index(x.dtype)), "pool", ceil_div(count * lanes, THREADS), fields
@@ -108,7 +109,7 @@ def _pool(
         yield part._replace(operands=part.operands + divisors)
 
 
-def _topk(gpu: Accelerator, op: TopK, x: CudaTensor, indices: CudaTensor, wrong: CudaTensor) -> Part:
+def _topk(gpu: Accelerator, op: TopK, x: CudaTensor, indices: CudaTensor, wrong: int) -> Part:
     outer, length, inner = math.prod(x.shape[: op.axis]), x.shape[op.axis], math.prod(x.shape[op.axis + 1 :])
     chosen, cells = outer * op.k * inner, outer * length * inner
     pointed = gpu.allocate(TensorSpec(indices.shape, FLOAT64), 0)
@@ -116,7 +117,7 @@ def _topk(gpu: Accelerator, op: TopK, x: CudaTensor, indices: CudaTensor, wrong:
     weakest = gpu.allocate(TensorSpec((outer * inner,), np.dtype(np.uint64)), 0xFF)
     fields = (
         *(*data_fields(x), *data_fields(indices), outer, length, op.k, inner, op.largest, op.sorted),
-        *(pointed.address, taken.address, weakest.address, wrong.address),
+        *(pointed.address, taken.address, weakest.address, wrong),
     )
     launch(gpu, kernel_source("topk.cu"), "chosen", blocks_for(gpu, chosen), fields)
     launch(gpu, kernel_source("topk.cu"), "left_out", blocks_for(gpu, cells), fields)
@@ -130,13 +131,13 @@ def _batches(gpu: Accelerator, shape: Shape, buffers: int) -> Iterator[tuple[ran
     memory = [gpu.allocate(TensorSpec((step, *shape[1:]), FLOAT64)) for _ in range(buffers)]
     for first in range(0, shape[0], step):
         images, behind = range(first, min(first + step, shape[0])), first * image * FLOAT64.itemsize
-        operands = tuple(replace(tensor, address=tensor.address - behind, shape=shape) for tensor in memory)
+        operands = tuple(replace(tensor, address=tensor.address - behind) if first else tensor for tensor in memory)
         yield images, [tensor.address for tensor in memory], Part(first * image, images.stop * image, operands)
 
 
 def _image_fields(geometry: Geometry, tensor: CudaTensor, first_image: int = 0) -> Fields:
-    start = tensor.address + first_image * tensor.strides[0] * tensor.dtype.itemsize
-    return *data_fields(replace(tensor, address=start)), *_strides(geometry, tensor.strides)
+    start, dtype = data_fields(tensor)
+    return start + first_image * tensor.strides[0] * tensor.dtype.itemsize, dtype, *_strides(geometry, tensor.strides)
 
 
 def _strides(geometry: Geometry, strides: Shape) -> Fields:
@@ -144,6 +145,7 @@ def _strides(geometry: Geometry, strides: Shape) -> Fields:
     return batch, channel, *[0] * (3 - len(spatial)), *spatial
 
 
+@lru_cache(maxsize=256)
 def _axis_fields(geometry: Geometry) -> Fields:
     axes = (*[_NO_AXIS] * (3 - len(geometry.axes)), *geometry.axes)
     return tuple(field for axis in axes for field in (*axis[:6], axis.outputs))

@@ -23,7 +23,8 @@ from ..verify.formats import format_of
 from ..verify.scan import Tolerance, classic_ratio
 from ..verify.subject import Subject
 from ..verify.sums import SumSubject
-from .symbols import Formula, Symbol, Tape
+from .symbols import Symbol, Tracer
+from .tape import Formula
 
 _ONE_ELEMENT = (np.zeros(1, np.intp),)
 
@@ -56,9 +57,9 @@ def formula_for(signature: Signature[Any], subject: Subject, tolerance: Toleranc
 
 
 def formula_of_test(holds: Test) -> Formula:
-    tape = Tape()
-    value: Any = tape.operand()
-    return tape.formula({"holds": holds(value)})
+    tracer = Tracer()
+    value: Any = tracer.operand()
+    return tracer.formula({"holds": holds(value)})
 
 
 @functools.lru_cache(maxsize=256)
@@ -68,17 +69,17 @@ def _traced(
     tolerance: Tolerance | None,
     of_sum: tuple[int, bool, bool] | None,
 ) -> Formula:
-    tape: Any = Tape()
-    actual, output = tape.operand(), arithmetic.output
+    tracer: Any = Tracer()
+    actual, output = tracer.operand(), arithmetic.output
     if of_sum is not None:
-        band = _band_of_sum(tape, signature, arithmetic, *of_sum)
+        band = _band_of_sum(tracer, signature, arithmetic, *of_sum)
     elif isinstance(signature.op, Elementwise):
         assert signature.tree is not None
-        inputs, data = _inputs(tape, signature, 0), format_of(signature.data_dtype)
+        inputs, data = _inputs(tracer, signature, 0), format_of(signature.data_dtype)
         band = ElementwiseSubject((1,), arithmetic, signature.tree, inputs, data).band(_ONE_ELEMENT)
     else:
-        band = arithmetic.as_output(Band.exactly(tape.operand()))
-    band = band.map(tape.lift)
+        band = arithmetic.as_output(Band.exactly(tracer.operand()))
+    band = band.map(tracer.lift)
     zero_passes: Any = np.False_
     if tolerance is None:
         ratio = bound_ratio(band, actual, output)
@@ -86,21 +87,21 @@ def _traced(
         ratio = classic_ratio(band, actual, actual - band.value, tolerance, output)
         zero_passes = np.abs(band.value) <= tolerance.atol + tolerance.rtol * np.abs(band.value)
     results = {"expected": band.value, "ratio": ratio, "ulp": output.ulp(band.value), "zero_passes": zero_passes}
-    formula: Formula = tape.formula(results)
+    formula: Formula = tracer.formula(results)
     return formula
 
 
 def _band_of_sum(
-    tape: Any, signature: Signature[Any], arithmetic: Arithmetic, term_count: int, integers: bool, exact_in_tf32: bool
+    tracer: Any, signature: Signature[Any], arithmetic: Arithmetic, term_count: int, integers: bool, exact_in_tf32: bool
 ) -> Band:
-    op, sums = signature.op, Sums(tape.operand(), tape.operand())
-    divisor = tape.operand() if isinstance(op, Pool) and op.kind == "avg" else None
-    bias = tape.operand() if isinstance(op, Conv) and signature.inputs[2] else None
+    op, sums = signature.op, Sums(tracer.operand(), tracer.operand())
+    divisor = tracer.operand() if isinstance(op, Pool) and op.kind == "avg" else None
+    bias = tracer.operand() if isinstance(op, Conv) and signature.inputs[2] else None
     reference: Any = _SumReference(term_count, divisor, bias)
-    data, extras = format_of(signature.data_dtype), _inputs(tape, signature, 3)
+    data, extras = format_of(signature.data_dtype), _inputs(tracer, signature, 3)
     subject = SumSubject((1,), arithmetic, reference, data, signature.tree, extras, integers, exact_in_tf32)
     return arithmetic.as_output(subject.finish(_ONE_ELEMENT, sums.total, subject.slack(_ONE_ELEMENT, sums)))
 
 
-def _inputs(tape: Tape, signature: Signature[Any], first: int) -> tuple[Any, ...]:
-    return tuple(_Input(spec.dtype, tape.operand()) for spec in signature.inputs[first:] if spec)
+def _inputs(tracer: Tracer, signature: Signature[Any], first: int) -> tuple[Any, ...]:
+    return tuple(_Input(spec.dtype, tracer.operand()) for spec in signature.inputs[first:] if spec)

@@ -6,7 +6,6 @@ import numpy as np
 
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import FLOATS
-from kernelproof._tensors import TensorSpec
 
 from ..cuda.accelerator import Accelerator
 from ..cuda.program import Launch, Record, Source, ceil_div, source
@@ -43,8 +42,3 @@ def blocks_for(gpu: Accelerator, count: int) -> int:
 
 def data_fields(tensor: CudaTensor) -> Fields:
     return tensor.address, DTYPES.index(tensor.dtype)
-
-
-def new_flag(gpu: Accelerator) -> CudaTensor:
-    """A word that is 0 until a kernel sets it."""
-    return gpu.allocate(TensorSpec((), np.dtype(np.uint32)), 0)

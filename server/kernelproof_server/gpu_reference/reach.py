@@ -25,6 +25,8 @@ def within_reach(signature: Signature[Any], inputs: Sequence[Any], actual: Seque
     _, indices, malformed = read_outputs(signature, actual)
     if malformed or (isinstance(op, TopK) and indices is None):
         return False
+    if isinstance(op, Conv) and any(max(axis.size, axis.before, axis.after) >> 31 for axis in signature.geometry.axes):
+        return False
     if signature.data_dtype == INT64:
         return everywhere(inputs[0], _held_by_float64)
     if signature.data_dtype == FLOAT64 and (

@@ -1,27 +1,26 @@
 """Arrays that record what NumPy code does to one of their elements, as CUDA source.
 
 That lets the GPU run the very formulas that verify/ holds an output to. A symbol answers max() and min() with NaN,
-any() with True and all() with False, so the code takes none of its shortcuts. Numbers become arguments, never text.
+any() with True and all() with False, so the code takes none of its shortcuts.
 """
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernelproof._dtypes import FLOAT64, DType
 
-from .launches import OutOfReach
+from .tape import Formula, Step, Tape
 
-_MOST_STEPS = 3000  # compiling that many takes seconds, and cannot be cancelled
 _C_TYPES = {"float64": "double", "float32": "float", "int64": "i64", "bool": "bool"}
 _SAME_NAME = (
     "sqrt exp expm1 log log1p sin cos tan sinh cosh tanh erf floor ceil rint trunc copysign "
     "fmin fmax minimum maximum isnan isinf isfinite signbit"
 )
-_OPERATORS = {"add": "+", "subtract": "-", "divide": "/", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+_OPERATORS = {"add": "+", "subtract": "-", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _COMPARISONS = {
     "less": "<",
     "less_equal": "<=",
@@ -35,6 +34,7 @@ _UFUNCS = {
     **{f"arc{name}": f"a{name}({{}})" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: f"{{1}} {sign} {{2}}" for name, sign in (_OPERATORS | _COMPARISONS).items()},
     "multiply": "product({})",
+    "divide": "quotient({})",
     "square": "product({1}, {1})",
     "power": "pow({})",
     "absolute": "fabs({})",
@@ -45,58 +45,34 @@ _UFUNCS = {
 }
 
 
-class Formula(NamedTuple):
-    text: str  # defines Results formula(operands, constants), OPERANDS and CONSTANTS
-    constants: tuple[float, ...]
-
-
-class Tape:
+class Tracer:
     def __init__(self) -> None:
-        self._steps: dict[tuple[str, str], str] = {}
-        self._constants: dict[str, int] = {}
-        self._operands = 0
+        self._tape = Tape()
 
     def operand(self) -> "Symbol":
-        self._operands += 1
-        return Symbol(self, f"operands[{self._operands - 1}]", FLOAT64)
+        return Symbol(self, self._tape.operand(), FLOAT64)
 
-    def step(self, text: str, dtype: DType) -> "Symbol":
-        if len(self._steps) > _MOST_STEPS:
-            raise OutOfReach
-        return Symbol(self, self._steps.setdefault((_C_TYPES[dtype.name], text), f"v{len(self._steps)}"), dtype)
+    def step(self, text: str, dtype: DType, unless: tuple[str, str] | None = None) -> "Symbol":
+        return Symbol(self, self._tape.record(Step(_C_TYPES[dtype.name], text, unless)), dtype)
 
     def lift(self, value: Any, dtype: DType | None = None) -> "Symbol":
         """A symbol, a number or an array of one number, as a symbol."""
-        if not isinstance(value, Symbol):
-            number = np.asarray(value, dtype).reshape(())
-            if number.dtype.kind != "f":
-                return self.step(f"{int(number)}LL", number.dtype)
-            slot = self._constants.setdefault(float(number).hex(), len(self._constants))
-            return self.step(f"constants[{slot}]", number.dtype)
-        return value if dtype is None or dtype == value.dtype else self.step(value.name, dtype)
+        if isinstance(value, Symbol):
+            return value if dtype is None or dtype == value.dtype else self.step(value.name, dtype)
+        number = np.asarray(value, dtype).reshape(())
+        text = self._tape.constant(float(number)) if number.dtype.kind == "f" else f"{int(number)}LL"
+        return self.step(text, number.dtype)
 
     def formula(self, results: Mapping[str, Any]) -> Formula:
         symbols = {name: self.lift(result) for name, result in results.items()}
-        constants = tuple(map(float.fromhex, self._constants)) or (0.0,)
-        lines = [
-            '#include "steps.cuh"',
-            f"constexpr int OPERANDS = {self._operands}, CONSTANTS = {len(constants)};",
-            "struct Results {",
-            *(f"  {_C_TYPES[symbol.dtype.name]} {name};" for name, symbol in symbols.items()),
-            "};",
-            "DEVICE Results formula(const double (&operands)[OPERANDS], const double (&constants)[CONSTANTS]) {",
-            *(f"  const {kind} {name} = {text};" for (kind, text), name in self._steps.items()),
-            f"  return {{{', '.join(symbol.name for symbol in symbols.values())}}};",
-            "}\n",
-        ]
-        return Formula("\n".join(lines), constants)
+        return self._tape.formula({name: Step(_C_TYPES[each.dtype.name], each.name) for name, each in symbols.items()})
 
 
 class Symbol(NDArrayOperatorsMixin):
     shape, size, ndim = (1,), 1, 1
 
-    def __init__(self, tape: Tape, name: str, dtype: DType) -> None:
-        self.tape, self.name, self.dtype = tape, name, dtype
+    def __init__(self, tracer: Tracer, name: str, dtype: DType) -> None:
+        self.tracer, self.name, self.dtype = tracer, name, dtype
 
     def __array__(self, *_: object, **__: object) -> Any:
         raise TypeError("a symbol has no value, so the formula must not ask for one")
@@ -108,34 +84,34 @@ class Symbol(NDArrayOperatorsMixin):
         if method != "__call__" or ufunc.__name__ not in _UFUNCS:
             return NotImplemented
         *wanted, dtype = ufunc.resolve_dtypes((*map(_type_of, inputs), None))
-        names = [self.tape.lift(value, kind).name for value, kind in zip(inputs, wanted, strict=True)]
-        result = self.tape.step(_UFUNCS[ufunc.__name__].format(", ".join(names), *names), dtype)
+        names = [self.tracer.lift(value, kind).name for value, kind in zip(inputs, wanted, strict=True)]
+        result = self.tracer.step(_UFUNCS[ufunc.__name__].format(", ".join(names), *names), dtype)
         return out[0]._become(result) if out else result
 
     def __array_function__(self, function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
         if (known := _FUNCTIONS.get(function)) is None:
             return NotImplemented
-        return known(self.tape, *args, **kwargs)
+        return known(self.tracer, *args, **kwargs)
 
     def __getitem__(self, mask: "Symbol") -> "Symbol":
         """Elements outside the mask are worked on too, and then ignored by the assignment that puts them back."""
         return self.copy()
 
     def __setitem__(self, mask: "Symbol", value: Any) -> None:
-        self._become(_where(self.tape, mask, value, self))
+        self._become(_where(self.tracer, mask, value, self))
 
     def copy(self) -> "Symbol":
-        return Symbol(self.tape, self.name, self.dtype)
+        return Symbol(self.tracer, self.name, self.dtype)
 
     def astype(self, dtype: Any, copy: bool = True) -> "Symbol":
-        converted = self.tape.lift(self, np.dtype(dtype))
+        converted = self.tracer.lift(self, np.dtype(dtype))
         return converted.copy() if copy else converted
 
     def view(self, dtype: Any) -> "Symbol":
         cast = {("float64", "int64"): "bits_of", ("int64", "float64"): "from_bits"}[
             self.dtype.name, np.dtype(dtype).name
         ]
-        return self.tape.step(f"{cast}({self.name})", np.dtype(dtype))
+        return self.tracer.step(f"{cast}({self.name})", np.dtype(dtype))
 
     def max(self) -> float:
         return math.nan
@@ -149,7 +125,7 @@ class Symbol(NDArrayOperatorsMixin):
         return False
 
     def _become(self, other: "Symbol") -> "Symbol":
-        self.name = self.tape.lift(other, self.dtype).name
+        self.name = self.tracer.lift(other, self.dtype).name
         return self
 
 
@@ -158,13 +134,13 @@ def _type_of(value: Any) -> Any:
     return type(value) if type(value) in (int, float) else getattr(value, "dtype", np.dtype(bool))
 
 
-def _where(tape: Tape, condition: Any, *choices: Any) -> Symbol:
+def _where(tracer: Tracer, condition: Any, *choices: Any) -> Symbol:
     dtype = np.result_type(*(choice.dtype if isinstance(choice, Symbol) else choice for choice in choices))
-    yes, no = (tape.lift(choice, dtype).name for choice in choices)
-    return tape.step(f"{tape.lift(condition).name} ? {yes} : {no}", dtype)
+    yes, no = (tracer.lift(choice, dtype).name for choice in choices)
+    return tracer.step(no, dtype, unless=(tracer.lift(condition).name, yes))
 
 
-def _clip(tape: Tape, values: Any, low: Any, high: Any, out: Symbol | None = None) -> Any:
+def _clip(tracer: Tracer, values: Any, low: Any, high: Any, out: Symbol | None = None) -> Any:
     clipped: Any = np.minimum(np.maximum(values, low), high)
     return clipped if out is None else out._become(clipped)
 
@@ -172,7 +148,7 @@ def _clip(tape: Tape, values: Any, low: Any, high: Any, out: Symbol | None = Non
 _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.where: _where,
     np.clip: _clip,
-    np.copy: lambda tape, value: value.copy(),
-    np.broadcast_arrays: lambda tape, *values: [tape.lift(value) for value in values],
-    np.nan_to_num: lambda tape, value: tape.step(f"finite_or_nearest({value.name})", FLOAT64),
+    np.copy: lambda tracer, value: value.copy(),
+    np.broadcast_arrays: lambda tracer, *values: [tracer.lift(value) for value in values],
+    np.nan_to_num: lambda tracer, value: tracer.step(f"finite_or_nearest({value.name})", FLOAT64),
 }

@@ -15,8 +15,7 @@ from kernelproof._signature import Signature
 from kernelproof._transport import Criteria
 
 from ..backend import Checkpoint
-from ..cuda.accelerator import Accelerator
-from ..reference.tiling import Box, in_parallel, split
+from ..reference.tiling import Box, Index, in_parallel, split
 from ..verify import Judgement, judge
 from ..verify.band import Band, bound_ratio
 from ..verify.findings import axis_names
@@ -33,12 +32,12 @@ from ..verify.summary import merge
 from ..verify.sums import SumSubject
 from ..verify.values import ValueTrial, tolerance_of
 from ..verify.verdict import arithmetic_for, conclude
-from .cross_check import CrossCheck, Pointed, check_topk_row, disagreement
-from .expected import formula_inputs, parts_of
+from .cross_check import CrossCheck, Pointed, checked_topk_values, disagreement
 from .formulas import formula_for
-from .launches import OutOfReach, new_flag
+from .launches import OutOfReach
 from .reach import within_reach
-from .scan import Readings, scan
+from .readings import Readings
+from .scan import scan
 from .views import View, hosts_of
 
 _LONGEST_SUM = 1 << 22  # beyond this, the CPU cannot recompute even one element from its terms
@@ -47,7 +46,6 @@ _CONFIRMED = 32  # mismatches that the CPU must convict as well
 
 
 def judge_on_gpu(
-    gpu: Accelerator,
     signature: Signature[Any],
     inputs: Sequence[View | None],
     actual: Sequence[View | None],
@@ -56,7 +54,7 @@ def judge_on_gpu(
 ) -> Judgement:
     keep_freed_memory()
     with np.errstate(all="ignore"):
-        hearing = _Hearing(gpu, signature, inputs, actual, criteria, checkpoint)
+        hearing = _Hearing(signature, inputs, actual, criteria, checkpoint)
         try:
             return hearing.judgement()
         except OutOfReach:
@@ -65,7 +63,6 @@ def judge_on_gpu(
 
 @dataclass(frozen=True, eq=False)
 class _Hearing:
-    gpu: Accelerator
     signature: Signature[Any]
     inputs: Sequence[Any]  # views stand in for arrays
     actual: Sequence[Any]
@@ -76,8 +73,8 @@ class _Hearing:
         signature, criteria = self.signature, self.criteria
         if not within_reach(signature, self.inputs, self.actual):
             raise OutOfReach
-        readings, indices_right = self._read()
-        if not indices_right:
+        readings = self._read()
+        if not readings.indices_right:
             judgement = self.on_host()
             if judgement.verdict != "wrong":
                 raise disagreement("only the CPU's accepts the indices")
@@ -112,28 +109,29 @@ class _Hearing:
         pointed: Any = Pointed(self.inputs[0], self._indices, self.signature.op.axis)
         return KnownValues(self._values.shape, arithmetic, pointed)
 
-    def _read(self) -> tuple[Readings, bool]:
-        signature, values, flag = self.signature, self._values, new_flag(self.gpu)
+    def _read(self) -> Readings:
+        signature, in_full = self.signature, self.criteria.reference == "both"
         if self._subject.term_count > _LONGEST_SUM:
             raise OutOfReach
         formula = formula_for(signature, self._subject, tolerance_of(self.criteria))
-        parts = parts_of(self.gpu, signature, list(self.inputs), self._indices, flag)
-        operands = [view.broadcast_to(values.shape) for view in formula_inputs(signature, self.inputs)]
-        readings = scan(formula, values, parts, operands, self.criteria.reference == "both", self.checkpoint)
-        return readings, self._indices is None or not self.gpu.fetch(flag)
+        return scan(signature, formula, self.inputs, self._values, self._indices, in_full, self.checkpoint)
+
+    def _recomputed(self, index: Index) -> Band:
+        if not isinstance(self.signature.op, TopK):
+            return self._subject.band(index)
+        values = checked_topk_values(self.signature.op, self.inputs[0], self._indices, index)
+        return KnownValues(values.shape, self._subject.arithmetic, values).band((np.arange(len(values)),))
 
     def _cross_checked(self, readings: Readings) -> Scan:
         """The scan, as yet without its marks on the host, once the CPU has recomputed the worst and some others."""
         subject, summary, tolerance = self._subject, readings.summary, tolerance_of(self.criteria)
         size = sample_size(subject, WORST_COUNT + _BLIND)
-        worst = readings.worst[: -(-2 * size // 3)]
-        elements = np.concatenate([worst, readings.blind(size - len(worst))])
-        index = np.unravel_index(elements["offset"].astype(np.intp), subject.shape)
-        places: list[tuple[int, ...]] = list(map(tuple, np.transpose(index).tolist()))
-        if isinstance(self.signature.op, TopK):
-            check_topk_row(self.signature.op, self.inputs[0], self._indices, places[-1])
-        stored = self._values[index]
-        exact = CrossCheck(subject, tolerance is None).chosen(index, stored, elements["expected"], elements["ratio"])
+        worst = min(-(-2 * size // 3), summary.count)
+        ratios, offsets, expected = readings.sample(worst, size - worst)
+        index = np.unravel_index(offsets.astype(np.intp), subject.shape)
+        exact, stored = self._recomputed(index), self._values[index]
+        CrossCheck(subject, tolerance is None).chosen(index, exact, stored, expected, ratios)
+        places = zip(*(axis[:worst].tolist() for axis in index), strict=True)
         band, actual, error = in_float64(exact, stored)
         bounds = limits(band, actual, error, subject.arithmetic.output, tolerance, stored.dtype)
         if not summary.mismatches and (np.abs(error) > bounds).any() and self._ratios(band, actual, error).max() > 1:
@@ -142,13 +140,13 @@ class _Hearing:
         marks: Any = readings.marks
         return Scan(
             stats=merge([summary]),
-            worst=tuple(map(Element, places[: len(worst)], shown, exact.value.tolist(), bounds.tolist())),
+            worst=tuple(map(Element, places, shown, exact.value.tolist(), bounds.tolist())),
             marks=marks,
             picks=np.empty(0, np.int64),
             all_zero=summary.finite == summary.count and not summary.expected_norm,
             no_finite_value=not (summary.finite or summary.mismatches),
-            zeros_would_pass=not readings.count("zeros_fail"),
-            signed_zeros=readings.count("signed_zeros") if isinstance(self.signature.op, Elementwise) else 0,
+            zeros_would_pass=not readings.tally.zeros_fail,
+            signed_zeros=int(readings.tally.signed_zeros) if isinstance(self.signature.op, Elementwise) else 0,
         )
 
     def _confirmed(self, found: Scan, marks: Array) -> Scan | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..cuda.accelerator import Accelerator
 from ..inputs import on_host
 from ..verify.everywhere import HEAD, Test
 from .formulas import formula_of_test
-from .launches import blocks_for, data_fields, kernel_source, launch, new_flag
+from .launches import blocks_for, data_fields, kernel_source, launch
 
 _SMALL = 1 << 18  # bytes: one copy of it all costs no more than fetching a few elements
 
@@ -57,7 +57,7 @@ class View:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -75,7 +75,8 @@ class View:
         return self[np.unravel_index(np.arange(count), self.shape)]
 
     def everywhere(self, holds: Test) -> bool:
-        formula, dense, failed = formula_of_test(holds), self.gpu.dense(self.tensor), new_flag(self.gpu)
+        formula, dense = formula_of_test(holds), self.gpu.dense(self.tensor)
+        failed = self.gpu.allocate(TensorSpec((), np.dtype(np.uint32)), 0)
         fields = (*data_fields(dense), self.size, failed.address, *formula.constants)
         launch(
             self.gpu,
@@ -101,17 +102,19 @@ class View:
         index = key if isinstance(key, tuple) else (key,)
         if self._read_on_host or not all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in index):
             return np.asarray(self.host[key])
-        offsets = np.asarray(
-            sum(part * stride for part, stride in zip(index, self.tensor.strides, strict=False)), INT64
-        )
-        for size, stride in list(zip(self.shape, self.tensor.strides, strict=True))[len(index) :]:
-            offsets = offsets[..., None] + np.arange(size) * stride
+        steps = self.tensor.strides
+        first, *rest = sorted((part * step for part, step in zip(index, steps, strict=False)), key=np.size)
+        offsets = np.asarray(sum(rest, first), INT64)  # the small parts are added first
+        if len(index) < self.ndim:
+            offsets = np.add.outer(offsets, _offsets(self.shape[len(index) :], steps[len(index) :]))
         if not offsets.size:
             return np.empty(offsets.shape, self.dtype)
-        listed, chosen = self.gpu.place(offsets), self.gpu.allocate(TensorSpec(offsets.shape, self.dtype))
-        fields = (self.tensor.address, chosen.address, listed.address, offsets.size, self.dtype.itemsize)
+        memory, address = self.gpu.mapped(offsets.size * (INT64.itemsize + self.dtype.itemsize))
+        memory[: offsets.nbytes].view(INT64)[:] = offsets.ravel()
+        fields = (self.tensor.address, address + offsets.nbytes, address, offsets.size, self.dtype.itemsize)
         launch(self.gpu, kernel_source("gather.cu"), "gather", blocks_for(self.gpu, offsets.size), fields)
-        return self.gpu.fetch(chosen)
+        self.gpu.wait()
+        return memory[offsets.nbytes :].view(self.dtype).reshape(offsets.shape).copy()
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         return np.array(self.host, dtype, copy=copy)
@@ -129,3 +132,9 @@ class View:
     def _derived(self, shape: Shape, strides: Shape, same_change: Callable[[Array], Array]) -> "View":
         from_host = (lambda: same_change(self.host)) if self._read_on_host else None
         return View(self.gpu, replace(self.tensor, shape=shape, strides=strides), from_host)
+
+
+def _offsets(shape: Shape, strides: Shape) -> Array:
+    return np.asarray(
+        reduce(np.add.outer, (np.arange(size) * stride for size, stride in zip(shape, strides, strict=True)))
+    )

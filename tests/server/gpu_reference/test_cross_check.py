@@ -5,7 +5,7 @@ import pytest
 
 import kernelproof as kp
 from kernelproof_server.engine import Engine
-from kernelproof_server.gpu_reference import expected, scan, verdict
+from kernelproof_server.gpu_reference import expected, scan
 
 CPU = kp.Client("local", device="cpu")
 X, W = (kp.Fill("normal", shape, "float32", seed=seed).array() for seed, shape in enumerate([(2, 3, 400), (4, 3, 3)]))
@@ -17,9 +17,9 @@ def misreading(to_gpu, monkeypatch):
 
     def plant(other):
         def parts_of(gpu, signature, inputs, *rest):
-            return expected.parts_of(gpu, signature, [verdict.View(gpu, gpu.place(other)), *inputs[1:]], *rest)
+            return expected.parts_of(gpu, signature, [scan.View(gpu, gpu.place(other)), *inputs[1:]], *rest)
 
-        monkeypatch.setattr(verdict, "parts_of", parts_of)
+        monkeypatch.setattr(scan, "parts_of", parts_of)
 
     return plant
 

@@ -52,7 +52,7 @@ def test_the_kernels_compile(arch):
         for each in chosen[:: 1 + 3 * (arch == "sm_80")]
     ]
     sources += [kernel_source("everywhere.cu", formula_of_test(lambda values: values == np.rint(values)).text)]
-    sources += [kernel_source("conv.cu", DTYPE=2, FILTERS=64, OWN_PLACES=4, OWN_FILTERS=8)]
+    sources += [kernel_source("conv.cu", DTYPE=2, FILTERS=64, OWN_PLACES=8, OWN_FILTERS=4)]
     sources += [kernel_source("pool.cu", DTYPE=2), kernel_source("topk.cu"), kernel_source("gather.cu")]
     for source in sources:
         assert cubin_path(source, arch).stat().st_size > 1000

@@ -12,11 +12,26 @@ enum DType : i64 { F64, F32, F16, BF16, I8, U8, I16, U16, I32, U32, I64, U64 };
 DEVICE double from_bits(i64 bits) { return __longlong_as_double(bits); }
 DEVICE i64 bits_of(double value) { return __double_as_longlong(value); }
 
-DEVICE double from_float16(unsigned bits) {
-  const unsigned magnitude = bits & 0x7fff, sign = (bits & 0x8000) << 16;
-  if (magnitude >= 0x7c00) return __uint_as_float(sign | 0x7f800000 | magnitude << 13);
-  return __uint_as_float(sign | magnitude << 13) * 0x1p112;
-}
+// A value as it lies in memory.
+template <DType> struct Stored {
+  double bits;
+  DEVICE double value() const { return bits; }
+};
+template <> struct Stored<F32> {
+  float bits;
+  DEVICE double value() const { return bits; }
+};
+template <> struct Stored<BF16> {
+  unsigned short bits;
+  DEVICE double value() const { return __uint_as_float(unsigned(bits) << 16); }
+};
+template <> struct Stored<F16> {
+  unsigned short bits;
+  DEVICE double value() const {
+    const unsigned magnitude = bits & 0x7fff, special = magnitude >= 0x7c00 ? 0x7f800000 : 0;
+    return __uint_as_float(unsigned(bits & 0x8000) << 16 | special | magnitude << 13) * 0x1p112f;
+  }
+};
 
 struct Data {
   const void* start;
@@ -25,8 +40,8 @@ struct Data {
   template <class T> DEVICE T as(i64 offset) const { return static_cast<const T*>(start)[offset]; }
 
   DEVICE double operator[](i64 offset) const {
-    if (dtype == F16) return from_float16(as<unsigned short>(offset));
-    if (dtype == BF16) return __uint_as_float(unsigned(as<unsigned short>(offset)) << 16);
+    if (dtype == F16) return as<Stored<F16>>(offset).value();
+    if (dtype == BF16) return as<Stored<BF16>>(offset).value();
     if (dtype == F32) return as<float>(offset);
     if (dtype == F64) return as<double>(offset);
     if (dtype == I64) return as<i64>(offset);

@@ -13,19 +13,24 @@ struct Problem {
   i64 output_strides[5];
 };
 
-// A place and a term add up to a cell of x.
-struct Position {
-  i64 cell[3], in_x, elsewhere;  // the last in the output for a place, and in a filter for a term; -1 if there is none
+// Float32 holds the square of any product of two float16 values, and a norm needs no more than its accuracy.
+template <bool NARROW> struct SquareOf { using type = double; };
+template <> struct SquareOf<true> { using type = float; };
+using Square = SquareOf<DTYPE == F16>::type;
+
+// A place and a term add up to a cell of x. Sizes and padding are below 2^31, so one outside x stays so modulo 2^32.
+struct alignas(16) Position {
+  unsigned cell[3], exists;
+  i64 in_x, elsewhere;  // the last in the output for a place, and in a filter for a term
 };
 
 DEVICE Position place_at(const Problem& p, i64 place) {
-  Position at = {};
-  if (place >= p.places) return {{}, 0, -1};
+  Position at = {{}, place < p.places};
 #pragma unroll
   for (int d = 2; d >= 0; --d) {
-    const i64 output = peel(place, p.axes[d].outputs);
-    at.cell[d] = output * p.axes[d].stride - p.axes[d].before;
-    at.in_x += at.cell[d] * p.x.strides[2 + d];
+    const i64 output = peel(place, p.axes[d].outputs), cell = output * p.axes[d].stride - p.axes[d].before;
+    at.cell[d] = cell;
+    at.in_x += cell * p.x.strides[2 + d];
     at.elsewhere += output * p.output_strides[2 + d];
   }
   at.in_x += place * p.x.strides[0];
@@ -35,64 +40,96 @@ DEVICE Position place_at(const Problem& p, i64 place) {
 
 DEVICE Position term_at(const Problem& p, i64 term) {
   const i64 channel = peel(term, p.channels);
-  Position at = {{}, channel * p.x.strides[1], channel * p.w.strides[1]};
+  Position at = {{}, true, channel * p.x.strides[1], channel * p.w.strides[1]};
 #pragma unroll
   for (int d = 2; d >= 0; --d) {
     const i64 tap = peel(term, p.axes[d].taps);
     at.cell[d] = tap * p.axes[d].dilation;
-    at.in_x += at.cell[d] * p.x.strides[2 + d];
+    at.in_x += tap * p.axes[d].dilation * p.x.strides[2 + d];
     at.elsewhere += tap * p.w.strides[2 + d];
   }
+  at.exists = term == 0;
   return at;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) conv(const Problem p) {
+// TERMS values for each of COUNT places or filters, with their squares. A thread fetches its share of the next ones
+// from memory while the block works on these.
+template <int COUNT> struct Tile {
+  static constexpr int SHARE = (COUNT * TERMS + THREADS - 1) / THREADS;
+  alignas(16) double values[TERMS][COUNT + 2];
+  alignas(16) Square squares[TERMS][COUNT + 2];
+
+  static DEVICE int member(int step) { return (step * THREADS + threadIdx.x) / TERMS; }
+
+  DEVICE void put(const Stored<DType(DTYPE)> (&fetched)[SHARE]) {
+#pragma unroll
+    for (int step = 0; step < SHARE; ++step) {
+      if (member(step) >= COUNT) break;
+      const double value = values[threadIdx.x % TERMS][member(step)] = fetched[step].value();
+      squares[threadIdx.x % TERMS][member(step)] = value * value;
+    }
+  }
+};
+
+// The i-th of a thread's own places or filters. They come in pairs, which one load can read.
+template <int OWN, int TEAM> DEVICE int own(int i, int thread) {
+  return OWN == 1 ? thread : (i / 2 * TEAM + thread) * 2 + i % 2;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Square) == 4 ? 3 : 2) conv(const Problem p) {
   __shared__ Position places[PLACES], terms[THREADS];
-  __shared__ double cells[TERMS][PLACES + 1], weights[TERMS][FILTERS + 1];
+  __shared__ Tile<PLACES> cells;
+  __shared__ Tile<FILTERS> weights;
   const int me = threadIdx.x, row = me / COLUMNS, column = me % COLUMNS;
-  const Data x = {p.x.data.start, DType(DTYPE)}, w = {p.w.data.start, DType(DTYPE)};
 
   i64 block = blockIdx.x;
   const i64 first = peel(block, (p.filters + FILTERS - 1) / FILTERS) * FILTERS, group = peel(block, p.groups);
-  const i64 first_filter = group * p.filters + first, first_channel = group * p.channels * p.x.strides[1];
+  const i64 first_filter = group * p.filters + first;
+  const int filters = p.filters - first < FILTERS ? p.filters - first : FILTERS;
+  using Value = Stored<DType(DTYPE)>;
+  const Value* x = static_cast<const Value*>(p.x.data.start) + group * p.channels * p.x.strides[1];
+  const Value* w = static_cast<const Value*>(p.w.data.start) + first_filter * p.w.strides[0];
   if (me < PLACES) places[me] = place_at(p, block * PLACES + me);
 
-  double totals[OWN_PLACES][OWN_FILTERS] = {}, squares[OWN_PLACES][OWN_FILTERS] = {};
-  const i64 term_count = p.channels * p.axes[0].taps * p.axes[1].taps * p.axes[2].taps;
-  for (i64 done = 0; done < term_count; done += TERMS) {
-    if (done % THREADS == 0) {
-      terms[me] = term_at(p, done + me);
+  Value next_cells[cells.SHARE], next_weights[weights.SHARE];
+  const auto fetch = [&](i64 first_term) {
+    if (first_term % THREADS == 0) {
+      terms[me] = term_at(p, first_term + me);
       __syncthreads();
     }
-    const int t = me % TERMS;
-    const Position term = terms[done % THREADS + t];
-    const bool is_term = done + t < term_count;
+    const Position term = terms[first_term % THREADS + me % TERMS];
 #pragma unroll
-    for (int step = 0; step < PLACES * TERMS / THREADS; ++step) {
-      const int at = (step * THREADS + me) / TERMS;
-      bool inside = is_term & (places[at].elsewhere >= 0);
+    for (int step = 0; step < cells.SHARE; ++step) {
+      const Position place = places[cells.member(step)];
+      bool inside = term.exists & place.exists;
 #pragma unroll
-      for (int d = 0; d < 3; ++d) inside &= u64(places[at].cell[d] + term.cell[d]) < u64(p.axes[d].size);
-      const double cell = x[inside ? first_channel + places[at].in_x + term.in_x : 0];
-      cells[t][at] = inside ? cell : 0;
+      for (int d = 0; d < 3; ++d) inside &= place.cell[d] + term.cell[d] < unsigned(p.axes[d].size);
+      next_cells[step] = inside ? x[place.in_x + term.in_x] : Value{};
     }
 #pragma unroll
-    for (int step = 0; step * THREADS < FILTERS * TERMS; ++step) {
-      const int f = (step * THREADS + me) / TERMS;
-      const bool real = is_term && f < FILTERS && first + f < p.filters;
-      const double weight = w[real ? (first_filter + f) * p.w.strides[0] + term.elsewhere : 0];
-      if (f < FILTERS) weights[t][f] = real ? weight : 0;
+    for (int step = 0; step < weights.SHARE; ++step) {
+      const int f = weights.member(step);
+      next_weights[step] = term.exists && f < filters ? w[f * p.w.strides[0] + term.elsewhere] : Value{};
     }
+  };
+
+  double totals[OWN_PLACES][OWN_FILTERS] = {};
+  Square squares[OWN_PLACES][OWN_FILTERS] = {};
+  fetch(0);
+  for (i64 done = 0; done < p.channels * p.axes[0].taps * p.axes[1].taps * p.axes[2].taps; done += TERMS) {
+    cells.put(next_cells);
+    weights.put(next_weights);
     __syncthreads();
+    fetch(done + TERMS);
 #pragma unroll 4
-    for (int k = 0; k < TERMS; ++k) {
+    for (int t = 0; t < TERMS; ++t) {
 #pragma unroll
       for (int i = 0; i < OWN_PLACES; ++i) {
 #pragma unroll
         for (int j = 0; j < OWN_FILTERS; ++j) {
-          const double cell = cells[k][i * ROWS + row], weight = weights[k][j * COLUMNS + column];
-          totals[i][j] += cell * weight;
-          squares[i][j] += (cell * cell) * (weight * weight);
+          const int place = own<OWN_PLACES, ROWS>(i, row), f = own<OWN_FILTERS, COLUMNS>(j, column);
+          totals[i][j] += cells.values[t][place] * weights.values[t][f];
+          squares[i][j] += cells.squares[t][place] * weights.squares[t][f];
         }
       }
     }
@@ -103,10 +140,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) conv(const Problem p) {
   for (int i = 0; i < OWN_PLACES; ++i) {
 #pragma unroll
     for (int j = 0; j < OWN_FILTERS; ++j) {
-      const i64 place = places[i * ROWS + row].elsewhere, f = j * COLUMNS + column;
-      if (place < 0 || first + f >= p.filters) continue;
-      p.total[place + (first_filter + f) * p.output_strides[1]] = totals[i][j];
-      p.norm[place + (first_filter + f) * p.output_strides[1]] = sqrt(squares[i][j]);
+      const Position& place = places[own<OWN_PLACES, ROWS>(i, row)];
+      const int f = own<OWN_FILTERS, COLUMNS>(j, column);
+      if (!place.exists || f >= filters) continue;
+      const i64 output = place.elsewhere + (first_filter + f) * p.output_strides[1];
+      p.total[output] = totals[i][j];
+      p.norm[output] = sqrt(squares[i][j]);
     }
   }
 }

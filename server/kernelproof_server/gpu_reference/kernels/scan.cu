@@ -1,5 +1,5 @@
 // Holds every element of an output to its bound, which formula.cuh gives, and sums up what it finds block by block.
-// Defines: RANK, and DTYPES, four bits an operand. The layout of what it writes recurs in scan.py.
+// Defines: RANK, and DTYPES, four bits an operand. The layout of what it writes recurs in readings.py.
 #include "formula.cuh"
 #include "tally.cuh"
 
@@ -7,8 +7,10 @@ constexpr int THREADS = 128, BINS = 64, WORST = 8;
 
 struct Problem {
   Tensor<RANK> operands[OPERANDS];  // broadcast to the output's shape; the first is the output itself
-  i64 sizes[RANK], first, stop;
-  i64 map_rows, map_columns;  // the axes of the grid
+  i64 first, stop, sizes[RANK];
+  i64 stride[RANK];      // the number of threads, as a position
+  u64 bin_scales[RANK];  // 2^64 BINS / size, rounded up, for an axis that is longer than BINS
+  i64 in_grid[RANK];     // how far a bin of each axis moves an element in the error map's grid
   double ulp_edges[EDGES];
   double* blocks;         // for each: a Tally, its worst elements, and one taken blindly
   unsigned* peaks;        // the largest marks: in the grid, then in the bins of each axis
@@ -39,6 +41,27 @@ DEVICE void raise(unsigned* peak, unsigned mark) {
   if (mark > *const_cast<volatile unsigned*>(peak)) atomicMax(peak, mark);
 }
 
+DEVICE void raise_peaks(const Problem& p, unsigned* peaks, const i64 (&position)[RANK], unsigned mark) {
+  int cell = 0;
+#pragma unroll
+  for (int axis = 0; axis < RANK; ++axis) {
+    const int bin = p.bin_scales[axis] ? __umul64hi(position[axis], p.bin_scales[axis]) : position[axis];
+    raise(peaks + (BINS + axis) * BINS + bin, mark);
+    cell += bin * int(p.in_grid[axis]);
+  }
+  raise(peaks + cell, mark);
+}
+
+DEVICE void advance(const Problem& p, i64 (&position)[RANK]) {
+  bool carry = false;
+#pragma unroll
+  for (int axis = RANK - 1; axis >= 0; --axis) {
+    position[axis] += p.stride[axis] + carry;
+    carry = position[axis] >= p.sizes[axis];
+    if (carry) position[axis] -= p.sizes[axis];
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
   constexpr int PEAKS = (BINS + RANK) * BINS;
   __shared__ unsigned peaks[PEAKS];
@@ -61,18 +84,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
   i64 blind = start + scatter / THREADS % rounds * thread_count() + scatter % THREADS;
   if (blind >= p.stop) blind = start + scatter % THREADS % (p.stop - start);
 
-  for (i64 at = start + me; at < p.stop; at += thread_count()) {
-    i64 rest = at, offsets[OPERANDS] = {};
-    int bins[RANK], cell = 0;
+  i64 position[RANK], rest = start + me;
 #pragma unroll
-    for (int axis = RANK - 1; axis >= 0; --axis) {
-      bins[axis] = 0;
-      if (p.sizes[axis] == 1) continue;
-      const i64 position = peel(rest, p.sizes[axis]);
+  for (int axis = RANK - 1; axis >= 0; --axis) position[axis] = peel(rest, p.sizes[axis]);
+
+  for (i64 at = start + me; at < p.stop; at += thread_count(), advance(p, position)) {
+    i64 offsets[OPERANDS] = {};
 #pragma unroll
-      for (int n = 0; n < OPERANDS; ++n) offsets[n] += position * p.operands[n].strides[axis];
-      bins[axis] = p.sizes[axis] <= BINS ? position : u64(position * BINS) / u64(p.sizes[axis]);
-      cell += axis == p.map_columns ? bins[axis] : axis == p.map_rows ? bins[axis] * BINS : 0;
+    for (int axis = 0; axis < RANK; ++axis) {
+#pragma unroll
+      for (int n = 0; n < OPERANDS; ++n) offsets[n] += position[axis] * p.operands[n].strides[axis];
     }
     double operands[OPERANDS];
 #pragma unroll
@@ -84,9 +105,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
     tally.add(operands[0], found.expected, found.ratio, found.ulp, found.zero_passes, p.ulp_edges);
     const unsigned mark = p.marks[at] = mark_of(found.ratio);
     if (p.expected) p.expected[at] = found.expected;
-    raise(peaks + cell, mark);
-#pragma unroll
-    for (int axis = 0; axis < RANK; ++axis) raise(peaks + (BINS + axis) * BINS + bins[axis], mark);
+    if (mark) raise_peaks(p, peaks, position, mark);
 
     const Element element = {found.ratio, double(at), found.expected};
     if (at == blind) block.blind = element;

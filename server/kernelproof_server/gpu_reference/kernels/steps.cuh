@@ -5,6 +5,13 @@
 DEVICE double product(double a, double b) { return __dmul_rn(a, b); }
 DEVICE float product(float a, float b) { return __fmul_rn(a, b); }
 
+// Dividing 0 takes the slow path, and most errors of an exact operation are 0.
+DEVICE double quotient(double a, double b) {
+  if (a == 0 && b > 0) return a;
+  return a / b;
+}
+DEVICE float quotient(float a, float b) { return a / b; }
+
 DEVICE double finite_or_nearest(double value) {
   constexpr double LARGEST = 0x1.fffffffffffffp1023;
   return value != value ? 0 : fmax(fmin(value, LARGEST), -LARGEST);

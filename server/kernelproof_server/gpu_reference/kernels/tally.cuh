@@ -8,19 +8,19 @@ constexpr int EDGES = 8;
 enum Field {
   MAX_RATIO, MAX_ERROR, MAX_RELATIVE, MAX_ULPS, MAX_EXPECTED,
   ERROR_SUM, SIGNED_ULP_SUM, ERROR_SQUARES, EXPECTED_SQUARES = ERROR_SQUARES + 3,
-  FINITE = EXPECTED_SQUARES + 3, MISMATCHES, NAN_MISMATCHES, INF_MISMATCHES, SIGNED_ZEROS, ZEROS_FAIL, BEYOND_EDGE,
-  FIELDS = BEYOND_EDGE + EDGES
+  SEEN = EXPECTED_SQUARES + 3, FINITE, MISMATCHES, NAN_MISMATCHES, INF_MISMATCHES, SIGNED_ZEROS, ZEROS_FAIL,
+  BEYOND_EDGE, FIELDS = BEYOND_EDGE + EDGES
 };
 
 struct Tally {
-  double reals[FINITE] = {};
-  unsigned counts[FIELDS - FINITE] = {};
+  double reals[SEEN] = {};
+  unsigned counts[FIELDS - SEEN] = {};
 
   static DEVICE double merge(int field, double a, double b) { return field >= ERROR_SUM ? a + b : b > a ? b : a; }
 
-  DEVICE double operator[](int field) const { return field < FINITE ? reals[field] : counts[field - FINITE]; }
+  DEVICE double operator[](int field) const { return field < SEEN ? reals[field] : counts[field - SEEN]; }
   DEVICE void note(int field, double value) { reals[field] = merge(field, reals[field], value); }
-  DEVICE void count(int field, bool holds) { counts[field - FINITE] += holds; }
+  DEVICE void count(int field, bool holds) { counts[field - SEEN] += holds; }
 
   DEVICE void note_square(int field, double value) {
     const double raised = value * 0x1p600, lowered = value * 0x1p-600;
@@ -35,6 +35,7 @@ struct Tally {
   }
 
   DEVICE void add(double actual, double expected, double ratio, double ulp, bool zero_passes, const double* edges) {
+    count(SEEN, true);
     note(MAX_RATIO, ratio);
     count(MISMATCHES, ratio > 1);
     count(ZEROS_FAIL, !zero_passes);

@@ -1,0 +1,121 @@
+"""What the blocks of scan.cu report."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelproof._arguments import Shape
+from kernelproof._dtypes import Array
+from kernelproof._report import ErrorMap
+
+from ..verify.marks import BINS, draw, most_telling
+from ..verify.scan import WORST_COUNT
+from ..verify.summary import ULP_EDGES, Summary
+from .views import View
+
+
+class Tally(NamedTuple):
+    """In the order of Field in tally.cuh, but for the counts beyond each edge, which follow."""
+
+    max_ratio: float
+    max_error: float
+    max_relative: float
+    max_ulps: float
+    max_expected: float
+    error_sum: float
+    signed_ulp_sum: float
+    raised_error_squares: float
+    error_squares: float
+    lowered_error_squares: float
+    raised_expected_squares: float
+    expected_squares: float
+    lowered_expected_squares: float
+    seen: float
+    finite: float
+    mismatches: float
+    nan_mismatches: float
+    inf_mismatches: float
+    signed_zeros: float
+    zeros_fail: float
+
+
+_MAXIMA = Tally._fields.index("error_sum")
+_TALLY = len(Tally._fields) + len(ULP_EDGES)
+_ELEMENT = 3  # its ratio, its flat offset and its expected value
+BLOCK_FIELDS = _TALLY + _ELEMENT * (WORST_COUNT + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    blocks: Array  # a row for each: its tally, its worst elements, and one taken blindly
+    peaks: Array  # the rows of the error map's grid, then a row for each axis
+    indices_right: bool
+    marks: View
+    expected: View | None
+
+    @cached_property
+    def _merged(self) -> list[float]:
+        return [*self.blocks[:, :_MAXIMA].max(axis=0).tolist(), *self.blocks[:, _MAXIMA:_TALLY].sum(axis=0).tolist()]
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally(*self._merged[: len(Tally._fields)])
+
+    @property
+    def summary(self) -> Summary:
+        t = self.tally
+        return Summary(
+            count=int(t.seen),
+            finite=int(t.finite),
+            mismatches=int(t.mismatches),
+            nan_mismatches=int(t.nan_mismatches),
+            inf_mismatches=int(t.inf_mismatches),
+            max_ratio=t.max_ratio,
+            max_error=t.max_error,
+            max_relative=t.max_relative,
+            max_ulps=t.max_ulps,
+            error_sum=t.error_sum,
+            signed_ulp_sum=t.signed_ulp_sum,
+            error_norm=_norm(t.max_error, t.raised_error_squares, t.error_squares, t.lowered_error_squares),
+            expected_norm=_norm(
+                t.max_expected, t.raised_expected_squares, t.expected_squares, t.lowered_expected_squares
+            ),
+            beyond_edge=tuple(map(int, self._merged[len(Tally._fields) :])),
+        )
+
+    def sample(self, worst: int, blind: int) -> Array:
+        """The ratios, offsets and expected values of the worst elements, in order, and of some others."""
+        leaders = self.blocks[_worst_first(self.blocks[:, _TALLY:])[:worst], _TALLY:-_ELEMENT].reshape(-1, _ELEMENT)
+        others = self.blocks[:: -(-len(self.blocks) // max(blind, 1)), -_ELEMENT:]
+        return np.concatenate([leaders[_worst_first(leaders)[:worst]], others[:blind]]).T
+
+    def error_map(self, names: Sequence[str]) -> ErrorMap:
+        """Of an output with no mismatch."""
+        shares, (rows, columns) = _no_shares(self.marks.shape), grid_axes(self.marks.shape)
+        along = [self.peaks[BINS + axis, : len(share)] for axis, share in enumerate(shares)]
+        grid = self.peaks[: len(shares[rows]) if rows != columns else 1, : len(shares[columns])]
+        return draw(names, self.marks.shape, shares, along, grid)
+
+
+@lru_cache(maxsize=256)
+def grid_axes(shape: Shape) -> tuple[int, int]:
+    return most_telling(_no_shares(shape))
+
+
+@lru_cache(maxsize=256)
+def _no_shares(shape: Shape) -> list[Array]:
+    return [np.zeros(min(size, BINS)) for size in shape]
+
+
+def _worst_first(elements: Array) -> Array:
+    return np.lexsort((elements[:, 1], -elements[:, 0]))
+
+
+def _norm(peak: float, *squares: float) -> float:
+    """From sums of squares of values that were scaled by 2^600, 1 and 2^-600."""
+    which = 0 if peak < 2.0**-300 else 1 if peak < 2.0**300 else 2
+    return math.sqrt(squares[which]) * 2.0 ** (600 * (which - 1))
