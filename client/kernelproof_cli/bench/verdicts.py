@@ -1,7 +1,7 @@
 """Time to a verdict, beside checking by hand: PyTorch in float64 on the CPU, then assert_close."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,17 +34,21 @@ def measure_verdicts(group: str, problem: Problem, references: Sequence[str]) ->
             result = result.movedim(1, -1)
         return result.to(dtype).reshape(signature.outputs[0].shape)
 
-    actual, verifiers = expected(), []
-    for reference in references:
-        place = "cuda" if reference == "gpu" else "cpu"
+    def verifier(reference: str, place: str) -> Callable[[], object]:
         outputs = tuple(output.to(place) for output in (actual if isinstance(actual, tuple) else (actual,)))
         placed = [tensor.to(place) for tensor in inputs]
-        verifiers.append(partial(client.verify, problem.op, *placed, actual=outputs, reference=reference))
-        if not (report := verifiers[-1]()):
+        verify = partial(client.verify, problem.op, *placed, actual=outputs, reference=reference)
+        if not (report := verify()):
             raise kp.Error(f"PyTorch's float64 answer does not pass, so there is nothing to time:\n{report}")
-    *times, baseline = median_seconds(*verifiers, lambda: torch.testing.assert_close(actual, expected()))
-    names = ("verify-gpu" if reference == "gpu" else "verify" for reference in references)
+        return verify
+
+    actual = expected()
+    on_cpu = {"verify": verifier("cpu", "cpu")} if "cpu" in references else {}
+    *times, baseline = median_seconds(*on_cpu.values(), lambda: torch.testing.assert_close(actual, expected()))
+    seconds = dict(zip(on_cpu, times, strict=True))
+    if "gpu" in references:
+        [seconds["verify-gpu"]] = median_seconds(verifier("gpu", "cuda"), repeats=15)
     return [
         Comparison(f"{name} {group}", problem.name, ours, baseline, "s", "float64 and assert_close")
-        for name, ours in zip(names, times, strict=True)
+        for name, ours in seconds.items()
     ]
