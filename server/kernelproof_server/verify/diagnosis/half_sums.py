@@ -75,7 +75,14 @@ class HalfSums(HalfSearch):
         possible = self.shares(worst - self.sums.total[typical], typical)
         if median(seen) > 1.5 * median(possible) + format_of(BFLOAT16).unit / 2:
             return None
-        return self._with_gain(max(40 * quantile(seen, 0.3), 4 * self.subject.arithmetic.output.unit))
+        # A drift has no tails, so only the scatter around it is multiplied. The low quantile is deaf to faults.
+        drift = median(seen) if self.drifts or self._mostly_one_way(typical) else 0.0
+        gain = 3 * drift + 40 * quantile(np.abs(seen - drift), 0.3)
+        return self._with_gain(max(gain, 4 * self.subject.arithmetic.output.unit))
+
+    def _mostly_one_way(self, which: Array) -> bool:
+        signs = np.sign(np.nan_to_num(self.sample.error * self.sample.expected)[which])
+        return bool(len(which) >= 32 and abs(signs.mean()) > 0.45)
 
     def _with_gain(self, gain: float) -> Arithmetic:
         return replace(self.subject.arithmetic, half_accumulate=float(gain))

@@ -44,7 +44,7 @@ def unwritten(failure: Failure, first: int, hit: list[Array]) -> Finding | None:
     """`first` is the flat offset of the first mismatch, and `hit` says which positions of each axis hold one."""
     sample, actual, count, value = failure.sample, failure.actual, failure.scan.stats.mismatches, filler(failure)
     relative = np.nan_to_num(np.abs(sample.error / sample.expected)[sample.bad], nan=np.inf)
-    if value is None and median(relative) < 0.1:  # near misses were computed, not left over
+    if value is None and median(relative) < (0.1 if count > 4 else 0.5):  # near misses were computed, not left over
         return None
     holds = "stale values" if value is None else f"{value:g}"
     tails = [_Tail("in memory", None, actual.size, first)]
