@@ -44,7 +44,7 @@ class PoolReference:
     def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
         shape, axes = self.geometry.output_shape, self.geometry.axes
         cells_per_output = math.prod(min(axis.size / axis.outputs, axis.taps) for axis in axes)
-        cells_per_element = _ELEMENT_BYTES / (10 if self.kind in ("avg", "sum") else 2.5 * self.x.itemsize)
+        cells_per_element = _ELEMENT_BYTES / (14 if self.kind in ("avg", "sum") else 2.5 * self.x.itemsize)
         weight = max(cells_per_output / cells_per_element, 1)
         tile = tile_size(math.ceil(math.prod(shape) * weight), most=largest)
         most_cells = int(1.25 * tile * cells_per_element)

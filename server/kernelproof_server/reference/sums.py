@@ -27,9 +27,10 @@ def scaled_squares(values: Array, stored: DType) -> tuple[Array, float]:
     """(values / scale) ** 2, and a scale at which sums of products of two such cannot overflow.
 
     They are in float32, unless the largest value so dwarfs another that a product of its square could vanish there.
+    Values that were widened from float16 are overwritten.
     """
     if stored == FLOAT16 and values.dtype == FLOAT32:  # nor can any of these underflow
-        return np.square(values), 1.0
+        return np.square(values, out=values), 1.0
     peak = max(values.max(initial=0), -values.min(initial=0))
     if not math.isfinite(peak):
         peak = np.abs(values).max(initial=0, where=np.isfinite(values))

@@ -11,7 +11,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-_MOST_THREADS = 64  # for all calls together; one is started only when none is idle
+MAX_WORKERS = 16  # beyond this they only queue for the GIL, each holding a tile's memory
 
 
 def share_out(task: Callable[[int], None], count: int, workers: int) -> None:
@@ -79,7 +79,8 @@ class _Shared:
 
     def reset(self) -> None:
         """A forked child has none of its parent's threads, and may have a lock that one of them held."""
-        self.pool = ThreadPoolExecutor(_MOST_THREADS, "kernelproof-verify")
+        # One pool for all calls, since the C library keeps a tile's memory for each thread that ever had one.
+        self.pool = ThreadPoolExecutor(MAX_WORKERS - 1, "kernelproof-verify")
         self.blas = _SerialBlas()
 
 

@@ -14,7 +14,7 @@ from kernelproof._dtypes import FLOAT64, Array
 from ..backend import Checkpoint
 from ..cores import many_cores, usable_cores
 from .halves import computable, worth_shifting
-from .threads import share_out
+from .threads import MAX_WORKERS, share_out
 
 Box = tuple[slice, ...]  # a tile: one slice for each axis, with start and stop given
 Index = tuple[Array, ...]  # chosen elements: one array of positions for each axis
@@ -26,8 +26,7 @@ Result = TypeVar("Result")
 
 TILE = 1 << 17  # elements: small enough for the cache
 LARGE_TILE = 4 * TILE  # with many cores, a smaller one spends its time waiting for the GIL
-LARGEST_TILE = 13 * TILE // 2  # and a larger one, for memory
-MAX_WORKERS = 16  # beyond this they only queue for the GIL, each holding a tile's memory
+LARGEST_TILE = 25 * TILE // 4  # and a larger one, for memory
 
 
 def tile_size(elements: int, least: int = TILE, most: int = LARGE_TILE) -> int:

@@ -16,9 +16,9 @@ from ..reference.halves import computable
 from ..reference.tiling import widen
 from .band import bound_ratio, own_rounding
 from .formats import Format, is_float
-from .measure import FAINT, Measured, Observer, measure, require, too_faint
+from .measure import FAINT, Observer, measure, require, too_faint
 from .summary import Summary
-from .tile import Tile
+from .tile import Margins, Tile
 
 SMALLEST_TILE = 3 << 13  # below this, starting NumPy's calls costs more than their work
 _EDGE = 1 - 2.0**-18, 1.002  # of the ratios that bound_ratio must decide
@@ -28,7 +28,6 @@ class Comparison(NamedTuple):
     """Of flat arrays."""
 
     actual: Array
-    expected: Array  # only its zeros, signs and special values need be exact
     ratio: Array  # in float64
     summary: Summary  # with no mismatches counted yet
 
@@ -37,40 +36,44 @@ def first_pass(tile: Tile, given: Array, output: Format, observe: Observer | Non
     """None if the tile must be compared in float64. `observe` is shown the errors, perhaps even then."""
     if given.size < SMALLEST_TILE or not is_float(given.dtype) or given.itemsize > 4 or output.bits > 24:
         return None
-    actual = computable(given := given.reshape(-1))
     try:
-        measured = measure(tile, given, actual, output, observe)
-        if measured.size is None:
-            return Comparison(actual, measured.expected, np.broadcast_to(0.0, actual.size), measured.summary)
-        ratio, peak = _ratio(tile, actual, measured.size, measured, output)
+        return _compare(tile, given.reshape(-1), output, observe)
     except FloatingPointError:
         return None
-    return Comparison(actual, measured.expected, ratio, replace(measured.summary, max_ratio=peak))
 
 
-def _ratio(tile: Tile, actual: Array, size: Array, measured: Measured, output: Format) -> tuple[Array, float]:
-    """Error over bound, on the same side of 1 as bound_ratio has it, and the maximum."""
+def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None) -> Comparison:
+    actual = computable(given)
+    summary, errors = measure(tile, given, actual, output, observe)
+    if errors is None:
+        return Comparison(actual, np.broadcast_to(0.0, actual.size), summary)
+    size, lost = errors.size, errors.lost
     with np.errstate(over="raise"):
-        bound, exact = _bound(tile, actual, size, measured, output)
+        margins = tile.margins(errors.single)
+        require(lost is None or (not margins.nan and margins.reach.max() < output.largest))
+        bound = _bound(margins, actual, size, errors.downward, output)
+    # A power of two divides exactly, so ties with an exact band's bound, which are common, are certain.
+    edge = 1 if margins.above is None else _EDGE[0]
+    del errors, margins
+
     ratio = np.divide(size, bound, out=np.empty(size.shape))
+    del size, bound
     require(math.isfinite(peak := float(ratio[ratio.argmax()])))
-    edge = 1 if exact else _EDGE[0]  # a power of two divides exactly, so ties with it, which are common, are certain
     if peak > edge and (offsets := np.flatnonzero((ratio > edge) & (ratio <= _EDGE[1]))).size:
-        require(offsets.size <= size.size // 8)
+        require(offsets.size <= ratio.size // 8)
         ratio[offsets] = bound_ratio(tile.keep(offsets)(), widen(actual[offsets]), output)
         peak = float(ratio.max())
-    if measured.lost is not None:
-        np.copyto(ratio, peak := np.inf, where=measured.lost)
-    return ratio, peak
+    if lost is not None:
+        np.copyto(ratio, peak := np.inf, where=lost)
+    return Comparison(actual, ratio, replace(summary, max_ratio=peak))
 
 
-def _bound(tile: Tile, actual: Array, size: Array, measured: Measured, output: Format) -> tuple[Array, bool]:
-    """On the side where each error lies, and whether it is only the output's own rounding."""
-    reach, below, margin, nan = tile.margins(measured.expected)
-    require(measured.lost is None or (not nan and reach.max() < output.largest))
-    if margin is not None and below is not None and measured.downward is not None:
-        margin *= ~measured.downward
-        margin += np.multiply(below, measured.downward, out=below)
+def _bound(margins: Margins, actual: Array, size: Array, downward: Array | None, output: Format) -> Array:
+    """On the side where each error lies. It overwrites the margins."""
+    reach, below, margin, _ = margins
+    if margin is not None and below is not None and downward is not None:
+        margin *= ~downward
+        margin += np.multiply(below, downward, out=below)
     bound = own_rounding(reach, actual, output)  # leaves the magnitude that it rests on in `reach`
     if margin is not None:
         bound += margin
@@ -80,4 +83,4 @@ def _bound(tile: Tile, actual: Array, size: Array, measured: Measured, output: F
             require(not ((margin < FAINT) & (margin > 0) & (size > 0)).any())
             bound += margin
         require(not ((bound < FAINT) & (size > 0) & (size < FAINT)).any())
-    return bound, margin is None
+    return bound

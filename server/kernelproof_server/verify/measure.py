@@ -22,40 +22,43 @@ class BeyondFloat32Error(FloatingPointError):
     """The tile must be compared in float64."""
 
 
-class Measured(NamedTuple):
-    summary: Summary
-    expected: Array  # in float32, if there is any error
-    size: Array | None = None  # of each error, in float32; None if all are 0
-    downward: Array | None = None  # which errors are negative, if the tile is lopsided
-    lost: Array | None = None  # where the actual value is NaN or infinite, and the size is given as 0
+class Errors(NamedTuple):
+    single: Array  # the reference in float32
+    size: Array  # in float32
+    downward: Array | None  # which are negative, if the tile is lopsided
+    lost: Array | None  # where the actual value is NaN or infinite, and the size is given as 0
 
 
-def measure(tile: Tile, given: Array, actual: Array, output: Format, observe: Observer | None) -> Measured:
-    """`actual` is the flat `given` in float32. Arrays are let go early: the tile's size rests on its peak of memory."""
+def measure(
+    tile: Tile, given: Array, actual: Array, output: Format, observe: Observer | None
+) -> tuple[Summary, Errors | None]:
+    """`actual` is the flat `given` in float32. The errors are None if all are 0.
+
+    It works in place where it can, since memory limits the size of a tile.
+    """
     expected = tile.value().reshape(-1)
     require(is_float(expected.dtype))
     count, same = actual.size, not observe and _same_bits(given, expected)
     expected = widen(actual if same else expected)
     require(math.isfinite(expected_norm := norm(expected)))
     if same:
-        return Measured(Summary(count, count, expected_norm=expected_norm), expected)
+        return Summary(count, count, expected_norm=expected_norm), None
     error, finite, lost = np.subtract(actual, expected), count, None
     if observe:
         observe(error)
     if not (error_norm := norm(error)):
-        return Measured(Summary(count, count, expected_norm=expected_norm), expected)
+        return Summary(count, count, expected_norm=expected_norm), None
     if not math.isfinite(error_norm):
         lost = ~np.isfinite(actual)
         np.copyto(error, 0, where=lost)
         finite, error_norm, expected_norm = count - int(np.count_nonzero(lost)), norm(error), norm(expected * ~lost)
 
-    single, room = in_float32(expected), error / expected
-    del expected
-    max_relative = largest_relative(room, single)
-    max_error, error_sum = float(np.abs(error, out=room)[room.argmax()]), float(np.add.reduce(room))
-    size, downward = in_float32(room, upward=True), error < 0 if tile.lopsided else None
-    del room
-    max_ulps, signed_ulp_sum, beyond_edge = _in_ulps(error, size, single, output)
+    # The errors become ulps, sizes and relative errors in turn.
+    single, downward = in_float32(expected), error < 0 if tile.lopsided else None
+    max_ulps, signed_ulp_sum, beyond_edge = _in_ulps(error, single, output)
+    max_error, error_sum = float(error[error.argmax()]), float(np.add.reduce(error))
+    size = in_float32(error, upward=True)
+    max_relative = largest_relative(np.divide(error, expected, out=error), single)
     summary = Summary(
         count,
         finite,
@@ -68,7 +71,7 @@ def measure(tile: Tile, given: Array, actual: Array, output: Format, observe: Ob
         expected_norm=expected_norm,
         beyond_edge=beyond_edge,
     )
-    return Measured(summary, single, size, downward, lost)
+    return summary, Errors(single, size, downward, lost)
 
 
 def require(holds: object) -> None:
@@ -76,22 +79,23 @@ def require(holds: object) -> None:
         raise BeyondFloat32Error
 
 
-def too_faint(divisors: Array, size: Array, output: Format) -> bool:
+def too_faint(divisors: Array, errors: Array, output: Format) -> bool:
     """Whether float32 cannot divide the errors by these. Around 0, only float16's spacing is large enough."""
-    return bool(output.smallest_normal < FAINT and divisors.min() < FAINT and ((divisors < FAINT) & (size > 0)).any())
+    if output.smallest_normal >= FAINT or divisors.min() >= FAINT:
+        return False
+    return bool(((divisors < FAINT) & (errors != 0)).any())
 
 
-def _in_ulps(error: Array, size: Array, single: Array, output: Format) -> tuple[float, float, tuple[int, ...]]:
-    """The largest error, the sum of those away from 0 less those toward it, and the histogram. Overwrites `error`."""
-    if too_faint(spacing := output.ulp(single), size, output):
-        spacing = output.ulp(single := single.astype(FLOAT64))
-    bits = np.dtype(f"i{single.itemsize}")
-    signed = single.view(bits) & -(1 << 8 * bits.itemsize - 1)  # np.copysign is slow
-    signed |= spacing.view(bits)
-    outward = np.divide(error, signed.view(single.dtype), out=error)
-    ulps = np.divide(size, spacing, out=spacing)
-    require(math.isfinite(ulps[worst := ulps.argmax()]))
-    return float(abs(outward[worst])), float(np.add.reduce(outward)), count_beyond(size, ulps, ulps[worst])
+def _in_ulps(error: Array, single: Array, output: Format) -> tuple[float, float, tuple[int, ...]]:
+    """The largest error, the sum of those away from 0 less those toward it, and the histogram. Leaves their sizes."""
+    if too_faint(spacing := output.ulp(single), error, output):
+        spacing = output.ulp(single.astype(FLOAT64))
+    signed_sum = float(np.add.reduce(np.divide(error, np.copysign(spacing, single, out=spacing), out=error)))
+    ulps = np.abs(error, out=error)
+    most = float(ulps[ulps.argmax()])
+    beyond_edge = count_beyond(ulps, most)
+    error *= np.abs(spacing, out=spacing)  # exact: it is a power of two
+    return most, signed_sum, beyond_edge
 
 
 def _same_bits(given: Array, expected: Array) -> bool:

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from ..reference.tiling import LARGE_TILE, LARGEST_TILE, MAX_WORKERS, Box, extent, tile_size
+from ..reference.threads import MAX_WORKERS
+from ..reference.tiling import LARGE_TILE, LARGEST_TILE, Box, extent, tile_size
 from .subject import Subject
 
 _WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the tensors take

@@ -38,6 +38,9 @@ class Tolerance(NamedTuple):
     rtol: float
     atol: float
 
+    def admits_zeros(self, expected: Array) -> bool:
+        return bool(np.all(np.abs(expected) <= self.atol + self.rtol * np.abs(expected)))
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:
@@ -122,11 +125,11 @@ class Scanner:
             ratio = classic_ratio(band, actual, error, self.tolerance, output)
         else:
             ratio = bound_ratio(band, actual, output, error)
-        comparison = Comparison(actual, band.value, ratio, summarise(actual, band.value, error, ratio, output))
+        comparison = Comparison(actual, ratio, summarise(actual, band.value, error, ratio, output))
         return self._judge(box, BandTile(exact_band), comparison, shared)
 
     def _judge(self, box: Box, tile: Tile, comparison: Comparison, shared: _Shared) -> _TileResult:
-        actual, expected, ratio, summary = comparison
+        actual, ratio, summary = comparison
         looked = picks = np.zeros(0, np.int64)
         if summary.max_ratio > 1 and self.earlier is not None:
             ratio[(self.earlier.marks[box].ravel() <= AT_BOUND) & (ratio > 1)] = 1
@@ -137,7 +140,7 @@ class Scanner:
             summary = replace(summary, max_ratio=float(ratio.max())) if looked.size else summary
         bad = ratio > 1 if summary.max_ratio > 1 else None
         if bad is not None:
-            summary = with_mismatches(summary, bad, actual, expected)
+            summary = with_mismatches(summary, bad, actual, tile.value)
             chosen = np.flatnonzero(bad)[spread(summary.mismatches, PICKS)]
             picks = np.ravel_multi_index(locate(box, chosen), self.actual.shape)
         if summary.max_ratio:
@@ -146,8 +149,10 @@ class Scanner:
             top = largest(ratio, WORST_COUNT) if summary.max_ratio else np.arange(min(ratio.size, WORST_COUNT))
             stored = self.actual[box].flat[top] if self.actual.dtype.kind in "iu" else widen(actual[top])
             shared.worst.add(Suspects(box, top, ratio[top], tile.keep(top), stored, looked))
-        zeros_pass = self.tolerance is not None and bool(np.all(np.abs(expected) <= self._allowed(expected)))
-        signed_zeros = _signed_zeros(actual, expected) if isinstance(self.subject, ElementwiseSubject) else 0
+        zeros_pass = self.tolerance is not None and self.tolerance.admits_zeros(widen(tile.value()))
+        signed_zeros = (
+            _signed_zeros(actual, tile.value().ravel()) if isinstance(self.subject, ElementwiseSubject) else 0
+        )
         return _TileResult(summary, picks, zeros_pass, signed_zeros)
 
     def _worst(self, ranking: Ranking) -> tuple[Element, ...]:
@@ -164,10 +169,6 @@ class Scanner:
             shown = np.where(relaxed, np.abs(error) / ratio, shown)
         places = map(tuple, np.transpose(locate(box, offsets)).tolist())
         return list(map(Element, places, stored.tolist(), exact_band.value.tolist(), shown.tolist()))
-
-    def _allowed(self, expected: Array) -> Array:
-        assert self.tolerance is not None
-        return np.asarray(self.tolerance.atol + self.tolerance.rtol * np.abs(expected))
 
 
 def limits(band: Band, actual: Array, error: Array, output: Format, tolerance: Tolerance | None, dtype: DType) -> Array:

@@ -18,7 +18,7 @@ from .expression import Operand
 from .formats import BFLOAT16, Format, format_of, is_float
 from .tile import BandTile, ExactTile, Tile, exact_band
 
-TILE_BYTES, LEAN_TILE_BYTES = 128, 40  # for each element: with a whole band in float64, and without
+TILE_BYTES, LEAN_TILE_BYTES = 128, 39  # resident for each element: with a whole band in float64, and without
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The statistics of one tile, in a form that merges with those of the others."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._report import Stats
 
+from ..reference.tiling import widen
 from .formats import Format
 
 ULP_EDGES = (0, 0.5, 1, 2, 4, 16, 256, 65536)
@@ -60,7 +61,7 @@ def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output
         error_sum=float(size.sum()),
         signed_ulp_sum=signed_ulp_sum,
         error_norm=norm(error),
-        beyond_edge=count_beyond(size, ulps, max_ulps),
+        beyond_edge=count_beyond(ulps, max_ulps),
     )
 
 
@@ -72,16 +73,16 @@ def largest_relative(relative: Array, expected: Array) -> float:
     return 0.0 if math.isnan(largest) else abs(float(largest))
 
 
-def count_beyond(size: Array, ulps: Array, max_ulps: float) -> tuple[int, ...]:
-    """From the errors' sizes, as they are and in ulps."""
-    inexact = np.count_nonzero(size.view(f"i{size.itemsize}"))  # integers are counted much faster
+def count_beyond(ulps: Array, max_ulps: float) -> tuple[int, ...]:
+    inexact = np.count_nonzero(ulps.view(np.int64))  # integers are counted much faster
     return int(inexact), *(int(np.count_nonzero(ulps > edge)) if max_ulps > edge else 0 for edge in ULP_EDGES[1:])
 
 
-def with_mismatches(summary: Summary, bad: Array, actual: Array, expected: Array) -> Summary:
+def with_mismatches(summary: Summary, bad: Array, actual: Array, reference: Callable[[], Array]) -> Summary:
     """A mismatch of a NaN or an infinity has no size, and counts as beyond every edge."""
     unmeasured = nans = 0
     if summary.finite < summary.count:
+        expected = widen(reference()).ravel()
         unmeasured = int(np.count_nonzero(bad & ~(np.isfinite(actual) & np.isfinite(expected))))
         nans = int(np.count_nonzero(bad & (np.isnan(actual) | np.isnan(expected))))
     return replace(

@@ -77,7 +77,7 @@ class SumSubject(Subject):
         if not self._lean:
             return TILE_BYTES
         bare = isinstance(self.reference, ConvReference) and self.reference.bias is None
-        return LEAN_TILE_BYTES + (0 if bare else 4)  # the result is held beside the sum for a while
+        return LEAN_TILE_BYTES + (0 if bare else 8)  # the result is held beside the sum for a while
 
     @property
     def input_bytes(self) -> int:
@@ -155,12 +155,16 @@ class SumSubject(Subject):
     ) -> Array:
         """The sum's own error, after the bias and the division."""
         arithmetic = self.arithmetic
-        if bias is not None or divisor is not None:
-            stored = arithmetic.storage.ulp(np.abs(total) + slack, 1.0 if arithmetic.truncation else 0.5)
-            slack = slack + (stored if bias is None or bias.all() else stored * (bias != 0))
+        if bias is None and divisor is None:
+            return slack
+        error = arithmetic.storage.ulp(np.abs(total) + slack, 1.0 if arithmetic.truncation else 0.5)  # a stored sum
+        if bias is not None and not bias.all():
+            error *= bias != 0
+        error += slack
         if divisor is not None:
-            slack = slack / divisor + 4 * arithmetic.compute.unit * np.abs(result)  # a reciprocal, and a product
-        return slack
+            error /= divisor
+            error += 4 * arithmetic.compute.unit * np.abs(result)  # a reciprocal, and a product
+        return error
 
     def with_cheaper_arithmetic(self, where: Where, sums: Sums, slack: Array) -> Array:
         arithmetic = self.arithmetic
@@ -199,7 +203,8 @@ class _SumTile(NamedTuple):
         sums = Sums(total, self.sums.norm.astype(np.float32, copy=False))
         slack = self.subject.accumulation_error(self.box, sums, bias, total if bias is None else result)
         radius = self.subject.result_error(total, slack, bias, divisor, result).reshape(-1)
-        reach = np.abs(single)
+        del total, sums, slack
+        reach = np.abs(single, out=single)
         return Margins(np.add(reach, radius, out=reach), radius, radius)
 
     def band(self, part: Box) -> Band:

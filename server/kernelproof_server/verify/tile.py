@@ -42,7 +42,7 @@ class Tile(Protocol):
         """The reference, exactly, in any dtype that holds it."""
 
     def margins(self, single: Array) -> Margins:
-        """`single` is the flat reference in float32."""
+        """`single` is the flat reference in float32, which it may overwrite."""
 
     def band(self, part: Box) -> Band:
         """`part` counts from the tile's own corner."""
@@ -59,7 +59,7 @@ class ExactTile(NamedTuple):
         return self.expected
 
     def margins(self, single: Array) -> Margins:
-        return Margins(np.abs(single))
+        return Margins(np.abs(single, out=single))
 
     def band(self, part: Box) -> Band:
         return exact_band(self.expected[part])
@@ -82,9 +82,9 @@ class BandTile(NamedTuple):
     def margins(self, single: Array) -> Margins:
         value, low, high, nan = self.whole.map(np.ravel)
         if low is high:
-            return Margins(np.abs(single), nan=nan is not None)
+            return Margins(np.abs(single, out=single), nan=nan is not None)
         below, above = (np.subtract(*ends, out=np.empty_like(single)) for ends in ((value, low), (high, value)))
-        reach = np.multiply(low, -_DOWNWARD, out=np.empty_like(single))
+        reach = np.multiply(low, -_DOWNWARD, out=single)
         return Margins(
             np.maximum(reach, np.multiply(high, _DOWNWARD, out=np.empty_like(single)), out=reach),
             below,

@@ -80,7 +80,6 @@ def assert_same_scan(judged, actual, monkeypatch):
     ours, theirs = dataclasses.asdict(quick.stats), dataclasses.asdict(plain.stats)
     assert ours.pop("ulp_histogram") == theirs.pop("ulp_histogram")
     assert ours.pop("max_bound_ratio") == pytest.approx(theirs.pop("max_bound_ratio"), rel=1e-6)
-    assert ours.pop("max_ulp_error") == pytest.approx(theirs.pop("max_ulp_error"), rel=2e-7)  # among near ties
     assert ours == pytest.approx(theirs, rel=1e-11, abs=0)
     flags = ("all_zero", "no_finite_value", "signed_zeros")
     assert [getattr(quick, name) for name in flags] == [getattr(plain, name) for name in flags]
