@@ -17,7 +17,7 @@ def worth_shifting(values: Array) -> bool:
 
 def computable(values: Array) -> Array:
     """The same floats in float32, or in float64 if they are that already. Never write to the result."""
-    if worth_shifting(values) and _keeps_subnormals() and _all_finite(values):
+    if worth_shifting(values) and keeps_subnormals() and _all_finite(values):
         bits = np.left_shift(values.view(np.int16), 13, dtype=np.int32)
         bits &= ~0x70000000  # the copies of the sign
         singles: Array = bits.view(FLOAT32)
@@ -54,6 +54,6 @@ def _all_finite(values: Array) -> bool:
     return bool(values.view(np.int16).max() < 0x7C00 and values.view(np.uint16).max() < 0xFC00)
 
 
-def _keeps_subnormals() -> bool:
+def keeps_subnormals() -> bool:
     """A library may have set this thread to read them as zero, as torch.set_flush_denormal does."""
     return sys.float_info.min / 2 * 2 > 0

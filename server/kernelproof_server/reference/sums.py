@@ -36,12 +36,12 @@ def scaled_squares(values: Array, stored: DType) -> tuple[Array, float]:
         peak = np.abs(values).max(initial=0, where=np.isfinite(values))
     scale = 2.0 ** max(math.frexp(peak)[1] - 24, -1000)
     factor = 2.0**-32 / scale  # leaves a value to underflow if it is 2^55 times smaller than the peak
+    if not _TINY < factor < _HUGE:
+        factor = np.float64(factor)  # a Python float would be cast to the values' dtype
     try:
         with np.errstate(under="raise"):
-            squares = np.empty_like(values, FLOAT32)
-            np.square(
-                np.multiply(values, factor if _TINY < factor < _HUGE else np.float64(factor), out=squares), out=squares
-            )
+            squares = np.multiply(values, factor, out=np.empty_like(values, FLOAT32))
+            np.square(squares, out=squares)
         squares *= 2.0**64
     except FloatingPointError:
         squares = np.square(values * np.float64(1 / scale))

@@ -11,6 +11,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from .halves import keeps_subnormals
+
 MAX_WORKERS = 16  # beyond this they only queue for the GIL, each holding a tile's memory
 
 
@@ -33,11 +35,12 @@ def share_out(task: Callable[[int], None], count: int, workers: int) -> None:
             waiting.clear()
 
     helpers: list[Future[None]] = []
+    pool = _shared.pools[keeps_subnormals()]  # a thread keeps for good the mode of the one that started it
     with _shared.blas.held():
         try:
             with contextlib.suppress(RuntimeError):  # no new threads are to be had, as while Python exits
                 for _ in range(workers - 1):
-                    helpers.append(_shared.pool.submit(work))
+                    helpers.append(pool.submit(work))
             work()
         finally:
             waiting.clear()
@@ -79,8 +82,8 @@ class _Shared:
 
     def reset(self) -> None:
         """A forked child has none of its parent's threads, and may have a lock that one of them held."""
-        # One pool for all calls, since the C library keeps a tile's memory for each thread that ever had one.
-        self.pool = ThreadPoolExecutor(MAX_WORKERS - 1, "kernelproof-verify")
+        # All calls share threads, since the C library keeps a tile's memory for each that ever had one.
+        self.pools = {mode: ThreadPoolExecutor(MAX_WORKERS - 1, "kernelproof-verify") for mode in (True, False)}
         self.blas = _SerialBlas()
 
 

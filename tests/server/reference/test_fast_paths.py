@@ -165,6 +165,21 @@ def test_calls_that_nest_and_outnumber_the_threads_all_end():
     assert found == [[[number * number for number in range(count)] for count in range(9)]] * 80
 
 
+@pytest.mark.torch
+def test_helpers_do_not_go_on_flushing_subnormals_after_their_caller_has_stopped(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(threads, "_shared", threads._Shared())
+    torch.set_flush_denormal(True)
+    try:
+        _meet_a_helper()
+    finally:
+        torch.set_flush_denormal(False)
+    both, modes = threading.Barrier(2, timeout=30), []
+    threads.share_out(lambda _: (both.wait(), modes.append(halves.keeps_subnormals())), 2, workers=2)
+    assert modes == [True, True]
+
+
 def _meet_a_helper():
     both = threading.Barrier(2, timeout=30)
     threads.share_out(lambda _: both.wait(), 2, workers=2)
