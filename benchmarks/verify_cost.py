@@ -28,6 +28,7 @@ PROBLEMS = {
     "global avg Pool 8x64x56x56": (kp.Pool("avg", None), "float32", [(8, 64, 56, 56)]),
     "gelu(a), 1,000": (kp.Elementwise("gelu"), "float32", [(1000,)]),
     "a + b, 100x1000": (kp.Elementwise("a + b"), "float32", [(100, 1000)] * 2),
+    "relu(a), 2^20": (kp.Elementwise("relu"), "float32", [(1 << 20,)]),
     "gelu(a), 2^22": (kp.Elementwise("gelu"), "float32", [(1 << 22,)]),
     "a + b, 2048x2048": (kp.Elementwise("a + b"), "float16", [(2048, 2048)] * 2),
     "TopK 32x256, k 32": (kp.TopK(32), "float32", [(32, 256)]),
