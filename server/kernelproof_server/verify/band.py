@@ -40,6 +40,11 @@ class Band(NamedTuple):
             slack = np.fmin(slack, FLOAT64.largest)
         return self._replace(low=self.low - slack, high=self.high + slack)
 
+    def stretched(self, share: float) -> "Band":
+        """Widened by that share of each end, so that neither changes its sign, even at 0."""
+        low, high = ([end * (1 - share), end * (1 + share)] for end in (self.low, self.high))
+        return self._replace(low=np.minimum(*low), high=np.maximum(*high))
+
     def or_after(self, step: Callable[[Array], Array]) -> "Band":
         """Also holds the results of an optional step that never reorders values, such as a rounding."""
         low = step(self.low)

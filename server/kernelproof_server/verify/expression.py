@@ -73,7 +73,7 @@ def step_argument(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic)
     if not isinstance(node, Apply) or ACCURACY[node.function].ulps is None:
         return Operand(band, storage)
     if arithmetic.compute.bits == 53:  # the reference itself has rounded here, and a fused multiply-add would not
-        band = band.widened(arithmetic.compute.unit * np.abs(band.value))
+        band = band.stretched(arithmetic.compute.unit)
     own = _for_storage(storage, arithmetic)
     return Operand(own.between_steps(band, own.storage), storage)
 
@@ -104,7 +104,9 @@ def _apply(name: str, arguments: list[Band], arithmetic: Arithmetic) -> Band:
     exact = all(argument.exact for argument in arguments)
     if not exact:
         band = _image(name, arguments, band.value)
-    if accuracy.ulps:
+    if name == "sqrt":  # a root is never subnormal, and must not cross 0 on its way to a division
+        band = band.stretched(2 * (accuracy.ulps or 0) * compute.unit)
+    elif accuracy.ulps:
         size = np.abs(band.value) if exact else np.fmax(np.abs(band.low), np.abs(band.high))
         slack = _slack(accuracy, size, values, arithmetic)
         band = _widen_keeping_sign(band, slack) if name in ("exp", "sigmoid", "softplus") else _widen(band, slack)
@@ -154,7 +156,7 @@ def _image(name: str, arguments: list[Band], value: Array) -> Band:
         return Band(value, np.maximum(value - change, -1), np.minimum(value + change, 1), np.isinf(radius))
     choices = [[band.value] if band.exact else [band.low, band.high] for band in arguments]
     if not first.exact:
-        choices[0] += [np.minimum(np.maximum(first.low, turn), first.high) for turn in ACCURACY[name].turns]
+        choices[0] += [_nearest(first, turn) for turn in ACCURACY[name].turns]
     results = [function(*corner) for corner in itertools.product(*choices)]
     band = Band(value, functools.reduce(np.minimum, results), functools.reduce(np.maximum, results))
     if np.isnan(band.low.max()) or name == "pow":
@@ -168,13 +170,18 @@ def _image(name: str, arguments: list[Band], value: Array) -> Band:
     return band.or_nan((band.low == -np.inf) & (band.high == np.inf))  # 0 * inf or 0 / 0 may lie between the corners
 
 
+def _nearest(band: Band, point: float) -> Array:
+    nearest: Array = np.minimum(np.maximum(band.low, point), band.high)
+    return nearest if point else np.copysign(nearest, band.high)  # a band that ends at -0.0 does not hold 0.0
+
+
 def _crosses_pole(name: str, arguments: list[Band], results: list[Array]) -> Array | None:
     first, last = arguments[0], arguments[-1]
     crosses: Array | None = None
     if name in ("div", "reciprocal") and not last.exact:
         crosses = np.signbit(last.low) & ~np.signbit(last.high) & (last.low < last.high)
     elif name == "pow" and not first.exact:
-        crosses = (first.low < 0) & (first.high >= 0) & (last.low < 0)
+        crosses = (first.low < 0) & ~np.signbit(first.high) & (last.low < 0)
     elif name == "tan":
         crosses = (results[0] > results[1]) | (first.high - first.low > 3)
     return crosses

@@ -209,3 +209,13 @@ def test_small_powers_may_be_taken_in_steps():
     a = normal(500, dtype=bfloat16)
     assert kp.verify(kp.Elementwise("a ** 3"), a, actual=a * a * a)
     assert kp.verify(kp.Elementwise("a ** -2"), a, actual=np.reciprocal(a * a))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("expression", ["rsqrt(a)", "1 / sqrt(a)"])
+def test_a_root_keeps_its_sign_on_the_way_to_a_pole(expression, dtype):
+    op = kp.Elementwise(expression)
+    for a, right in ((-0.0, -np.inf), (2.0**-130, 2.0**65 if dtype != np.float16 else np.inf)):
+        results = (right, -right, np.nan, 1.0)
+        passes = [kp.verify(op, np.array([a], dtype), actual=np.array([y], dtype)).passed for y in results]
+        assert passes == [True, False, False, False]
