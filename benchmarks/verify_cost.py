@@ -8,7 +8,7 @@ import numpy as np
 
 import kernelproof as kp
 
-from .scorecard.arithmetic import keep_bits, truncate
+from .scorecard.arithmetic import keep_bits, one_by_one, truncate, winograd
 
 _CONV, _MAX, _AVG = kp.Conv(padding=1), kp.Pool("max", 3, 2, 1), kp.Pool("avg", 3, 1, 1)
 PROBLEMS = {
@@ -25,7 +25,7 @@ PROBLEMS = {
     "avg Pool 1x4x16x16": (_AVG, "float32", [(1, 4, 16, 16)]),
     "avg Pool 2x32x32x32": (_AVG, "float16", [(2, 32, 32, 32)]),
     "avg Pool 8x64x56x56": (_AVG, "float32", [(8, 64, 56, 56)]),
-    "global avg Pool 8x64x56x56": (kp.Pool("avg", None), "float32", [(8, 64, 56, 56)]),
+    "global avg Pool 8x64x56x56": (kp.Pool("avg", None), "float16", [(8, 64, 56, 56)]),
     "gelu(a), 1,000": (kp.Elementwise("gelu"), "float32", [(1000,)]),
     "a + b, 100x1000": (kp.Elementwise("a + b"), "float32", [(100, 1000)] * 2),
     "relu(a), 2^20": (kp.Elementwise("relu"), "float32", [(1 << 20,)]),
@@ -33,22 +33,48 @@ PROBLEMS = {
     "a + b, 2048x2048": (kp.Elementwise("a + b"), "float16", [(2048, 2048)] * 2),
     "TopK 32x256, k 32": (kp.TopK(32), "float32", [(32, 256)]),
     "TopK 4096x1024, k 32": (kp.TopK(32), "float32", [(4096, 1024)]),
+    "TopK 64x131072, k 50": (kp.TopK(50), "float16", [(64, 131072)]),
 }
-FAULTS = ("one element", "unwritten", "scale", "shifted", "noise", "TF32 or truncation")
+FAULTS = ("one element", "unwritten", "scale", "shifted", "noise", "mistake", "rounding", "algorithm")
 
 
-def faults(op, inputs, values, rng):
-    """In the order of FAULTS."""
+def in_storage(values, rng):
     wide = values.astype(np.float64)
     lone, tail = values.copy(), values.copy()
     lone.flat[values.size // 3] += 1
     tail.flat[-(values.size // 10) :] = 0
-    yield from (lone, tail, (wide * 1.05).astype(values.dtype), np.roll(values, 1))
-    yield (wide + 0.02 * wide.std() * rng.standard_normal(wide.shape)).astype(values.dtype)
-    if isinstance(op, kp.Conv) and values.dtype == np.float32:
-        yield run(op, *(keep_bits(tensor, 11, np.rint) for tensor in inputs[:2]), *inputs[2:])
-    elif values.itemsize == 2:
-        yield truncate(run(op, *inputs, out_dtype="float32"), values.dtype)
+    noisy = wide + 0.02 * wide.std() * rng.standard_normal(wide.shape)
+    return lone, tail, (wide * 1.05).astype(values.dtype), np.roll(values, 1), noisy.astype(values.dtype)
+
+
+def mistake(op, x, *rest):
+    """A flipped filter, a Pool or a TopK that misses the last column or quarter, or another function."""
+    if isinstance(op, kp.Conv):
+        return run(op, x, np.flip(rest[0], (2, 3)), *rest[1:])
+    if isinstance(op, kp.Elementwise):
+        return run(kp.Elementwise("a - b" if rest else "silu"), x, *rest)
+    missed = x.copy()
+    missed[..., -(x.shape[-1] // 4 if isinstance(op, kp.TopK) else 1) :] = 0
+    return run(op, missed)
+
+
+def rounding(op, *inputs):
+    """TF32, or truncation."""
+    if isinstance(op, kp.Conv) and inputs[0].dtype == np.float32:
+        return run(op, *(keep_bits(tensor, 11, np.rint) for tensor in inputs[:2]), *inputs[2:])
+    if inputs[0].itemsize == 2 and not isinstance(op, kp.TopK):
+        return truncate(run(op, *inputs, out_dtype="float32"), inputs[0].dtype)
+    return None
+
+
+def algorithm(op, x, *rest):
+    """Winograd F(4,3), or a global Pool's sum in 16 bits."""
+    if isinstance(op, kp.Conv):
+        y = winograd(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), rest[0], 4, x.dtype)
+        return np.ascontiguousarray(y + (rest[1][:, None, None] if rest[1:] else 0), x.dtype)
+    if isinstance(op, kp.Pool) and op.window is None:
+        return (one_by_one(x.reshape(*x.shape[:2], -1), x.dtype) / x[0, 0].size)[..., None, None].astype(x.dtype)
+    return None
 
 
 def run(op, *inputs, **options):
@@ -61,8 +87,10 @@ def verifications(name):
     inputs = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
     right = run(op, *inputs)
     values, *indices = right if isinstance(right, tuple) else (right,)
-    outputs = {"right": values, **dict(zip(FAULTS, faults(op, inputs, values, rng), strict=False))}
-    calls = {key: functools.partial(client.verify, op, *inputs, actual=(out, *indices)) for key, out in outputs.items()}
+    faulty = [(output, *indices) for output in in_storage(values, rng)]
+    faulty += [fault(op, *inputs) for fault in (mistake, rounding, algorithm)]
+    outputs = {"right": right} | {key: out for key, out in zip(FAULTS, faulty, strict=True) if out is not None}
+    calls = {key: functools.partial(client.verify, op, *inputs, actual=out) for key, out in outputs.items()}
     return {key: call for key, call in calls.items() if call().passed == (key == "right")}
 
 

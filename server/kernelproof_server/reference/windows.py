@@ -49,7 +49,7 @@ def taps_read(axis: Axis, skip_padding: bool) -> int:
 def taps_between(axis: Axis, outputs: Array, start: int, stop: int) -> Array:
     """How many taps of each output read a cell in [start, stop)."""
     origin = outputs * axis.stride - axis.before
-    first, last = (np.clip(-((origin - edge) // axis.dilation), 0, axis.taps) for edge in (start, stop))
+    first, last = (np.minimum(np.maximum(-((origin - end) // axis.dilation), 0), axis.taps) for end in (start, stop))
     return np.asarray(last - first)
 
 

@@ -32,19 +32,21 @@ class Comparison(NamedTuple):
     summary: Summary  # with no mismatches counted yet
 
 
-def first_pass(tile: Tile, given: Array, output: Format, observe: Observer | None = None) -> Comparison | None:
+def first_pass(
+    tile: Tile, given: Array, output: Format, observe: Observer | None = None, statistics: bool = True
+) -> Comparison | None:
     """None if the tile must be compared in float64. `observe` is shown the errors, perhaps even then."""
     if given.size < SMALLEST_TILE or not is_float(given.dtype) or given.itemsize > 4 or output.bits > 24:
         return None
     try:
-        return _compare(tile, given.reshape(-1), output, observe)
+        return _compare(tile, given.reshape(-1), output, observe, statistics)
     except FloatingPointError:
         return None
 
 
-def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None) -> Comparison:
+def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None, statistics: bool) -> Comparison:
     actual = computable(given)
-    summary, errors = measure(tile, given, actual, output, observe)
+    summary, errors = measure(tile, given, actual, output, observe, statistics)
     if errors is None:
         return Comparison(actual, np.broadcast_to(0.0, actual.size), summary)
     size, lost = errors.size, errors.lost

@@ -30,7 +30,7 @@ class Errors(NamedTuple):
 
 
 def measure(
-    tile: Tile, given: Array, actual: Array, output: Format, observe: Observer | None
+    tile: Tile, given: Array, actual: Array, output: Format, observe: Observer | None, statistics: bool
 ) -> tuple[Summary, Errors | None]:
     """`actual` is the flat `given` in float32. The errors are None if all are 0.
 
@@ -53,8 +53,11 @@ def measure(
         np.copyto(error, 0, where=lost)
         finite, error_norm, expected_norm = count - int(np.count_nonzero(lost)), norm(error), norm(expected * ~lost)
 
-    # The errors become ulps, sizes and relative errors in turn.
     single, downward = in_float32(expected), error < 0 if tile.lopsided else None
+    if not statistics:
+        return Summary(count, finite), Errors(single, in_float32(np.abs(error, out=error), upward=True), downward, lost)
+
+    # The errors become ulps, sizes and relative errors in turn.
     max_ulps, signed_ulp_sum, beyond_edge = _in_ulps(error, single, output)
     max_error, error_sum = float(error[error.argmax()]), float(np.add.reduce(error))
     size = in_float32(error, upward=True)
@@ -90,12 +93,21 @@ def _in_ulps(error: Array, single: Array, output: Format) -> tuple[float, float,
     """The largest error, the sum of those away from 0 less those toward it, and the histogram. Leaves their sizes."""
     if too_faint(spacing := output.ulp(single), error, output):
         spacing = output.ulp(single.astype(FLOAT64))
-    signed_sum = float(np.add.reduce(np.divide(error, np.copysign(spacing, single, out=spacing), out=error)))
+    signed_sum = float(np.add.reduce(np.divide(error, _with_signs(spacing, single), out=error)))
     ulps = np.abs(error, out=error)
     most = float(ulps[ulps.argmax()])
     beyond_edge = count_beyond(ulps, most)
     error *= np.abs(spacing, out=spacing)  # exact: it is a power of two
     return most, signed_sum, beyond_edge
+
+
+def _with_signs(sizes: Array, signed: Array) -> Array:
+    """In place. In float32, np.copysign takes several times as long as this."""
+    if sizes.dtype == FLOAT64:
+        return np.copysign(sizes, signed, out=sizes)
+    bits = sizes.view(np.uint32)
+    bits |= signed.view(np.uint32) & 0x80000000
+    return sizes
 
 
 def _same_bits(given: Array, expected: Array) -> bool:

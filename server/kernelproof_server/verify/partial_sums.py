@@ -35,7 +35,9 @@ def partial_sums(terms: Array, lanes: tuple[int, ...]) -> Iterator[Array]:
     for rows in orders(terms):
         for count in lanes:
             if count == 1 or 2 * count <= rows.shape[1]:
-                yield in_blocks(rows, count).cumsum(axis=1).reshape(len(rows), -1)
+                steps = np.ascontiguousarray(in_blocks(rows, count), float)
+                # cumsum takes as long over a complex number as over a real one, so lanes go in pairs.
+                yield steps.view(float if count % 2 else complex).cumsum(axis=1).view(float).reshape(len(rows), -1)
 
 
 def exposure(terms: Array, lanes: tuple[int, ...]) -> Array:

@@ -78,7 +78,7 @@ class Scanner:
     checkpoint: Checkpoint
     tolerance: Tolerance | None = None
     second_looks: bool = True
-    earlier: Scan | None = None  # whatever passed in that scan passes in this one
+    earlier: Scan | None = None  # whatever passed in that scan passes in this one, and its errors' figures stand
     observe: Callable[[Box, Array], None] | None = None  # is shown each tile's errors
 
     def run(self) -> Scan:
@@ -89,7 +89,7 @@ class Scanner:
         by_box = in_parallel(lambda box: self._box(box, shared), boxes, self.checkpoint, workers)
         tiles = [tile for parts in by_box for tile in parts]
         picks = np.concatenate([np.empty(0, np.int64), *(tile.picks for tile in tiles)])
-        return Scan(
+        scan = Scan(
             stats=merge([tile.summary for tile in tiles]),
             worst=self._worst(shared.worst),
             marks=shared.marks,
@@ -101,6 +101,7 @@ class Scanner:
             zeros_would_pass=all(tile.zeros_would_pass for tile in tiles),
             signed_zeros=sum(tile.signed_zeros for tile in tiles),
         )
+        return scan if self.earlier is None else _with_bounds_of(self.earlier, scan)
 
     def _box(self, box: Box, shared: _Shared) -> list[_TileResult]:
         tile = self.subject.tile(box)
@@ -110,7 +111,7 @@ class Scanner:
     def _compare(self, box: Box, tile: Tile, shared: _Shared) -> list[_TileResult]:
         shape, output = extent(box), self.subject.arithmetic.output
         observe = self.observe and partial(self.observe, box)
-        if self.tolerance is None and (quick := first_pass(tile, self.actual[box], output, observe)):
+        if self.tolerance is None and (quick := first_pass(tile, self.actual[box], output, observe, not self.earlier)):
             return [self._judge(box, tile, quick, shared)]
         # In parts, since float64 takes more memory.
         parts = split(shape, max(math.prod(shape) // (1 if isinstance(tile, BandTile) else 4), TILE))
@@ -150,9 +151,8 @@ class Scanner:
             stored = self.actual[box].flat[top] if self.actual.dtype.kind in "iu" else widen(actual[top])
             shared.worst.add(Suspects(box, top, ratio[top], tile.keep(top), stored, looked))
         zeros_pass = self.tolerance is not None and self.tolerance.admits_zeros(widen(tile.value()))
-        signed_zeros = (
-            _signed_zeros(actual, tile.value().ravel()) if isinstance(self.subject, ElementwiseSubject) else 0
-        )
+        signs_matter = isinstance(self.subject, ElementwiseSubject) and self.earlier is None
+        signed_zeros = _signed_zeros(actual, tile.value().ravel()) if signs_matter else 0
         return _TileResult(summary, picks, zeros_pass, signed_zeros)
 
     def _worst(self, ranking: Ranking) -> tuple[Element, ...]:
@@ -169,6 +169,13 @@ class Scanner:
             shown = np.where(relaxed, np.abs(error) / ratio, shown)
         places = map(tuple, np.transpose(locate(box, offsets)).tolist())
         return list(map(Element, places, stored.tolist(), exact_band.value.tolist(), shown.tolist()))
+
+
+def _with_bounds_of(first: Scan, again: Scan) -> Scan:
+    """Errors are always measured from the true reference; only the bound depends on the arithmetic."""
+    counts = ("mismatches", "nan_mismatches", "inf_mismatches", "max_bound_ratio")
+    stats = replace(first.stats, **{name: getattr(again.stats, name) for name in counts})
+    return replace(first, stats=stats, marks=again.marks, worst=again.worst, picks=again.picks, error_map=None)
 
 
 def limits(band: Band, actual: Array, error: Array, output: Format, tolerance: Tolerance | None, dtype: DType) -> Array:
@@ -196,7 +203,7 @@ def in_float64(band: Band, actual: Array) -> tuple[Band, Array, Array]:
 
 def _signed_zeros(actual: Array, expected: Array) -> int:
     differs = np.signbit(actual) != np.signbit(expected)
-    return int(np.count_nonzero(differs & (actual == 0) & (expected == 0))) if differs.any() else 0
+    return int(np.count_nonzero(differs & (actual == expected))) if differs.any() else 0
 
 
 def classic_ratio(band: Band, actual: Array, error: Array, tolerance: Tolerance, output: Format) -> Array:

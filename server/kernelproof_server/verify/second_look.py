@@ -37,7 +37,8 @@ def acquit(
     most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
     while batch.size:
         checkpoint()
-        closer = closer_ratios(subject, locate(box, batch), actual[batch], _FEW_LANES if convictions else LANES)
+        settled = convictions or (failed and failed.is_set())
+        closer = closer_ratios(subject, locate(box, batch), actual[batch], _FEW_LANES if settled else LANES)
         innocent = closer <= 1
         ratio[batch[innocent]] = closer[innocent]
         acquitted.append(batch[innocent])

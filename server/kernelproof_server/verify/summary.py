@@ -74,8 +74,13 @@ def largest_relative(relative: Array, expected: Array) -> float:
 
 
 def count_beyond(ulps: Array, max_ulps: float) -> tuple[int, ...]:
-    inexact = np.count_nonzero(ulps.view(np.int64))  # integers are counted much faster
-    return int(inexact), *(int(np.count_nonzero(ulps > edge)) if max_ulps > edge else 0 for edge in ULP_EDGES[1:])
+    counts = [int(np.count_nonzero(ulps.view(np.int64)))]  # integers are counted much faster
+    for edge in (edge for edge in ULP_EDGES[1:] if edge < max_ulps):
+        beyond = ulps > edge
+        counts.append(int(np.count_nonzero(beyond)))
+        if 64 * counts[-1] < ulps.size:
+            ulps = ulps[beyond]
+    return *counts, *[0] * (len(ULP_EDGES) - len(counts))
 
 
 def with_mismatches(summary: Summary, bad: Array, actual: Array, reference: Callable[[], Array]) -> Summary:

@@ -1,6 +1,6 @@
 """Judges an output's values: the tests for hidden faults, the scan, and the explanation of a failure."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from kernelproof._dtypes import Array
@@ -55,7 +55,7 @@ class ValueTrial:
         locations = [finding for finding in found.locations if not (mistakes and is_everywhere(finding))]
         # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.
         allowed = all(finding.kind in criteria.allow for finding in shortcuts)
-        shown = _with_errors_of(scan, found.scan) if allowed or found.scan.stats.mismatches else scan
+        shown = found.scan if allowed or found.scan.stats.mismatches else scan
         return Explanation(shortcuts, found.causes or mistakes, locations, shown, found.subject)
 
     def _hidden(self, subject: Subject, values: Array) -> tuple[list[Finding], list[Finding], Subject]:
@@ -74,10 +74,3 @@ def tolerance_of(criteria: Criteria) -> Tolerance | None:
     if criteria.rtol is None and criteria.atol is None:
         return None
     return Tolerance(criteria.rtol or 0.0, criteria.atol or 0.0)
-
-
-def _with_errors_of(strict: Scan, shown: Scan) -> Scan:
-    """Errors are always measured from the true reference; only the bound depends on the arithmetic."""
-    counts = ("mismatches", "nan_mismatches", "inf_mismatches", "max_bound_ratio")
-    stats = replace(strict.stats, **{name: getattr(shown.stats, name) for name in counts})
-    return replace(strict, stats=stats, marks=shown.marks, worst=shown.worst)

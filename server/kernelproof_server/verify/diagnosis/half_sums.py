@@ -14,7 +14,7 @@ from ..arithmetic import Arithmetic
 from ..causes import Cause
 from ..findings import imprecise
 from ..formats import format_of
-from ..quantiles import median, quantile
+from ..quantiles import distinct, median, quantile
 from .half_search import HalfSearch
 
 
@@ -67,9 +67,9 @@ class HalfSums(HalfSearch):
 
     def allowance(self) -> Arithmetic | None:
         """For a kernel that may use 16-bit sums but matches no scheme: its own noise, if 16-bit sums can have it."""
-        if not self.accumulators:
-            return None
         typical = np.flatnonzero(self.sample.typical)
+        if not self.accumulators or self._systematic(typical):
+            return None
         seen = self.shares(self.sum_error[typical], typical)
         worst = self.replay(self.candidates[:1], self.accumulators[0], typical)[0]
         possible = self.shares(worst - self.sums.total[typical], typical)
@@ -79,6 +79,19 @@ class HalfSums(HalfSearch):
         drift = median(seen) if self.drifts or self._mostly_one_way(typical) else 0.0
         gain = 3 * drift + 40 * quantile(np.abs(seen - drift), 0.3)
         return self._with_gain(max(gain, 4 * self.subject.arithmetic.output.unit))
+
+    def _systematic(self, which: Array) -> bool:
+        """Whether a common factor or an offset is most of the error, in sums that cancel and so cannot be stuck."""
+        sample, magnitude = self.sample, self.sums.norm + np.abs(self.sums.total)
+        which = which[np.isfinite(sample.error / magnitude)[which]]
+        if distinct(sample.expected[which]) < 24 or median((np.abs(self.sums.total) / self.sums.norm)[which]) > 2:
+            return False
+        errors = (sample.error / magnitude)[which]
+        return any(
+            abs(errors @ shape) > 0.9 * np.linalg.norm(errors) * np.linalg.norm(shape)
+            and abs(np.sign(errors * shape).mean()) > 0.6
+            for shape in ((sample.expected / magnitude)[which], 1 / magnitude[which])
+        )
 
     def _mostly_one_way(self, which: Array) -> bool:
         signs = np.sign(np.nan_to_num(self.sample.error * self.sample.expected)[which])

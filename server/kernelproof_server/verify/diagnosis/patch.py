@@ -13,6 +13,7 @@ from ...reference.tiling import Box, Index, Where, widen
 from ...reference.windows import channels_first, channels_first_view, in_layout
 from ..band import bounds
 from ..neighbourhood import Neighbourhood
+from ..quantiles import median, quantile
 from ..sums import SumSubject
 
 _ELEMENTS = 1 << 13
@@ -25,13 +26,15 @@ class Patch(NamedTuple):
 
     shares: Array  # signed
     totals: Array  # in the same measure
+    roundings: Array  # of the output, in the same measure
 
     @classmethod
     def of(cls, subject: SumSubject, reference: ConvReference, actual: Array, batch: int) -> "Patch":
         box = _box(reference, batch)
         sums, (batches, filters, *_) = reference.sums(box), channels_first(reference.geometry, box)
         scale = np.maximum(Neighbourhood(reference, batches, filters.stop).at(box), np.abs(sums.total))
-        parts = excess(subject, box, sums, widen(actual[box])), sums.total
+        beyond, rounding = _excess(subject, box, sums, widen(actual[box]))
+        parts = beyond, sums.total, rounding
         return cls(*(channels_first_view(reference.geometry, part / scale) for part in parts))
 
     @property
@@ -43,17 +46,33 @@ class Patch(NamedTuple):
             return False
         return bool(max(abs(errors.mean()), abs(np.mean(errors * totals))) > 0.85)
 
+    @property
+    def proportional(self) -> bool:
+        """Whether the errors shrink with the sums that cancel, as relative noise does and a transform's do not."""
+        known = ~np.isnan(self.shares) & ((self.totals != 0) | (self.shares != 0))
+        totals = np.abs(self.totals[known])
+        if totals.size < 300 or quantile(totals, 0.1) > median(totals) / 4:
+            return False
+        relative = np.abs(self.shares[known]) / totals
+        return quantile(relative, 0.97) < 7 * median(relative)
 
-def excess(subject: SumSubject, where: Where, sums: Sums, actual: Array) -> Array:
-    """The error in each sum, beyond what the roundings after it account for."""
+    def spares_most(self, level: float) -> bool:
+        """Whether most elements are without error although their own rounding would not hide one far below `level`."""
+        exposed = self.shares[(self.roundings < level / 32) & (self.totals != 0) & ~np.isnan(self.shares)]
+        return exposed.size >= 64 and np.count_nonzero(exposed) < exposed.size / 5
+
+
+def _excess(subject: SumSubject, where: Where, sums: Sums, actual: Array) -> tuple[Array, Array]:
+    """The error in each sum beyond what the roundings after it account for, and the error that those can hide."""
     arithmetic = subject.arithmetic
     band = arithmetic.as_output(subject.finish(where, sums.total, np.zeros_like(sums.total)))
-    error = actual - band.value
-    beyond = np.copysign(np.maximum(np.abs(error) - np.maximum(*bounds(band, actual, arithmetic.output)), 0), error)
+    error, rounding = actual - band.value, np.maximum(*bounds(band, actual, arithmetic.output))
+    beyond = np.copysign(np.maximum(np.abs(error) - rounding, 0), error)
     if subject.epilogue is not None:
         slope = subject.slope(cast(Index, where), sums)
         beyond = beyond / np.where(np.isnan(slope) | ((slope == 0) & (beyond != 0)), 1, slope)
-    return np.where(np.isfinite(beyond), beyond, np.nan)
+        rounding = rounding / np.abs(slope)
+    return np.where(np.isfinite(beyond), beyond, np.nan), rounding
 
 
 def _box(reference: ConvReference, batch: int) -> Box:

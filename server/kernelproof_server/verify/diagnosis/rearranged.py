@@ -151,13 +151,11 @@ def _shifts(failure: Failure, probe: Sample) -> Iterator[tuple[Finding, Placemen
         if shape[axis] > abs(step):
             message = f"The right values are shifted by {step:+d} along {names[axis]}."
             yield wrong("layout", message, axis=axis, offset=step), _moved(shape, axis, 1, step), 4 * len(shape)
-    steps = []
+    steps, flat = [], actual.reshape(-1) if actual.flags.c_contiguous else actual.flat
     for offset, value, width in zip(np.ravel_multi_index(probe.index, shape), probe.expected, probe.width, strict=True):
         reach = min(_SEARCH, max(actual.size // 64, 256))
         start = max(offset - reach, 0)
-        steps.append(
-            np.flatnonzero(np.abs(widen(actual.flat[start : offset + reach]) - value) <= 2 * width) + start - offset
-        )
+        steps.append(np.flatnonzero(np.abs(widen(flat[start : offset + reach]) - value) <= 2 * width) + start - offset)
     values, votes = np.unique(np.concatenate(steps), return_counts=True)
     for step in filter(None, values[np.lexsort((np.abs(values), -votes))[:2]].tolist()):
         finding = wrong("layout", f"The right values are shifted by {step:+d} in memory.", offset=step)

@@ -54,6 +54,8 @@ class Transforms:
         algorithms = list(self._algorithms(allowed))
         if self.failure.blank or not self._within_reach(algorithms) or self._patch.one_way:
             return None
+        if self._patch.proportional or self._patch.spares_most(self._beyond_rounding):
+            return None
         hidden = self.failure.sample.output.bits < 24  # by the output's rounding, wherever a sum is not small
         if not allowed and np.count_nonzero(np.abs(self._patch.shares) > 0) < min(8, self._patch.shares.size):
             # A transform errs nearly everywhere, if faintly.
