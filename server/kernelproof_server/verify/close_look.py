@@ -1,5 +1,6 @@
 """A few sums with all their terms: what rounding can do to these terms, and whether their errors follow a pattern."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -139,11 +140,16 @@ class CloseLook:
         """Whether the errors are those that this change to the sum would give."""
         if not self._matches(self.error, self.effect(change), self.expected):
             return False
-        # A correct kernel, too, loses whatever is too small to change its running sum.
-        losses = (rows.astype(np.float32).cumsum(axis=1)[:, -1] - self.sums.total for rows in orders(self.terms))
-        if any(self._matches(lost, change, self.sums.total) for lost in losses):
-            return False
-        return bool(np.mean(np.abs(change) > 4 * _UNIT * self.peak) > 0.25)
+        if np.nansum(np.abs(self.effect(change))) > 16 * np.nansum(np.abs(self.error)):
+            return False  # it is far too large, and matches only with the common factor set aside
+        # A correct kernel, too, loses whatever is too small to change its running sum, which may start at the bias.
+        bias = self.subject.reference.bias_at(self.index)
+        starts = [np.zeros(len(change)), *([] if bias is None else [bias])]
+        for rows, start in itertools.product(orders(self.terms), starts):
+            total = np.column_stack([start, rows]).astype(np.float32).cumsum(axis=1)[:, -1] - start
+            if self._matches(total - self.sums.total, change, self.sums.total + start):
+                return False
+        return bool(np.mean(np.abs(change) > 4 * _UNIT * (self.peak + np.abs(starts[-1]))) > 0.25)
 
     def _matches(self, error: Array, predicted: Array, expected: Array) -> bool:
         """Too well for chance, a common factor aside: truncation gives one, as do most faults on one-signed data."""

@@ -58,6 +58,11 @@ def _float64_reduction(y: Array, f: Format, x: Array) -> Array | float:
     return 4 * f.unit * np.minimum(np.abs(x), 1) if f.bits == 53 else 0.0
 
 
+def _subnormal_products(y: Array, f: Format, x: Array) -> Array:
+    """ONNX Runtime's tanh is a ratio of polynomials with small coefficients, and a tiny x times those is subnormal."""
+    return np.minimum(y, f.smallest_normal / 1024)
+
+
 def _sine_unit(y: Array, f: Format, x: Array) -> Array:
     return np.asarray(SFU + 4 * f.unit * np.minimum(np.abs(x), 1 << 14))  # beyond that they are simply wrong
 
@@ -94,7 +99,7 @@ ACCURACY: dict[str, Accuracy] = {
     "atan": Accuracy(4),
     "sinh": Accuracy(4, _exp, fast=_near_one),
     "cosh": Accuracy(4, _exp, turns=(0,)),
-    "tanh": Accuracy(5, fast=lambda y, f, x: _TANH_APPROX * y + np.minimum(SFU, y)),
+    "tanh": Accuracy(5, _subnormal_products, fast=lambda y, f, x: _TANH_APPROX * y + np.minimum(SFU, y)),
     "asinh": Accuracy(4, fast=_near_one),
     "acosh": Accuracy(5, turns=(1,), fast=_near_one),
     "atanh": Accuracy(4, turns=(-1, 1), fast=_near_one),

@@ -219,3 +219,18 @@ def test_a_root_keeps_its_sign_on_the_way_to_a_pole(expression, dtype):
         results = (right, -right, np.nan, 1.0)
         passes = [kp.verify(op, np.array([a], dtype), actual=np.array([y], dtype)).passed for y in results]
         assert passes == [True, False, False, False]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_sum_may_start_at_a_bias_that_swallows_its_terms(seed):
+    x, w, bias = uniform(1, 576, 64, seed=seed), uniform(4, 576, 1, seed=seed + 8), 1e8 * normal(4, seed=seed)
+    y = np.broadcast_to(bias[:, None], (1, 4, 64))
+    for channel in range(576):
+        y = y + w[:, channel] * x[:, None, channel]
+    assert kp.verify(kp.Conv(), x, w, bias, actual=y)
+
+
+def test_tanh_may_lose_digits_near_the_subnormals_as_in_onnx_runtime():
+    a = np.float32([1.1754944e-38, 1e-37])
+    assert kp.verify(kp.Elementwise("tanh"), a, actual=np.float32([1.1754983e-38, 1.0000011e-37]))
+    assert not kp.verify(kp.Elementwise("tanh"), a, actual=a * np.float32(1.01))

@@ -44,6 +44,12 @@ def split_sums():
     return "half_accumulate", (x, w), total
 
 
+def sums_in_three_parts():
+    x, w = normal(2, 24, 12, 12).astype(np.float16), normal(8, 24, 3, 3, seed=1).astype(np.float16)
+    terms = np.einsum("nchwij,kcij->nkhwcij", np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3)), w)
+    return "half_accumulate", (x, w), arithmetic.in_blocks(terms.reshape(*terms.shape[:4], -1), np.float16, 72)
+
+
 def tf32_on_one_sign():
     x, w = np.abs(normal(2, 32, 12, 12)), np.abs(normal(8, 32, 3, 3, seed=1))
     return "tf32", (x, w), CPU.run(CONV, *(arithmetic.keep_bits(tensor, 11, np.rint) for tensor in (x, w)))
@@ -57,6 +63,7 @@ KERNELS = {
     "FFT": fft_on_integers,
     "cuDNN, 5x5": lambda: ("transform", (H200["x"], H200["w"]), H200["winograd_5x5"]),
     "split sums": split_sums,
+    "16-bit sums in parts": sums_in_three_parts,
     "TF32": tf32_on_one_sign,
 }
 
@@ -76,13 +83,44 @@ def test_a_kernel_is_named_and_allowed_but_a_fault_above_its_noise_is_not(kernel
         assert kp.verify(op, *inputs, actual=faulty, allow=[kind]).verdict == "wrong", where
 
 
+@pytest.mark.parametrize("taps", [5, 7])
 @pytest.mark.parametrize("level", [2e-5, 3e-4, 1e-2])
-def test_noise_of_a_transforms_size_is_no_transform(level):
-    x, w = normal(2, 8, 20, 20), normal(8, 8, 5, 5, seed=1)
+def test_noise_of_a_transforms_size_is_no_transform(level, taps):
+    x, w = normal(2, 8, 20, 20), normal(8, 8, taps, taps, seed=1)
     right = exact(CONV, x, w)
     for size in (right, right.std()):
         noisy = (right + level * size * normal(*right.shape, seed=2)).astype(np.float32)
         assert kinds(kp.verify(CONV, x, w, actual=noisy, allow=["transform"])) == ["region"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_outlier_excuses_no_lone_error_elsewhere_in_its_plane(seed):
+    op, x, w = kp.Conv(padding=1), normal(2, 8, 16, 16, seed=seed), normal(6, 8, 3, 3, seed=seed + 4)
+    x[0, 0, 2, 2] = 1e6
+    y = CPU.run(op, x, w)
+    y[0, 3, 13, 13] += 1
+    assert kinds(kp.verify(op, x, w, actual=y, allow=["transform"])) == ["isolated"]
+
+
+def test_faint_noise_on_a_few_exact_sums_is_no_transform():
+    x, w = np.rint(2 * normal(2, 64, 16, 16)), np.rint(2 * normal(4, 64, 3, 3, seed=1))
+    y = CPU.run(CONV, x, w)
+    y += 1e-4 * normal(*y.shape, seed=2) * (normal(*y.shape, seed=3) > 1.5)
+    assert kinds(kp.verify(CONV, x, w, actual=y)) in (["region"], ["isolated"])
+
+
+def test_a_common_factor_is_not_the_noise_of_16_bit_sums():
+    _, (x, w), y = split_sums()
+    noise = np.abs(y - exact(CONV, x, w)).max()
+    scaled = (y.astype(np.float64) * (1 + 4 * noise / np.abs(y).max())).astype(np.float16)
+    assert kp.verify(CONV, x, w, actual=scaled, allow=["half_accumulate"]).verdict == "wrong"
+
+
+def test_one_flushed_input_is_found_among_many_flushed_results():
+    x, w = (1e-3 + np.abs(normal(4, 1, 4000)) / 1e3).astype(np.float16), np.float16([[[0.5, 0.5]], [[0.02, -0.02]]])
+    x[1, 0, 700] = 1e-5
+    y = arithmetic.flush(CPU.run(CONV, arithmetic.flush(x), w))
+    assert kinds(kp.verify(CONV, x, w, actual=y)) == ["flushed_subnormals"]
 
 
 @pytest.mark.parametrize("function", ["tanh", "sin"])

@@ -183,3 +183,17 @@ def test_winograd_is_a_transform_but_a_faint_bad_column_beside_it_is_not(tile):
     assert kp.verify(kp.Conv(), x, w, actual=y, allow="transform")
     y[..., -1] += 0.002
     assert kp.verify(kp.Conv(), x, w, actual=y, allow="transform").verdict == "wrong"
+
+
+def test_a_wrong_constant_is_named_even_if_it_leaves_only_zeros():
+    a = normal(1000)
+    assert kinds(kp.verify(kp.Elementwise("clip(a, -1, 1)"), a, actual=np.clip(a, 0, 1)))[0] == "parameter"
+
+
+def test_an_overflow_is_traced_to_a_functions_argument():
+    a, b = normal(1000), 30 * np.abs(normal(1000, seed=1))
+    with np.errstate(all="ignore"):
+        naive = np.exp(a * b) / (1 + np.exp(a * b))
+    finding = kp.verify(kp.Elementwise("sigmoid(a * b)"), a, b, actual=naive).findings[0]
+    assert (finding.kind, finding.details["input"]) == ("overflow", "a * b")
+    assert 88 < finding.details["starts_at"][0] < 110

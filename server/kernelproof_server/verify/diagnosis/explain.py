@@ -24,6 +24,7 @@ from .location import Location
 from .operands import operand_mistakes
 from .rearranged import layout_mistake, scale_mistakes
 from .rescan import rescan
+from .roundings import Roundings
 from .shortcuts import Shortcuts, Test
 from .specials import special_values
 from .windows import WindowMistakes
@@ -60,6 +61,11 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
         failure = by_tolerance
     else:
         scan = rescan(failure)
+        if scan.stats.mismatches and "flushed_subnormals" in found:  # a few flushed inputs show only now
+            rest = _left_by(failure, scan)
+            if (cause := Roundings(rest).flushed_subnormals()) and cause.arithmetic:
+                failure = _under(failure, cause.arithmetic)
+                found[cause.finding.kind], scan = cause.finding, rescan(failure)
         if not scan.stats.mismatches:
             return Explanation(list(found.values()), [], [], scan, failure.subject)
         # A mere resemblance has failed its test if much is left. A 16-bit sum may overflow, though.
@@ -67,11 +73,15 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
         if scan.stats.mismatches > share * failure.scan.stats.mismatches and not scan.stats.inf_mismatches:
             found = {kind: finding for kind, finding in found.items() if kind not in _BY_RESEMBLANCE}
         if found or allow or widened:
-            failure = replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
+            failure = _left_by(failure, scan)
             causes = causes or _known_mistakes(failure)
         else:
             failure = by_tolerance
     return Explanation(list(found.values()), *_with_location(failure, causes), failure.scan, failure.subject)
+
+
+def _left_by(failure: Failure, scan: Scan) -> Failure:
+    return replace(failure, scan=scan, sample=Sample.of_failure(failure.subject, failure.actual, scan))
 
 
 def _under(failure: Failure, arithmetic: Arithmetic) -> Failure:

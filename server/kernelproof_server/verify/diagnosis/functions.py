@@ -66,8 +66,7 @@ def function_mistakes(failure: Failure, subject: ElementwiseSubject | SumSubject
         return
     names, field = (EPILOGUE_NAMES, "epilogue") if isinstance(subject, SumSubject) else (ELEMENTWISE_NAMES, "tree")
     values = expression_inputs(subject, probe.index)
-    far_fetched = bool(failure.sample.actual[failure.sample.bad].any()) and not failure.lone
-    mutations = list(_mutations(tree, far_fetched))
+    mutations = list(_mutations(tree, failure))
     predicted = np.empty((len(mutations), len(probe.actual)))
     for row, (other, _, _) in zip(predicted, mutations, strict=True):
         row[:] = evaluate(other, values)
@@ -123,15 +122,17 @@ def _misreadings(tensor: Array, shape: tuple[int, ...]) -> Iterator[tuple[str, C
         yield f"broadcast along axis {axis}", lambda index, axis=axis: tensor.flat[index[axis] % tensor.size]  # type: ignore[misc]
 
 
-def _mutations(node: Node, far_fetched: bool) -> Iterator[tuple[Node, str, float]]:
+def _mutations(node: Node, failure: Failure) -> Iterator[tuple[Node, str, float]]:
     """Trees one mistake away, the likeliest first, each with its kind and its number of rivals."""
     yield from _mutated(node, _likely)
     leaves = list(dict.fromkeys(leaf for leaf in walk(node) if isinstance(leaf, Input)))
     for one, other in itertools.combinations(leaves, 2):
         yield _substituted(node, {one: other, other: one}), "other_function", 2
     yield Input(0), "other_function", 1
-    if far_fetched:  # far too many functions give zero somewhere, or differ at one input
-        yield from _mutated(node, _unlikely)
+    if not failure.lone:
+        yield from _mutated(node, _other_constants)
+    if not failure.lone and failure.sample.actual[failure.sample.bad].any():  # far too many give zero somewhere
+        yield from _mutated(node, _other_functions)
 
 
 def _mutated(
@@ -163,10 +164,13 @@ def _parsed(text: str) -> Node:
     return parse("expression", text, ELEMENTWISE_NAMES)
 
 
-def _unlikely(node: Apply) -> Iterator[tuple[Node, str, float]]:
+def _other_functions(node: Apply) -> Iterator[tuple[Node, str, float]]:
     for name, arity in ARITY.items():
         if name != node.function and arity in (1, len(node.arguments)):
             yield Apply(name, node.arguments[:arity]), "other_function", len(ARITY)
+
+
+def _other_constants(node: Apply) -> Iterator[tuple[Node, str, float]]:
     for slot, argument in enumerate(node.arguments):
         if isinstance(argument, Number):
             kind = "parameter" if node.function in ("leaky_relu", "elu", "clip") else "other_function"

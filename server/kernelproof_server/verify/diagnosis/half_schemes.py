@@ -74,6 +74,10 @@ def _schemes(shape: Shape, orders: int) -> Iterator[Scheme]:
                 yield Scheme(text, order, starts, parts, running=True)
             if parts <= 64:
                 yield Scheme(text, order, starts, 1, running=False)
+        for starts in dict.fromkeys(starts for splits in _SPLITS[:4] for starts in _splits(count, 1, splits)[:2]):
+            if 1 < len(starts) <= count // 2:
+                in_splits = functools.partial(_in_splits, starts=starts)
+                yield Scheme(f"term by term in {len(starts)} parts", order, in_splits, count // len(starts), False)
         for lanes in (lanes for lanes in _LANES if 2 * lanes <= count and (count <= 2048 or lanes == 32)):
             for narrow, roundings in ((True, count // lanes), (False, 1)):
                 in_lanes = functools.partial(_in_lanes, lanes=lanes, narrow=narrow)
@@ -84,14 +88,19 @@ def _cuts(count: int, unit: int, whole_units: bool) -> list[tuple[int, ...]]:
     """In blocks of a fixed size, or in a fixed number of splits."""
     sizes = [unit, *_BLOCKS, *(unit * block for block in _BLOCKS[:5] if whole_units)]
     cuts: list[Starts] = [range(0, count, size) for size in sizes if size >= 8 or count <= 2048]
-    for step in (1, unit):
-        steps = count // step
-        for splits in _SPLITS:
-            parts, (even, extra) = range(min(splits, steps)), divmod(steps, splits)
-            cuts.append(range(0, count, step * (even + (extra > 0))))
-            cuts.append([step * (part * even + min(part, extra)) for part in parts])
-            cuts.append(sorted({step * (part * steps // splits) for part in range(splits)}))
+    cuts += [starts for step in (1, unit) for splits in _SPLITS for starts in _splits(count, step, splits)]
     return [starts for starts in dict.fromkeys(map(tuple, cuts)) if 1 < len(starts) < count]
+
+
+def _splits(count: int, step: int, splits: int) -> list[tuple[int, ...]]:
+    """The usual ways to share out whole steps: a short last part, the longer parts first, or those spread evenly."""
+    steps = count // step
+    parts, (even, extra) = range(min(splits, steps)), divmod(steps, splits)
+    return [
+        tuple(range(0, count, step * (even + (extra > 0)))),
+        tuple(step * (part * even + min(part, extra)) for part in parts),
+        tuple(sorted({step * (part * steps // splits) for part in range(splits)})),
+    ]
 
 
 class _Cutter:
@@ -145,6 +154,11 @@ def _in_lanes(rows: Array, dtype: DType, lanes: int, narrow: bool) -> Array:
     steps = in_blocks(rows, lanes)
     totals = _narrow(steps, dtype).cumsum(axis=1, dtype=dtype)[:, -1] if narrow else steps.sum(axis=1)
     return np.asarray(totals, FLOAT64)
+
+
+def _in_splits(rows: Array, dtype: DType, starts: Starts) -> Array:
+    parts = np.split(_narrow(rows, dtype), starts[1:], axis=1)
+    return np.column_stack([part.cumsum(axis=1, dtype=dtype)[:, -1].astype(FLOAT64) for part in parts])
 
 
 def _pairwise(rows: Array, dtype: DType) -> Array:

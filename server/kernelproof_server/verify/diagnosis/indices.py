@@ -119,10 +119,10 @@ def explain_pool_indices(reference: PoolReference, indices: Array, checked: Pool
     terms, real = reference.cells(index)
     winners = (same(terms, reference.select(terms).reshape(-1, *[1] * (terms.ndim - 1))) & real)[:, 0]
     element, *taps = np.nonzero(winners)
-    batch, channel, *outputs = (axis[element] for axis in channels_first(geometry, index))
-    axes = geometry.axes
+    batch, channel, *outputs = channels_first(geometry, index)
+    batch, channel, axes = batch[element], channel[element], geometry.axes
     cells = [
-        windows.cells(axis, out, skip_padding=True)[np.arange(len(tap)), tap]
+        windows.cells(axis, out, skip_padding=True)[element, tap]
         for axis, out, tap in zip(axes, outputs, taps, strict=True)
     ]
     sizes = [axis.size for axis in axes]

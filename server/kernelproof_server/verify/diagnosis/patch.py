@@ -59,7 +59,7 @@ class Patch(NamedTuple):
     def spares_most(self, level: float) -> bool:
         """Whether most elements are without error although their own rounding would not hide one far below `level`."""
         exposed = self.shares[(self.roundings < level / 32) & (self.totals != 0) & ~np.isnan(self.shares)]
-        return exposed.size >= 64 and np.count_nonzero(exposed) < exposed.size / 5
+        return bool(exposed.size >= 64 and np.count_nonzero(exposed) < exposed.size / 5)
 
 
 def _excess(subject: SumSubject, where: Where, sums: Sums, actual: Array) -> tuple[Array, Array]:

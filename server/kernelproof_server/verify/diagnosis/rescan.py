@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._report import Element
 
 from ...reference.tiling import Box, extent
+from ...reference.windows import channels_first, in_layout
 from ..marks import AT_BOUND, write_marks
 from ..picking import spread
 from ..quantiles import distinct
@@ -49,6 +51,8 @@ def rescan(failure: Failure) -> Scan:
         write_marks(errors[box], np.nan_to_num(np.abs(error, dtype=float), False, posinf=0).reshape(extent(box)), False)
 
     scan = replace(scanner, observe=keep).run()
+    if not scan.stats.mismatches and failure.subject.arithmetic.transform and (lone := _lone(failure, errors)):
+        return _with_mismatches(scan, failure.scan, lone)
     # On constant data a whole row or channel shares one rounding, and a few such draws show no level.
     if scan.stats.mismatches or distinct(failure.sample.error) < min(_FEWEST_OTHERS, len(failure.sample.error) / 2):
         return scan
@@ -62,6 +66,28 @@ def _noise_of(failure: Failure) -> _Noise | None:
     if arithmetic.transform:
         return _TRANSFORM_OF_FEW_CHANNELS if has_few_channels(failure.signature.geometry) else _TRANSFORM
     return _HALF_SUMS if arithmetic.half_accumulate else _FAST_MATH if arithmetic.fast_math else None
+
+
+def _lone(failure: Failure, errors: Array) -> list[Element]:
+    """The worst mismatches that err far more than their neighbours, with which a transform would share the error."""
+    geometry, lone = failure.signature.geometry, []
+    for element in failure.scan.worst[: failure.scan.stats.mismatches]:
+        batch, *rest = channels_first(geometry, element.index)
+        near = in_layout(geometry, (slice(batch, batch + 1), *(slice(max(at - 3, 0), at + 4) for at in rest)))
+        others = np.sort(errors[near], axis=None)[:-1]
+        if np.count_nonzero(others) >= _FEWEST_OTHERS and errors[element.index] > int(others[-1]) + 4 * _OCTAVE:
+            lone.append(element)
+    return lone
+
+
+def _with_mismatches(scan: Scan, strict: Scan, elements: list[Element]) -> Scan:
+    """With those elements held to their bounds in the strict scan."""
+    index, places = tuple(np.transpose([element.index for element in elements])), {one.index for one in elements}
+    scan.marks[index] = strict.marks[index]
+    ratio = max(abs(element.actual - element.expected) / np.float64(element.bound) for element in elements)
+    stats = replace(scan.stats, mismatches=len(elements), max_bound_ratio=float(ratio))
+    worst = (*elements, *(other for other in scan.worst if other.index not in places))[: len(scan.worst)]
+    return replace(scan, stats=stats, worst=worst, picks=np.ravel_multi_index(index, scan.marks.shape))
 
 
 def _limits(ratios: Array, errors: Array, suspects: Array, noise: _Noise) -> Iterator[int]:

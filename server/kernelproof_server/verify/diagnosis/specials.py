@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelproof._dtypes import Array
+from kernelproof._expression import ELEMENTWISE_NAMES, Apply, Input, Node, to_text, walk
 from kernelproof._report import Finding
-from kernelproof._signature import input_names
 
+from ...reference.elementwise import evaluate
 from ...reference.tiling import split, widen
 from ..elementwise import ElementwiseSubject
 from ..findings import counted, position, wrong
 from .failure import Failure
+from .functions import expression_inputs
 
 _LARGE = 4.0  # no sensible formula overflows on smaller inputs
 
@@ -46,19 +47,22 @@ def special_values(failure: Failure) -> list[Finding]:
 
 
 def _onset(failure: Failure, finite_too: bool) -> Finding | None:
-    """An input whose large values, and only those, go wrong."""
+    """An input, or a function's argument, whose large values, and only those, go wrong."""
     subject, sample = failure.subject, failure.sample
     if not isinstance(subject, ElementwiseSubject):
         return None
     sample = replace(sample, bad=sample.bad & (finite_too | ~np.isfinite(sample.actual)))
-    for name, tensor in zip(input_names(failure.signature.op, len(subject.inputs)), subject.inputs, strict=True):
-        values = widen(tensor[sample.index])
+    inputs = expression_inputs(subject, sample.index)
+    curves = [node for node in walk(subject.tree) if isinstance(node, Apply) and len(node.arguments) == 1]
+    for node in dict.fromkeys([*map(Input, range(len(inputs))), *(curve.arguments[0] for curve in curves[:8])]):
+        values = np.broadcast_to(evaluate(node, inputs), sample.bad.shape)
         if not (np.abs(values[sample.bad]) >= _LARGE).all() or not np.isfinite(values[sample.bad]).any():
             continue
-        above, below = _nearest_mismatches(tensor, failure, finite_too)
+        above, below = _nearest_mismatches(node, subject, failure, finite_too)
         beyond = ((values >= above) | (values <= below)) & np.isfinite(values)
         if np.count_nonzero(beyond & ~failure.sample.bad) > 0.1 * np.count_nonzero(beyond & sample.typical):
             continue
+        name = to_text(node, ELEMENTWISE_NAMES)
         edges = [f"{name} {sign} {edge:.6g}" for sign, edge in ((">=", above), ("<=", below)) if np.isfinite(edge)]
         shown = sample.actual[sample.bad][0]
         message = f"An intermediate value overflows for {' and for '.join(edges)}, giving results like {shown:.6g}."
@@ -67,11 +71,14 @@ def _onset(failure: Failure, finite_too: bool) -> Finding | None:
     return None
 
 
-def _nearest_mismatches(tensor: Array, failure: Failure, finite_too: bool) -> tuple[float, float]:
-    """The smallest positive input at a mismatch, and the negative one nearest to zero."""
+def _nearest_mismatches(
+    node: Node, subject: ElementwiseSubject, failure: Failure, finite_too: bool
+) -> tuple[float, float]:
+    """The node's smallest positive value at a mismatch, and its negative one nearest to zero."""
     above, below = np.inf, -np.inf
-    for box in split(tensor.shape):
-        values = widen(tensor[box][failure.mismatched[box] & (finite_too | ~np.isfinite(failure.actual[box]))])
+    for box in split(subject.shape):
+        chosen = failure.mismatched[box] & (finite_too | ~np.isfinite(failure.actual[box]))
+        values = evaluate(node, [widen(tensor[box][chosen]) for tensor in subject.inputs])
         above = min(above, values.min(initial=np.inf, where=values > 0))
         below = max(below, values.max(initial=-np.inf, where=values < 0))
     return float(above), float(below)

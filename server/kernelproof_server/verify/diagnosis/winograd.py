@@ -31,9 +31,10 @@ _TRANSFORMS = {
 
 def replay(reference: ConvReference, index: Index, tile: int, storage: Format) -> Array | None:
     """The sums that F(tile, 3) gives with its transformed operands kept in `storage`; None if it does not apply."""
-    geometry, (into, filters, out) = reference.geometry, _TRANSFORMS[tile]
+    geometry = reference.geometry
     if any(axis.taps not in (1, 3) or axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
         return None
+    into, filters, out = _TRANSFORMS[tile]
     batch, channel, *outputs = channels_first(geometry, index)
     tiles = tuple(axis._replace(taps=tile + 2, stride=tile) if axis.taps == 3 else axis for axis in geometry.axes)
     starts = (output // axis.stride for axis, output in zip(tiles, outputs, strict=True))
