@@ -29,6 +29,8 @@ def is_sequence(value: object) -> bool:
 
 
 def integer(argument: str, value: object, low: int, high: int = INT32_MAX) -> int:
+    if type(value) is int and low <= value <= high:  # abstract classes are slow to test for
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise refuse(argument, "an integer", value)
     if int(value) < low:
@@ -51,7 +53,7 @@ def real(argument: str, value: object, *, finite: bool = True) -> float:
 
 
 def flag(argument: str, value: object) -> bool:
-    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+    if not isinstance(value, (bool, np.bool_, numbers.Integral)) or value not in (0, 1):
         raise refuse(argument, "True or False", value)
     return bool(value)
 

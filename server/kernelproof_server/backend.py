@@ -1,5 +1,6 @@
 """What the engine asks of a device."""
 
+import functools
 import platform
 import socket
 from collections.abc import Callable, Sequence
@@ -31,5 +32,6 @@ class Backend(Protocol):
     def run(self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint) -> Execution: ...
 
 
+@functools.cache
 def host_device() -> Device:
     return Device("cpu", platform.machine(), "", socket.gethostname(), "")

@@ -1,10 +1,11 @@
 """Tensors as messages."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
-from .._arguments import as_shape
+from .._arguments import MAX_RANK, Shape, as_shape
 from .._dtypes import TENSOR_DTYPES, DType
 from .._errors import InvalidArgument
 from .._fill import PARAMETERS, Fill
@@ -40,7 +41,7 @@ def read_dtype(argument: str, number: int) -> DType:
 
 def read_tensor(argument: str, message: pb.Tensor, streamed: bool) -> Announced:
     """An array here is a read-only view of the message's bytes."""
-    spec = TensorSpec(as_shape(f"{argument}.shape", message.shape), read_dtype(f"{argument}.dtype", message.dtype))
+    spec = _read_spec(argument, tuple(message.shape[: MAX_RANK + 1]), message.dtype)
     source = message.WhichOneof("source")
     if source == "fill":
         kind = _FILL_KINDS.decode(f"{argument}.fill.kind", message.fill.kind)
@@ -54,6 +55,11 @@ def read_tensor(argument: str, message: pb.Tensor, streamed: bool) -> Announced:
     if len(data) != spec.nbytes:
         raise InvalidArgument(f"{argument}.data: expected {spec.nbytes} bytes for {spec}, got {len(data)}")
     return np.frombuffer(data, spec.dtype).reshape(spec.shape)
+
+
+@lru_cache(maxsize=1024)
+def _read_spec(argument: str, shape: Shape, dtype: int) -> TensorSpec:
+    return TensorSpec(as_shape(f"{argument}.shape", shape), read_dtype(f"{argument}.dtype", dtype))
 
 
 def array_bytes(tensors: Sequence[Tensor | None]) -> int:

@@ -23,7 +23,7 @@ def topk(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], ch
         rows = x[piece].reshape(-1, length)
         chosen = _best(rows, op.k, op.largest, checkpoint)
         indices[piece] = chosen.reshape(indices[piece].shape)
-        values[piece] = round_to(np.take_along_axis(rows, chosen, -1), values.dtype).reshape(values[piece].shape)
+        values[piece] = round_to(rows[np.arange(len(rows))[:, None], chosen], values.dtype).reshape(values[piece].shape)
 
 
 def _best(rows: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array:

@@ -1,6 +1,5 @@
 """Copies between host arrays and the current GPU, on the current stream. A copy is done when its function returns."""
 
-import contextlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,10 +9,9 @@ import numpy as np
 from cupy.cuda import runtime
 
 from kernelproof._dtypes import Array
-from kernelproof._tensors import TensorSpec
 
+from ..block_pool import BlockPool
 from ..cores import usable_cores
-from .pinned import PinnedPool
 
 _PIECE = 8 << 20
 _MOST_THREADS = 8  # one thread copies at a fraction of the bus's speed
@@ -21,17 +19,14 @@ _WORTH_PINNING = 1 << 20
 
 
 def _lock_pages(size: int) -> Any:
-    with contextlib.suppress(runtime.CUDARuntimeError):  # the system may allow no more
+    try:
         return cupy.cuda.PinnedMemory(size, runtime.hostAllocPortable)
-    return None
+    except runtime.CUDARuntimeError as error:
+        raise MemoryError(error) from None
 
 
-_POOL = PinnedPool(_lock_pages, budget=1 << 30)
-
-
-def pinned_array(spec: TensorSpec) -> Array:
-    memory = _POOL.borrow(spec.nbytes) if spec.nbytes >= _WORTH_PINNING else None
-    return np.empty(spec.shape, spec.dtype) if memory is None else memory.view(spec.dtype).reshape(spec.shape)
+_POOL = BlockPool(_lock_pages, budget=1 << 30, smallest=_WORTH_PINNING)
+pinned_array = _POOL.array
 
 
 def upload(array: Array, address: int) -> None:

@@ -18,11 +18,12 @@ from kernelproof._errors import (
     Unavailable,
     outcome_of,
 )
-from kernelproof._wire.chunks import Allocate, ordinary_array
+from kernelproof._wire.chunks import Allocate
 from kernelproof._wire.messages import RETRY_PUSHBACK, SERVICE
 from kernelproof._wire.requests import REQUEST_TYPES, STREAMING_RPCS, Header, decode_header
 from kernelproof._wire.responses import encode_execution, encode_info, encode_verdict
 
+from ..block_pool import BlockPool, OrdinaryBlock
 from ..cuda.accelerator import Accelerator
 from ..engine import Engine
 from .exchange import Abandoned, Exchange
@@ -33,6 +34,7 @@ from .metrics import Metrics
 
 _LONGEST_MESSAGE = 2000  # a status travels in a trailer, and clients refuse trailers over 8 KiB
 _ROOM_BESIDE_TENSORS = 4096  # in a unary answer
+_KEEP_MEMORY_SECONDS = 3.0
 
 
 class Leaving(Unavailable):
@@ -43,6 +45,8 @@ class KernelService:
     def __init__(self, engine: Engine, limits: Limits, token: str | None) -> None:
         self._engine, self._limits, self._token = engine, limits, token
         self._gate = Gate(limits)
+        # Faulting fresh pages in can take as long as the upload. The C library itself reuses smaller blocks.
+        self._landing = BlockPool(OrdinaryBlock, min(limits.max_bytes_in_flight // 4, 1 << 30), smallest=16 << 20)
         self._exchanges: set[Exchange] = set()
         self.metrics = Metrics(self._gate)
         self.accepting = True
@@ -65,6 +69,9 @@ class KernelService:
     def drop_stalled_calls(self, patience: float) -> None:
         for exchange in self._exchanges.copy():
             exchange.drop_if_stalled(patience)
+
+    def release_idle_memory(self) -> None:
+        self._landing.release_if_quiet(_KEEP_MEMORY_SECONDS)
 
     def _answer_once(self, rpc: str, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
         [reply] = self._answer(rpc, messages, context)
@@ -116,7 +123,7 @@ class KernelService:
                 raise
 
     def _compute(self, exchange: Exchange, header: Header, chunks: Iterator[bytes] | None) -> Iterator[bytes]:
-        call, actual = header.complete(chunks, self._allocator(header))
+        call, actual = header.complete(None) if chunks is None else header.complete(chunks, self._allocator(header))
         if header.criteria is None:
             execution = self._engine.run(call, exchange.checkpoint)
             exchange.facts["kernel"] = execution.kernel
@@ -130,7 +137,7 @@ class KernelService:
         if header.criteria and header.criteria.reference != "cpu":
             return self._engine.reference_gpu(header.device).pinned_array
         backend = None if header.actual else self._engine.backend(header.device)
-        return backend.pinned_array if isinstance(backend, Accelerator) else ordinary_array
+        return backend.pinned_array if isinstance(backend, Accelerator) else self._landing.array
 
     def _authenticate(self, context: grpc.ServicerContext) -> None:
         if self._token is not None:

@@ -1,5 +1,6 @@
 """What is recorded of each call: Prometheus metrics, and a line in the log."""
 
+import functools
 import logging
 import time
 
@@ -16,10 +17,11 @@ class Metrics:
     def __init__(self, gate: Gate) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self._calls = Counter("kernelproof_calls", "Finished calls.", ["rpc", "status"], registry=registry)
-        self._seconds = Histogram(
+        calls = Counter("kernelproof_calls", "Finished calls.", ["rpc", "status"], registry=registry)
+        seconds = Histogram(
             "kernelproof_call_seconds", "Time a call, queueing included.", ["rpc"], buckets=_SECONDS, registry=registry
         )
+        self._calls, self._seconds = functools.cache(calls.labels), functools.cache(seconds.labels)
         self._verdicts = Counter(
             "kernelproof_verdicts", "Verdicts, by whose output was judged.", ["subject", "verdict"], registry=registry
         )
@@ -33,8 +35,8 @@ class Metrics:
 
     def record(self, exchange: Exchange, status: str) -> None:
         seconds, facts = time.monotonic() - exchange.started, exchange.facts
-        self._calls.labels(exchange.rpc, status).inc()
-        self._seconds.labels(exchange.rpc).observe(seconds)
+        self._calls(exchange.rpc, status).inc()
+        self._seconds(exchange.rpc).observe(seconds)
         if "verdict" in facts:
             self._verdicts.labels("node" if facts["kernel"] else "caller", facts["verdict"]).inc()
         if exchange.stalled:

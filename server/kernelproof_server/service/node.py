@@ -108,6 +108,7 @@ class Node:
 
     def _tick(self) -> None:
         time.sleep(_TICK)
+        self._service.release_idle_memory()
         self._service.drop_stalled_calls(self._settings.stall_seconds)
 
     def _request_stop(self, *_: object) -> None:

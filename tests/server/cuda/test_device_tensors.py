@@ -1,7 +1,5 @@
 """Tensors that are already on the GPU, and the copies of those that are not."""
 
-import gc
-
 import numpy as np
 import pytest
 
@@ -10,35 +8,14 @@ from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dlpack import describe, export
 from kernelproof_server.cuda import find_gpus
 from kernelproof_server.cuda.densify import plan_densify
-from kernelproof_server.cuda.pinned import PinnedPool
 from tests.support.servers import shared_server
 
 NEG = kp.Elementwise("neg")
 
 
-class Block:
-    def __init__(self, size):
-        self.memory = np.empty(size, np.uint8)
-        self.ptr, self.size = self.memory.ctypes.data, size
-
-
 class OnlyDLPack:
     def __init__(self, tensor):
         self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
-
-
-def test_the_pinned_pool_keeps_to_its_budget_and_lends_no_block_twice():
-    pool = PinnedPool(Block, budget=1024)
-    first, second = pool.borrow(300)[10:].view(np.uint16), pool.borrow(512)
-    address = first.ctypes.data - 10
-    assert second.size == 512
-    assert pool.borrow(1) is None
-    del first
-    assert pool.borrow(400).ctypes.data == address
-    assert pool.borrow(1024) is None
-    del second
-    gc.collect()
-    assert pool.borrow(1024).size == 1024
 
 
 def test_a_dlpack_capsule_is_described():
