@@ -85,7 +85,7 @@ def _traced(
         ratio = bound_ratio(band, actual, output)
     else:
         ratio = classic_ratio(band, actual, actual - band.value, tolerance, output)
-        zero_passes = np.abs(band.value) <= tolerance.atol + tolerance.rtol * np.abs(band.value)
+        zero_passes = tolerance.admits_zero(band.value)
     results = {"expected": band.value, "ratio": ratio, "ulp": output.ulp(band.value), "zero_passes": zero_passes}
     formula: Formula = tracer.formula(results)
     return formula

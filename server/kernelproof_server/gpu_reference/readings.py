@@ -13,8 +13,8 @@ from kernelproof._dtypes import Array
 from kernelproof._report import ErrorMap
 
 from ..verify.marks import BINS, draw, most_telling
-from ..verify.scan import WORST_COUNT
 from ..verify.summary import ULP_EDGES, Summary
+from ..verify.worst import WORST_COUNT
 from .views import View
 
 

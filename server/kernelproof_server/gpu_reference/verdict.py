@@ -17,13 +17,14 @@ from kernelproof._transport import Criteria
 from ..backend import Checkpoint
 from ..reference.tiling import Box, Index, in_parallel, split
 from ..verify import Judgement, judge
-from ..verify.band import Band, bound_ratio
+from ..verify.band import Band
 from ..verify.findings import axis_names
 from ..verify.formats import is_float
+from ..verify.hidden import LONGEST_SUM
 from ..verify.marks import AT_BOUND
 from ..verify.picking import spread
 from ..verify.sample import sample_size
-from ..verify.scan import PICKS, WORST_COUNT, Scan, classic_ratio, in_float64, limits
+from ..verify.scan import PICKS, Scan, in_float64, limits, ratios
 from ..verify.second_look import closer_ratios
 from ..verify.selection import TopKChoice, check_pool_indices
 from ..verify.subject import KnownValues, Subject
@@ -32,6 +33,7 @@ from ..verify.summary import merge
 from ..verify.sums import SumSubject
 from ..verify.values import ValueTrial, tolerance_of
 from ..verify.verdict import arithmetic_for, conclude
+from ..verify.worst import WORST_COUNT
 from .cross_check import CrossCheck, Pointed, checked_topk_values, disagreement
 from .formulas import formula_for
 from .launches import OutOfReach
@@ -40,7 +42,6 @@ from .readings import Readings
 from .scan import scan
 from .views import View, hosts_of
 
-_LONGEST_SUM = 1 << 22  # beyond this, the CPU cannot recompute even one element from its terms
 _BLIND = 4  # elements that the CPU recomputes beside the worst
 _CONFIRMED = 32  # mismatches that the CPU must convict as well
 
@@ -111,8 +112,8 @@ class _Hearing:
 
     def _read(self) -> Readings:
         signature, in_full = self.signature, self.criteria.reference == "both"
-        if self._subject.term_count > _LONGEST_SUM:
-            raise OutOfReach
+        if self._subject.term_count > LONGEST_SUM:
+            raise OutOfReach  # the CPU could not recompute a sample
         formula = formula_for(signature, self._subject, tolerance_of(self.criteria))
         return scan(signature, formula, self.inputs, self._values, self._indices, in_full, self.checkpoint)
 
@@ -127,10 +128,10 @@ class _Hearing:
         subject, summary, tolerance = self._subject, readings.summary, tolerance_of(self.criteria)
         size = sample_size(subject, WORST_COUNT + _BLIND)
         worst = min(-(-2 * size // 3), summary.count)
-        ratios, offsets, expected = readings.sample(worst, size - worst)
+        ratio, offsets, expected = readings.sample(worst, size - worst)
         index = np.unravel_index(offsets.astype(np.intp), subject.shape)
         exact, stored = self._recomputed(index), self._values[index]
-        CrossCheck(subject, tolerance is None).chosen(index, exact, stored, expected, ratios)
+        CrossCheck(subject, tolerance is None).chosen(index, exact, stored, expected, ratio)
         places = zip(*(axis[:worst].tolist() for axis in index), strict=True)
         band, actual, error = in_float64(exact, stored)
         bounds = limits(band, actual, error, subject.arithmetic.output, tolerance, stored.dtype)
@@ -162,10 +163,7 @@ class _Hearing:
         return replace(found, marks=marks, picks=picks) if ratio.min() > 1 else None
 
     def _ratios(self, band: Band, actual: Array, error: Array) -> Array:
-        tolerance, output = tolerance_of(self.criteria), self._subject.arithmetic.output
-        if tolerance is None:
-            return bound_ratio(band, actual, output, error)
-        return classic_ratio(band, actual, error, tolerance, output)
+        return ratios(band, actual, error, self._subject.arithmetic.output, tolerance_of(self.criteria))
 
     def _compared_in_full(self, readings: Readings) -> Judgement:
         assert readings.expected is not None

@@ -14,6 +14,7 @@ from ..reference.tiling import Index, widen
 from .band import bound_ratio
 from .formats import FLOAT32, TF32
 from .partial_sums import drift, exposure, orders, partial_sums
+from .quantiles import distinct
 from .second_look import closer_ratios
 from .sums import TF32_ROUNDINGS, SumSubject
 
@@ -122,7 +123,7 @@ class CloseLook:
     def quorum(self, slack: Array, shrink: Array | float = 0.0) -> bool:
         """Whether too many elements for chance lie beyond `slack`, and a further `shrink` toward zero."""
         finite, total = np.isfinite(self.error), self.sums.total
-        many = len(np.unique(self.expected[finite].astype(np.float32))) >= 16
+        many = distinct(self.expected[finite]) >= 16
         beyond = self.outside(total - np.copysign(shrink, total) / 2, slack * (1 if many else 2) + shrink / 2) & finite
         return bool(beyond.any() and np.count_nonzero(beyond) >= np.count_nonzero(finite) / 4)
 

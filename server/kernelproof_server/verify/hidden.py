@@ -21,7 +21,7 @@ from .sample import spread_index
 from .subject import Subject
 from .sums import SumSubject
 
-_LONGEST_SUM = 1 << 22  # beyond this, even one element's terms are too many to hold
+LONGEST_SUM = 1 << 22  # beyond this, even one element's terms are too many to hold
 
 
 def hidden_in_sums(subject: Subject, actual: Array) -> Iterator[Cause]:
@@ -43,7 +43,7 @@ def _can_hide(subject: SumSubject) -> bool:
     arithmetic, count = subject.arithmetic, subject.term_count
     roomy = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
     calibrated = arithmetic.half_accumulate or arithmetic.transform  # such bounds already follow the kernel's noise
-    return 0 < count <= _LONGEST_SUM and arithmetic.compute == FLOAT32 and not calibrated and (roomy or arithmetic.tf32)
+    return 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32 and not calibrated and (roomy or arithmetic.tf32)
 
 
 def _hidden(exact: CloseLook) -> Cause | None:
@@ -68,7 +68,7 @@ def hidden_beside_tf32(subject: Subject, actual: Array, worst: Sequence[Element]
     arithmetic = subject.arithmetic
     if not isinstance(subject, SumSubject) or not arithmetic.tf32 or arithmetic.transform or arithmetic.half_accumulate:
         return []
-    if not worst or not 0 < subject.term_count <= _LONGEST_SUM // 8:
+    if not worst or not 0 < subject.term_count <= LONGEST_SUM // 8:
         return []
     exact = CloseLook.at(subject, tuple(np.transpose([element.index for element in worst])), actual)
     astray = np.ones(len(worst), bool)

@@ -26,8 +26,7 @@ from .subject import Subject
 from .summary import Summary, merge, summarise, with_mismatches
 from .sums import SumSubject
 from .tile import BandTile, Tile
-from .worst import WORST_COUNT as WORST_COUNT
-from .worst import Ranking, Suspects
+from .worst import WORST_COUNT, Ranking, Suspects
 
 PICKS = 128
 
@@ -38,8 +37,13 @@ class Tolerance(NamedTuple):
     rtol: float
     atol: float
 
-    def admits_zeros(self, expected: Array) -> bool:
-        return bool(np.all(np.abs(expected) <= self.atol + self.rtol * np.abs(expected)))
+    def allowed(self, expected: Array) -> Array:
+        allowed: Array = self.atol + self.rtol * np.abs(expected)
+        return allowed
+
+    def admits_zero(self, expected: Array) -> Array:
+        admitted: Array = np.abs(expected) <= self.allowed(expected)
+        return admitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,10 +126,7 @@ class Scanner:
         band, actual, error = in_float64(exact_band.map(np.ravel), self.actual[box].reshape(-1))
         if self.observe is not None:
             self.observe(box, error)
-        if self.tolerance is not None:
-            ratio = classic_ratio(band, actual, error, self.tolerance, output)
-        else:
-            ratio = bound_ratio(band, actual, output, error)
+        ratio = ratios(band, actual, error, output, self.tolerance)
         comparison = Comparison(actual, ratio, summarise(actual, band.value, error, ratio, output))
         return self._judge(box, BandTile(exact_band), comparison, shared)
 
@@ -150,7 +151,7 @@ class Scanner:
             top = largest(ratio, WORST_COUNT) if summary.max_ratio else np.arange(min(ratio.size, WORST_COUNT))
             stored = self.actual[box].flat[top] if self.actual.dtype.kind in "iu" else widen(actual[top])
             shared.worst.add(Suspects(box, top, ratio[top], tile.keep(top), stored, looked))
-        zeros_pass = self.tolerance is not None and self.tolerance.admits_zeros(widen(tile.value()))
+        zeros_pass = self.tolerance is not None and bool(self.tolerance.admits_zero(widen(tile.value())).all())
         signs_matter = isinstance(self.subject, ElementwiseSubject) and self.earlier is None
         signed_zeros = _signed_zeros(actual, tile.value().ravel()) if signs_matter else 0
         return _TileResult(summary, picks, zeros_pass, signed_zeros)
@@ -178,10 +179,17 @@ def _with_bounds_of(first: Scan, again: Scan) -> Scan:
     return replace(first, stats=stats, marks=again.marks, worst=again.worst, picks=again.picks, error_map=None)
 
 
+def ratios(band: Band, actual: Array, error: Array, output: Format, tolerance: Tolerance | None) -> Array:
+    """Each error over its bound."""
+    if tolerance is None:
+        return bound_ratio(band, actual, output, error)
+    return classic_ratio(band, actual, error, tolerance, output)
+
+
 def limits(band: Band, actual: Array, error: Array, output: Format, tolerance: Tolerance | None, dtype: DType) -> Array:
     """The bound on each error, on the side where it lies. `dtype` is that of the stored values."""
     if tolerance is not None:
-        allowed = tolerance.atol + tolerance.rtol * np.abs(band.value)
+        allowed = tolerance.allowed(band.value)
     else:
         below, above = bounds(band, np.where(np.isnan(actual), np.inf, actual), output)
         allowed = np.where(error < 0, below, above) * is_float(dtype)
@@ -207,7 +215,7 @@ def _signed_zeros(actual: Array, expected: Array) -> int:
 
 
 def classic_ratio(band: Band, actual: Array, error: Array, tolerance: Tolerance, output: Format) -> Array:
-    allowed = tolerance.atol + tolerance.rtol * np.abs(band.value)
+    allowed = tolerance.allowed(band.value)
     ratio = np.where(error == 0, 0, np.abs(error) / allowed)
     ratio[(ratio <= 1) & (np.abs(error) > allowed)] = JUST_OVER
     special = ~(np.isfinite(actual) & np.isfinite(band.value))

@@ -22,28 +22,25 @@ _FEW_LANES = (2, 3)  # once the verdict is settled
 _GROSS = 32  # times the screen
 
 
-def acquit(
-    subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoint: Checkpoint, failed: Event | None = None
-) -> Array:
+def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoint: Checkpoint, failed: Event) -> Array:
     """Lowers the ratios of a tile's innocent suspects, and returns their offsets.
 
     A pass needs every suspect acquitted. Once the tile is known to fail, the others get their look only while that
     stays cheap, or keeps acquitting. `failed` is set once any tile is.
     """
-    if failed and failed.is_set() and np.count_nonzero(ratio > _GROSS) > max(ratio.size // 64, _ENOUGH_CONVICTIONS):
+    if failed.is_set() and np.count_nonzero(ratio > _GROSS) > max(ratio.size // 64, _ENOUGH_CONVICTIONS):
         return np.zeros(0, np.int64)
     batch, acquitted = largest(ratio, 4 if subject.term_count < 2048 else 2), [np.zeros(0, np.int64)]
     batch, waiting = batch[ratio[batch] > 1], None
     most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
     while batch.size:
         checkpoint()
-        settled = convictions or (failed and failed.is_set())
-        closer = closer_ratios(subject, locate(box, batch), actual[batch], _FEW_LANES if settled else LANES)
+        closer = closer_ratios(subject, locate(box, batch), actual[batch], _FEW_LANES if failed.is_set() else LANES)
         innocent = closer <= 1
         ratio[batch[innocent]] = closer[innocent]
         acquitted.append(batch[innocent])
         convictions += int(np.count_nonzero(~innocent))
-        if failed and convictions:
+        if convictions:
             failed.set()
         if waiting is None:
             if not innocent.any() and np.count_nonzero(ratio > 1) > _ENOUGH_CONVICTIONS:

@@ -28,6 +28,7 @@ class Scheme(NamedTuple):
     running: bool  # the parts are added up in 16 bits too
     fused: bool = False  # a part is not rounded before it is added
     bias_first: bool = False
+    accumulators: bool = False  # each part has its own, and they may be added up in 16 bits too
 
 
 def replay(chosen: Sequence[Scheme], dtype: DType, rows: Sequence[Array], bias: Array | None) -> Array:
@@ -77,11 +78,14 @@ def _schemes(shape: Shape, orders: int) -> Iterator[Scheme]:
         for starts in dict.fromkeys(starts for splits in _SPLITS[:4] for starts in _splits(count, 1, splits)[:2]):
             if 1 < len(starts) <= count // 2:
                 in_splits = functools.partial(_in_splits, starts=starts)
-                yield Scheme(f"term by term in {len(starts)} parts", order, in_splits, count // len(starts), False)
+                text = f"term by term in {len(starts)} parts"
+                yield Scheme(text, order, in_splits, count // len(starts), running=False, accumulators=True)
         for lanes in (lanes for lanes in _LANES if 2 * lanes <= count and (count <= 2048 or lanes == 32)):
             for narrow, roundings in ((True, count // lanes), (False, 1)):
                 in_lanes = functools.partial(_in_lanes, lanes=lanes, narrow=narrow)
-                yield Scheme(f"in {lanes} interleaved lanes", order, in_lanes, roundings, running=False)
+                yield Scheme(
+                    f"in {lanes} interleaved lanes", order, in_lanes, roundings, running=False, accumulators=True
+                )
 
 
 def _cuts(count: int, unit: int, whole_units: bool) -> list[tuple[int, ...]]:

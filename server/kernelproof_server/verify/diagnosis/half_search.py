@@ -167,8 +167,7 @@ class HalfSearch:
         return [(misfit, rank, dtype, variant) for misfit, variant in zip(misfits, variants, strict=True)]
 
     def _variants(self, scheme: Scheme) -> list[Scheme]:
-        several = "lanes" in scheme.text or scheme.text.startswith("term by term in")
-        variants = [scheme, scheme._replace(running=True)] if several else [scheme]
+        variants = [scheme, scheme._replace(running=True)] if scheme.accumulators else [scheme]
         return [*variants, scheme._replace(bias_first=True)] if scheme.running and self._bias is not None else variants
 
     def replay(self, chosen: Sequence[Scheme], dtype: DType, which: Array) -> Array:

@@ -15,7 +15,7 @@ from ...reference.tiling import Index, widen
 from .. import causes
 from ..band import Band, bound_ratio
 from ..findings import axis_names, wrong
-from ..quantiles import median
+from ..quantiles import distinct, median
 from ..sample import Sample
 from .failure import Failure, Hypothesis
 
@@ -40,8 +40,8 @@ def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
             continue
         ratios, blurs = (sample.actual / sample.expected)[part], (sample.width / np.abs(sample.expected))[part]
         sharp = blurs <= 4 * median(blurs)
-        distinct = len(np.unique(sample.expected[part][sharp].astype(np.float32)))
-        factor, blur = median(ratios[sharp]), median(blurs) / math.sqrt(distinct)
+        witnesses = distinct(sample.expected[part][sharp])
+        factor, blur = median(ratios[sharp]), median(blurs) / math.sqrt(witnesses)
         for digits in range(1, 16):  # the shortest number that fits; each digit is a choice among ten
             short = float(f"{factor:.{digits}g}")
             if abs(short - factor) <= blur * abs(factor) and short != 1:
@@ -49,7 +49,7 @@ def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
         told = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
         many = np.count_nonzero(part) >= 4
         plain = told == 1 and abs(short - 1) > 0.005  # any lone value is some factor times the right one
-        if short not in (0, 1) and math.isfinite(short) and (many or plain or distinct > 2):
+        if short not in (0, 1) and math.isfinite(short) and (many or plain or witnesses > 2):
             yield Hypothesis(causes.scale(short), _scaled(short), 1 / 4 if many else 4 * 10.0**told)
 
 

@@ -15,7 +15,7 @@ from kernelproof._report import Element
 
 from ...reference.tiling import Box, extent
 from ...reference.windows import channels_first, in_layout
-from ..marks import AT_BOUND, write_marks
+from ..marks import AT_BOUND, ratios_of, write_marks
 from ..picking import spread
 from ..quantiles import distinct
 from ..scan import PICKS, Scan, Scanner
@@ -124,7 +124,7 @@ def _peaks(marks: Array) -> Iterator[Array]:
 
 def _tightened(scan: Scan, limit: int, suspects: Array) -> Scan:
     """With every bound cut down so that a ratio marked `limit` becomes 1."""
-    share = float(np.array(limit << 48).view(np.float64))
+    share = float(ratios_of(np.array(limit)))
     marks = np.where(scan.marks > 0, scan.marks + np.uint16(AT_BOUND - limit), 0).astype(np.uint16)
     marks[~suspects] = np.minimum(marks[~suspects], AT_BOUND)
     offsets = np.flatnonzero(marks > AT_BOUND)
