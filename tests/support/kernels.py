@@ -8,7 +8,7 @@ from kernelproof_server.cuda import catalogue, find_gpus
 from kernelproof_server.cuda.program import Target
 
 AMPERE = Target(capability=80, multiprocessors=108, shared_bytes=163 * 1024)
-HOPPER = Target(capability=90, multiprocessors=132, shared_bytes=227 * 1024)
+HOPPER = Target(capability=90, multiprocessors=132, shared_bytes=227 * 1024, fast_float64=True)
 
 
 def signature(op, *inputs, out_dtype=None):
@@ -34,6 +34,17 @@ def check_kernels(op, *inputs, out_dtype=None):
     failures = [f"{name}: {report}" for name, report in reports.items() if not report]
     assert not failures, "\n\n".join(failures)
     return results
+
+
+def check_program(program, op, *fills):
+    """Run and verify a program that this GPU would not be given otherwise."""
+    from kernelproof_server.cuda.gpu import BoundProgram
+
+    gpu, call = find_gpus()[0][0], signature(op, *fills)
+    with gpu.stream():
+        bound = BoundProgram(gpu, program, call.outputs, [gpu.place(fill) for fill in fills])
+        bound.launch()
+        kp.assert_correct(op, *fills, actual=gpu.fetch(bound.outputs[0]))
 
 
 def compile_all(problems, targets=(AMPERE, HOPPER)):

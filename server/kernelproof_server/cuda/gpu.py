@@ -33,6 +33,7 @@ from .tensor_map import encode_tensor_map
 _ALIGNMENT = 256
 _BYTE = np.dtype(np.uint8)
 _CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+_FAST_FLOAT64_MODELS = (b"H100", b"H200")  # the H800 and H20 share their capability, but not their float64 rate
 _OUT_OF_MEMORY = 2  # the same code in the runtime and in the driver
 _POISON = 0xFF  # NaN in every float type, so that an element that a kernel skips cannot look right
 
@@ -60,7 +61,10 @@ class Gpu(Accelerator):
     def target(self) -> Target:
         facts = self._properties
         return Target(
-            facts["major"] * 10 + facts["minor"], facts["multiProcessorCount"], facts["sharedMemPerBlockOptin"]
+            capability=facts["major"] * 10 + facts["minor"],
+            multiprocessors=facts["multiProcessorCount"],
+            shared_bytes=facts["sharedMemPerBlockOptin"],
+            fast_float64=any(model in facts["name"] for model in _FAST_FLOAT64_MODELS),
         )
 
     def compute(

@@ -29,6 +29,7 @@ class Target(NamedTuple):
     capability: int  # 90 for Hopper
     multiprocessors: int
     shared_bytes: int  # the most that one block may have
+    fast_float64: bool = False  # tensor cores multiply float64 as fast as the other cores do float32
 
     @property
     def arch(self) -> str:

@@ -5,7 +5,7 @@ from .depthwise import plan_depthwise
 from .grouped import plan_grouped
 from .plain import plan_plain
 from .stem import plan_stem
-from .tiled import plan_fma, plan_mma
+from .tiled import plan_dmma, plan_fma, plan_mma
 from .wgmma import plan_wgmma
 
 KERNELS: dict[str, Planner] = {
@@ -14,6 +14,7 @@ KERNELS: dict[str, Planner] = {
     "grouped": plan_grouped,
     "wgmma": plan_wgmma,
     "mma": plan_mma,
+    "dmma": plan_dmma,
     "fma": plan_fma,
     "plain": plan_plain,
 }

@@ -11,9 +11,12 @@ from ..program import NULL, Buffer, Record, Source, divisor, source
 from .shapes import strides_of
 
 _FIRST_EXTRA = 3
+_Y = Buffer("output")
 
 
-def conv_source(file: str, signature: Signature[Conv], store_run: int = 1, **defines: int | DType) -> Source:
+def conv_source(
+    file: str, signature: Signature[Conv], store_run: int = 1, slices: int = 1, **defines: int | str | DType
+) -> Source:
     tree, channels_last = signature.tree, signature.geometry.channels_last
     return source(
         file,
@@ -23,14 +26,16 @@ def conv_source(file: str, signature: Signature[Conv], store_run: int = 1, **def
         CHANNELS_LAST=channels_last,
         EPILOGUE_INPUTS=0 if tree is None else 1 + len(signature.inputs) - _FIRST_EXTRA,
         STORE_RUN=store_run,
+        SLICED=slices > 1,
         **defines,
     )
 
 
-def output_record(signature: Signature[Conv]) -> Record:
+def output_record(signature: Signature[Conv], y: Buffer = _Y) -> Record:
     geometry, rank = signature.geometry, len(signature.outputs[0].shape)
     plane = math.prod(axis.outputs for axis in geometry.axes)
-    fields: list[Buffer | int | float] = [Buffer("output"), geometry.out_channels, plane, *_operand(signature, 2)]
+    fields: list[Buffer | int | float] = [y, signature.outputs[0].size, geometry.out_channels, plane]
+    fields += _operand(signature, 2)
     for index in range(_FIRST_EXTRA, len(signature.inputs)):
         shape = signature.input(index).shape
         fields += [*_operand(signature, index), *strides_of((1,) * (rank - len(shape)) + shape, geometry.channels_last)]
@@ -56,7 +61,8 @@ def longest_store_run(signature: Signature[Conv], spare: int = 0, channels: int 
 
 
 def output_tile_bytes(signature: Signature[Conv], pixels: int, channels: int) -> int:
-    return 4 * (pixels * (channels + 4) if signature.geometry.channels_last else (pixels + 8) * channels)
+    sums = pixels * (channels + 4) if signature.geometry.channels_last else (pixels + 8) * channels
+    return sums * signature.compute_dtype.itemsize
 
 
 def _operand(signature: Signature[Conv], index: int) -> tuple[Buffer, int]:

@@ -1,4 +1,4 @@
-"""Plans conv_tiled.cu: mma.sync for GPUs and problems that wgmma does not serve, and FMA for IEEE float32."""
+"""Plans conv_tiled.cu: mma.sync for GPUs and problems that wgmma does not serve, and IEEE float32 and float64."""
 
 import itertools
 import math
@@ -6,16 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof._dtypes import FLOAT32
+from kernelproof._dtypes import FLOAT32, FLOAT64
 from kernelproof._ops import Conv
 from kernelproof._signature import Signature
 
-from ..program import NULL, Launch, Program, Record, Target, ceil_div, divisor, round_up, struct
-from .output import conv_source, longest_store_run, output_record, output_tile_bytes, pixel_grid
+from ..program import Launch, Program, Target, ceil_div, divisor, round_up, struct
+from .output import conv_source, longest_store_run, output_tile_bytes, pixel_grid
 from .packing import pack
-from .shapes import CHUNK_BYTES, W, X, fits_fast_kernels, is_planar_product, padded_axes, uses_tensor_cores
+from .shapes import (
+    CHUNK_BYTES,
+    W,
+    X,
+    fits_fast_kernels,
+    is_planar_product,
+    padded_axes,
+    uses_float64_cores,
+    uses_tensor_cores,
+)
+from .slices import destination
 
-_ROW_BYTES = 80
 _STEP_CHUNKS = 4
 _SCHEDULERS = 4  # of warps, on a multiprocessor
 _SLICES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -45,6 +54,12 @@ MMA_TILINGS = (
     Tiling(32, 32, 4, 1, 3, 4, 0.45),
     Tiling(32, 8, 4, 1, 3, 4, 0.15),
 )
+DMMA_TILINGS = (
+    Tiling(32, 32, 2, 2, 3, 3, 1.0),
+    Tiling(32, 32, 4, 1, 3, 3, 0.97),
+    Tiling(32, 16, 4, 1, 3, 4, 0.85),
+    Tiling(32, 8, 4, 1, 3, 4, 0.62),
+)
 FMA_TILINGS = (
     Tiling(64, 64, 4, 1, 3, 2, 1.0),
     Tiling(32, 64, 2, 1, 3, 6, 0.96),
@@ -56,16 +71,25 @@ FMA_TILINGS = (
 def plan_mma(signature: Signature[Conv], target: Target) -> Program | None:
     if not uses_tensor_cores(signature, target):
         return None
-    return _plan(signature, *_best(signature, target, MMA_TILINGS, gathering=2), tensor_cores=True)
+    return _plan(signature, *_best(signature, target, MMA_TILINGS, gathering=2), "MMA")
+
+
+def plan_dmma(signature: Signature[Conv], target: Target) -> Program | None:
+    geometry = signature.geometry
+    if not uses_float64_cores(signature, target):
+        return None
+    if signature.data_dtype == FLOAT64 and geometry.channels == geometry.out_channels == geometry.groups:
+        return None  # depthwise sums would fill so little of a tile that the plain kernel is as fast
+    return _plan(signature, *_best(signature, target, DMMA_TILINGS, gathering=0.6, in_pairs=False), "DMMA")
 
 
 def plan_fma(signature: Signature[Conv], target: Target) -> Program | None:
     if signature.data_dtype != FLOAT32 or target.capability < 80 or not fits_fast_kernels(signature):
         return None
-    return _plan(signature, *_best(signature, target, FMA_TILINGS, gathering=0.6), tensor_cores=False)
+    return _plan(signature, *_best(signature, target, FMA_TILINGS, gathering=0.6), "FMA")
 
 
-def _plan(signature: Signature[Conv], tiling: Tiling, slices: int, *, tensor_cores: bool) -> Program | None:
+def _plan(signature: Signature[Conv], tiling: Tiling, slices: int, instruction: str) -> Program | None:
     geometry, chunk = signature.geometry, CHUNK_BYTES // signature.data_dtype.itemsize
     channels, filters = round_up(geometry.channels // geometry.groups, chunk), geometry.out_channels // geometry.groups
     program, axes = Program(), padded_axes(geometry.axes)
@@ -84,11 +108,14 @@ def _plan(signature: Signature[Conv], tiling: Tiling, slices: int, *, tensor_cor
         slice_steps,
         *(field for value in divisors for field in divisor(value)),
     )
+    to = destination(program, signature, slices)
     code = conv_source(
         "conv_tiled.cu",
-        signature,
-        longest_store_run(signature),
-        TENSOR_CORES=tensor_cores,
+        to.signature,
+        longest_store_run(to.signature),
+        slices,
+        ON_MMA=instruction == "MMA",
+        ON_DMMA=instruction == "DMMA",
         WARP_PIXELS=tiling.warp_pixels,
         WARP_FILTERS=tiling.warp_filters,
         PIXEL_WARPS=tiling.pixel_warps,
@@ -96,31 +123,30 @@ def _plan(signature: Signature[Conv], tiling: Tiling, slices: int, *, tensor_cor
         STAGES=tiling.stages,
         BLOCKS=tiling.blocks,
         X_PLANAR=planar,
-        SLICED=slices > 1,
     )
-    stages_bytes = tiling.stages * (tiling.pixels + tiling.filters) * _ROW_BYTES
-    tile_bytes = output_tile_bytes(signature, tiling.pixels, tiling.filters)
-    meeting = (NULL, NULL)
-    if slices > 1:
-        meeting = (program.scratch(tiles * slices * tile_bytes), program.scratch(4 * tiles, zeroed=True))
-    threads = 32 * tiling.pixel_warps * tiling.filter_warps
-    arguments = (*operands, problem, output_record(signature), Record(meeting))
-    program.launches.append(
-        Launch(code, "conv_tiled", (tiles, slices), threads, arguments, max(stages_bytes, tile_bytes))
-    )
+    row_bytes = CHUNK_BYTES * (_STEP_CHUNKS + (instruction != "DMMA"))
+    x_bytes = CHUNK_BYTES * _STEP_CHUNKS * (tiling.pixels + 8) if planar else tiling.pixels * row_bytes
+    stages_bytes = tiling.stages * (x_bytes + tiling.filters * row_bytes)
+    shared = max(stages_bytes, output_tile_bytes(signature, tiling.pixels, tiling.filters))
+    threads, arguments = 32 * tiling.pixel_warps * tiling.filter_warps, (*operands, problem, to.record)
+    program.launches += [Launch(code, "conv_tiled", (tiles, slices), threads, arguments, shared), *to.finish]
     return program
 
 
 def _best(
-    signature: Signature[Conv], target: Target, tilings: tuple[Tiling, ...], gathering: float
+    signature: Signature[Conv], target: Target, tilings: tuple[Tiling, ...], gathering: float, in_pairs: bool = True
 ) -> tuple[Tiling, int]:
-    """A tiling, and how many blocks share each sum. `gathering` is the cost, in steps, of adding one block's slice."""
+    """A tiling, and how many blocks share each sum.
+
+    `gathering` is the cost, in steps, of adding one block's slice. `in_pairs` says that a last block which runs alone
+    takes as long as two.
+    """
     steps = _steps(signature)
 
     def busiest_multiprocessor(choice: tuple[Tiling, int]) -> float:
         tiling, slices = choice
         blocks = ceil_div(_tiles(signature, tiling) * slices, target.multiprocessors)
-        blocks = round_up(blocks, 2) if blocks > tiling.blocks else blocks  # the last one would run alone
+        blocks = round_up(blocks, 2) if in_pairs and blocks > tiling.blocks else blocks
         warps = tiling.pixel_warps * tiling.filter_warps
         queue = max(ceil_div(blocks * warps, _SCHEDULERS), 1.25)  # one warp cannot keep its scheduler busy
         time = queue * (ceil_div(steps, slices) + 1) + (slices > 1) * (queue + gathering * slices)

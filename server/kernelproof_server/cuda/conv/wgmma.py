@@ -1,7 +1,8 @@
 """Plans conv_wgmma.cu: picks a view of the operands and a tile by a model of their cost."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from kernelproof._signature import Signature
 
 from ..program import Launch, Program, Target, ceil_div, divisor, round_up, struct
 from .hopper_view import PLANAR_PIXELS, View, views_of
-from .output import conv_source, longest_store_run, output_record, pixel_grid
+from .output import conv_source, longest_store_run, pixel_grid
 from .shapes import INDEX_LIMIT, is_planar_product, padded_axes, uses_tensor_cores
+from .slices import destination
 
 _MAX_STAGES = 16
 _BARRIER_BYTES = 32 * _MAX_STAGES
@@ -28,6 +30,7 @@ class Schedule:
     pixel_groups: int
     turns: int
     group_pixels: int
+    slices: int = 1  # blocks that share each sum
 
     @property
     def warpgroups(self) -> int:
@@ -44,6 +47,15 @@ class Schedule:
     @property
     def slide(self) -> int:
         return self.view.axes[-1].taps if self.view.slides else 1
+
+    @property
+    def loads(self) -> int:
+        """Of x, for a tile."""
+        return self.view.steps // self.slide
+
+    @property
+    def slice_loads(self) -> int:
+        return ceil_div(self.loads, self.slices)
 
     @property
     def filter_tiles(self) -> int:
@@ -99,6 +111,15 @@ def schedules(signature: Signature[Conv], target: Target) -> Iterator[Schedule]:
                 whole_boxes = not view.planar or pixels % PLANAR_PIXELS == 0
                 if whole_boxes and view.positions < INDEX_LIMIT and min(schedule.stages()) >= 2:
                     yield schedule
+                    yield from _sliced(schedule)
+
+
+def _sliced(s: Schedule) -> Iterator[Schedule]:
+    """Slices that fill the GPU, or half of it, with one tile to a block and none of them empty."""
+    most = min(s.target.multiprocessors // s.tiles, s.loads)
+    for wanted in (most, most // 2):
+        if wanted > 1 and s.turns == 1:
+            yield replace(s, slices=ceil_div(s.loads, ceil_div(s.loads, wanted)))
 
 
 def estimated_cycles(s: Schedule) -> float:
@@ -109,7 +130,8 @@ def estimated_cycles(s: Schedule) -> float:
     latency = (1300 + loading) / min((x_stages - 1) * s.slide, w_stages - 1)
     step = max(arithmetic, loading, latency, 310) + min(arithmetic, loading)
     exposed_stores = rounds if s.turns == 1 else 1
-    return rounds * s.view.steps * step + exposed_stores * 4 * s.group_pixels
+    gathering = 0 if s.slices == 1 else 13000 + s.slices * (100 + s.view.signature.outputs[0].size / 100)
+    return rounds * s.slice_loads * s.slide * step + exposed_stores * 4 * s.group_pixels + gathering
 
 
 def plan_schedule(s: Schedule) -> Program | None:
@@ -117,17 +139,22 @@ def plan_schedule(s: Schedule) -> Program | None:
     if (maps := view.tensor_maps(program, s.pixels, s.filters)) is None:
         return None
     geometry, (x_stages, w_stages), x_pitch = signature.geometry, s.stages(), round_up(s.x_bytes, 1024)
+    _, h, w = axes = padded_axes(view.axes)
+    channel_steps = view.steps // math.prod(axis.taps for axis in axes)
+    divisors = (s.filter_tiles, geometry.groups, channel_steps, w.taps // s.slide, h.taps)
     problem = struct(
         np.int32,
         *pixel_grid(geometry.batch, tuple(axis.outputs for axis in view.axes), view.spare),
-        *(field for axis in padded_axes(view.axes) for field in (axis.taps, axis.stride, axis.dilation, axis.before)),
-        *(s.tiles, view.channels, geometry.out_channels // geometry.groups, s.slide, view.steps // s.slide),
-        *(x_stages, w_stages, s.x_bytes, x_pitch, *divisor(s.filter_tiles), *divisor(geometry.groups)),
+        *(field for axis in axes for field in (axis.taps, axis.stride, axis.dilation, axis.before)),
+        *(s.tiles, view.channels, geometry.out_channels // geometry.groups, s.slide, s.loads, s.slice_loads),
+        *(x_stages, w_stages, s.x_bytes, x_pitch, *(field for value in divisors for field in divisor(value))),
     )
+    to = destination(program, signature, s.slices)
     code = conv_source(
         "conv_wgmma.cu",
-        signature,
-        longest_store_run(signature, 0 if view.planar else view.spare),
+        to.signature,
+        longest_store_run(to.signature, 0 if view.planar else view.spare),
+        s.slices,
         NDIM=len(view.axes),
         ROW_BYTES=view.row_bytes,
         GROUP_PIXELS=s.group_pixels,
@@ -137,9 +164,7 @@ def plan_schedule(s: Schedule) -> Program | None:
         TURNS=s.turns,
         X_PLANAR=view.planar,
     )
-    grid, shared = min(s.tiles, s.target.multiprocessors), x_stages * x_pitch + w_stages * s.w_bytes
-    arguments = (*maps, problem, output_record(signature))
-    program.launches.append(
-        Launch(code, "conv_wgmma", grid, 128 * (s.warpgroups * s.turns + 1), arguments, shared + s.fixed_bytes)
-    )
+    grid, threads = (min(s.tiles, s.target.multiprocessors), s.slices), 128 * (s.warpgroups * s.turns + 1)
+    shared = x_stages * x_pitch + w_stages * s.w_bytes + s.fixed_bytes
+    program.launches += [Launch(code, "conv_wgmma", grid, threads, (*maps, problem, to.record), shared), *to.finish]
     return program

@@ -1,11 +1,13 @@
 // The end of every Conv kernel: bias, epilogue, rounding and the store, in either layout.
-// Defines: OUT (type), CHANNELS_LAST, EPILOGUE_INPUTS (y and the extras; 0 for no epilogue), STORE_RUN (outputs
-// that one aligned store may cover).
+// Defines: IN and OUT (types), CHANNELS_LAST, EPILOGUE_INPUTS (y and the extras; 0 for no epilogue), STORE_RUN (outputs
+// that one aligned store may cover), SLICED (blockIdx.y numbers a slice of the terms, which has a y of its own).
 #pragma once
 #include "common.cuh"
 #if EPILOGUE_INPUTS
 #include "expression.cuh"
 #endif
+
+using Sum = decltype(widen(IN{}));
 
 // A bias or an extra. Its type is a run-time value, so that it does not multiply the kernels to compile.
 struct Operand {
@@ -30,7 +32,7 @@ using Pixel = PixelOf<int>;
 
 struct Output {
   OUT* y;
-  i64 channels, plane;
+  i64 size, channels, plane;
   Operand bias;
 #if EPILOGUE_INPUTS > 1
   struct {
@@ -65,9 +67,11 @@ struct Output {
 #endif
   }
 
+  DEVICE OUT* start() const { return SLICED ? y + blockIdx.y * size : y; }
+
   template <class Index> DEVICE OUT* address(const PixelOf<Index>& at, Index channel) const {
-    if (CHANNELS_LAST) return y + (at.flat * Index(channels) + channel);
-    return y + (at.flat + (at.n * Index(channels - 1) + channel) * Index(plane));
+    if (CHANNELS_LAST) return start() + (at.flat * Index(channels) + channel);
+    return start() + (at.flat + (at.n * Index(channels - 1) + channel) * Index(plane));
   }
 };
 
@@ -91,11 +95,10 @@ struct PixelGrid {
 // Passes a tile of sums, bias added, through shared memory, so that stores coalesce however the threads held it.
 template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
   static constexpr int PITCH = CHANNELS_LAST ? CHANNELS + 4 : PIXELS + 8;
-  static constexpr int FLOATS = PITCH * (CHANNELS_LAST ? PIXELS : CHANNELS);
   static constexpr int WIDTH = sizeof(OUT) == 2 ? 8 : 4, HALF = CHANNELS / 2 + 4;
-  float* sums;
+  Sum* sums;
 
-  DEVICE float& operator()(int pixel, int channel) const {
+  DEVICE Sum& operator()(int pixel, int channel) const {
     if (!CHANNELS_LAST) return sums[channel * PITCH + pixel];
     if (WIDTH == 4) return sums[pixel * PITCH + channel];
     // A thread reads eight channels as two halves. Keeping like halves together spreads them over all banks.
@@ -116,15 +119,16 @@ template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
     constexpr int LANES = CHANNELS / WIDTH, STEP = THREADS / LANES;
     const int column = thread % LANES * WIDTH, channel = first + column;
     if (channel >= end) return;
-    const float* from = &(*this)(thread / LANES, column);
-    OUT* const to = out.y + channel;
+    const Sum* from = &(*this)(thread / LANES, column);
+    OUT* const to = out.start() + channel;
 #pragma unroll UNROLL
     for (int base = 0; base < PIXELS; base += STEP) {
       const int pixel = base + thread / LANES;
       if (PIXELS % STEP && pixel >= PIXELS) break;
-      float values[WIDTH];
+      Sum values[WIDTH];
 #pragma unroll
-      for (int i = 0; i < WIDTH; i += 4) memcpy(values + i, load_pack<4>(from + base * PITCH + i / 4 * HALF).at, 16);
+      for (int i = 0; i < WIDTH; i += 4)
+        memcpy(values + i, load_pack<4>(from + base * PITCH + i / 4 * HALF).at, 4 * sizeof(Sum));
       const Pixel at = locate(pixel);
       if (EPILOGUE_INPUTS > 1 && !at.valid) continue;
 #pragma unroll

@@ -1,18 +1,20 @@
-// Conv as an implicit GEMM, fed by cp.async: on tensor cores with mma.sync, or in IEEE float32 with FMA.
-// x and w are channels-last, and a group's channels fill whole 16-byte chunks. The sum runs over (tap, chunk).
-// Defines: IN, TENSOR_CORES, WARP_PIXELS, WARP_FILTERS, PIXEL_WARPS, FILTER_WARPS, STAGES, BLOCKS (resident on an SM),
-// X_PLANAR (a pointwise float32 Conv read straight from channels_first), SLICED (several blocks share each sum), and
-// those of conv_output.cuh.
+// Conv as an implicit GEMM, fed by cp.async. x and w are channels-last, and a group's channels fill whole 16-byte
+// chunks. The sum runs over (tap, chunk).
+// Defines: ON_MMA (16-bit and TF32), ON_DMMA (float32 and float64, on Hopper's float64 tensor cores), or neither for
+// FMA; WARP_PIXELS, WARP_FILTERS, PIXEL_WARPS, FILTER_WARPS, STAGES, BLOCKS (resident on an SM), X_PLANAR (a pointwise
+// float32 Conv read straight from channels_first), and those of conv_output.cuh.
 #include "ampere.cuh"
 #include "conv_output.cuh"
-#include "conv_slices.cuh"
+#include "hopper.cuh"
 
 constexpr int THREADS = 32 * PIXEL_WARPS * FILTER_WARPS;
 constexpr int PIXELS = WARP_PIXELS * PIXEL_WARPS, FILTERS = WARP_FILTERS * FILTER_WARPS;
 constexpr int STEP_CHUNKS = 4;
-constexpr int PITCH = 16 * (STEP_CHUNKS + 1);  // an odd number of chunks puts eight rows in different banks
+// An odd number of chunks puts eight rows in different banks. DMMA reads whole rows, which need no such help.
+constexpr int PITCH = 16 * (STEP_CHUNKS + !ON_DMMA);
 constexpr int PLANAR_PITCH = PIXELS + 8;  // floats from one channel of a planar x to the next
-constexpr int STAGE_BYTES = (PIXELS + FILTERS) * PITCH;
+constexpr int X_BYTES = X_PLANAR ? 16 * STEP_CHUNKS * PLANAR_PITCH : PIXELS * PITCH;
+constexpr int STAGE_BYTES = X_BYTES + FILTERS * PITCH;
 
 using Tile = OutputTile<PIXELS, FILTERS, THREADS>;
 
@@ -62,7 +64,8 @@ class Loader {
         const int local = i * (THREADS / RUNS) + threadIdx.x / RUNS, plane = 4 * STEP_CHUNKS * step + local;
         const bool inside = (planar_origin >= 0) & (plane < 4 * p.pixel_chunks);
         const uint4* from = x + (inside ? planar_origin + plane * (p.plane / 4) : 0);
-        copy_async(stage + 4 * (local * PLANAR_PITCH + threadIdx.x % RUNS * 4), from, inside);
+        const int line = ON_DMMA ? local % 4 * 4 + local / 4 : local;  // so that a quad reads adjacent lines
+        copy_async(stage + 4 * (line * PLANAR_PITCH + threadIdx.x % RUNS * 4), from, inside);
       } else {
         const auto& o = origins[i];
         const bool inside = real & (u32(o.d + d) < p.d.size) & (u32(o.h + h) < p.h.size) & (u32(o.w + w) < p.w.size);
@@ -73,17 +76,31 @@ class Loader {
     for (int base = 0; base < FILTERS; base += ROW_STEP) {
       const bool inside = real & (base + row < filters);
       if (FILTERS % ROW_STEP == 0 || base + row < FILTERS)
-        copy_async(to + (PIXELS + base) * PITCH, weights + (inside ? (base + row) * p.filter_chunks + chunk : 0),
+        copy_async(to + X_BYTES + base * PITCH, weights + (inside ? (base + row) * p.filter_chunks + chunk : 0),
                    inside);
     }
   }
 };
 
-#if TENSOR_CORES
-struct WarpSums {
-  float sums[WARP_PIXELS / 16][WARP_FILTERS / 8][4] = {};
+// A warp's sums, as tensor cores leave them.
+template <class Real> struct Fragments {
+  Real sums[WARP_PIXELS / 16][WARP_FILTERS / 8][4] = {};
   const int lane = threadIdx.x % 32;
 
+  template <class Bias> DEVICE void put(const Tile& tile, int pixel, int filter, Bias bias_of) const {
+#pragma unroll
+    for (int j = 0; j < WARP_FILTERS / 4; ++j) {
+      const int column = filter + j / 2 * 8 + lane % 4 * 2 + j % 2;
+      const Sum bias = bias_of(column);
+#pragma unroll
+      for (int i = 0; i < WARP_PIXELS / 8; ++i)
+        tile(pixel + 8 * i + lane / 4, column) = sums[i / 2][j / 2][i % 2 * 2 + j % 2] + bias;
+    }
+  }
+};
+
+#if ON_MMA
+struct WarpSums : Fragments<float> {
   DEVICE void add(const char* x, const char* weights) {
 #pragma unroll
     for (int chunk = 0; chunk < STEP_CHUNKS; chunk += 2) {
@@ -106,19 +123,40 @@ struct WarpSums {
       }
     }
   }
+};
+#elif ON_DMMA
+struct WarpSums : Fragments<double> {
+  static constexpr int CHUNK = 16 / sizeof(IN);
 
-  template <class Bias> DEVICE void put(const Tile& tile, int pixel, int filter, Bias bias_of) const {
+  // The order of the terms is free, so each lane of a quad brings one whole chunk.
+  DEVICE void add(const char* x, const char* weights) {
+    Pack<IN, CHUNK> a[WARP_PIXELS / 8], b[WARP_FILTERS / 8];
 #pragma unroll
-    for (int j = 0; j < WARP_FILTERS / 4; ++j) {
-      const int column = filter + j / 2 * 8 + lane % 4 * 2 + j % 2;
-      const float bias = bias_of(column);
+    for (int j = 0; j < WARP_FILTERS / 8; ++j)
+      b[j] = load_pack<CHUNK>(reinterpret_cast<const IN*>(weights + 8 * j * PITCH + 16 * lane));
 #pragma unroll
-      for (int i = 0; i < WARP_PIXELS / 8; ++i)
-        tile(pixel + 8 * i + lane / 4, column) = sums[i / 2][j / 2][i % 2 * 2 + j % 2] + bias;
+    for (int i = 0; i < WARP_PIXELS / 8; ++i) {
+      if (X_PLANAR) {
+#pragma unroll
+        for (int k = 0; k < CHUNK; ++k)
+          a[i].at[k] = reinterpret_cast<const IN*>(x)[(4 * k + lane % 4) * PLANAR_PITCH + 8 * i + lane / 4];
+      } else {
+        a[i] = load_pack<CHUNK>(reinterpret_cast<const IN*>(x + 8 * i * PITCH + 16 * lane));
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < CHUNK; k += 2) {
+      const auto pair = [k](const Pack<IN, CHUNK>& chunk) { return double2{chunk.at[k], chunk.at[k + 1]}; };
+#pragma unroll
+      for (int i = 0; i < WARP_PIXELS / 16; ++i)
+#pragma unroll
+        for (int j = 0; j < WARP_FILTERS / 8; ++j) dmma(sums[i][j], pair(a[2 * i]), pair(a[2 * i + 1]), pair(b[j]));
     }
   }
 };
 #else
+static_assert(is_same<IN, float>);
+
 struct WarpSums {
   static constexpr int ROWS = WARP_PIXELS / 4, COLUMNS = WARP_FILTERS / 8;
   float sums[ROWS][COLUMNS] = {};
@@ -165,7 +203,7 @@ struct WarpSums {
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     conv_tiled(const uint4* x, const uint4* weights, const __grid_constant__ Problem p,
-               const __grid_constant__ Output out, const Slices slices) {
+               const __grid_constant__ Output out) {
   extern __shared__ __align__(16) char shared[];
   int block = blockIdx.x;
   const int filter_tile = p.filter_tiles.peel(block), group = p.groups.peel(block), first_pixel = block * PIXELS;
@@ -174,7 +212,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const int warp_pixel = warp / FILTER_WARPS * WARP_PIXELS, warp_filter = warp % FILTER_WARPS * WARP_FILTERS;
   const Loader loader(p, x + group * p.group_chunks.value, weights + first_filter * p.filter_chunks, first_pixel,
                       end_filter - first_filter);
-  const int slice = SLICED ? blockIdx.y : 0, first_step = slice * p.slice_steps;
+  const int first_step = SLICED ? blockIdx.y * p.slice_steps : 0;
   const int steps = min(first_step + p.slice_steps, (p.filter_chunks + STEP_CHUNKS - 1) / STEP_CHUNKS);
 
   for (int step = 0; step < STAGES - 1; ++step) {
@@ -187,16 +225,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     __syncthreads();
     if (step + STAGES - 1 < steps) loader.load(step + STAGES - 1, shared_address(shared) + writing);
     commit_copies();
-    sums.add(shared + reading + warp_pixel * (X_PLANAR ? 4 : PITCH), shared + reading + (PIXELS + warp_filter) * PITCH);
+    const char* stage = shared + reading;
+    sums.add(stage + warp_pixel * (X_PLANAR ? 4 : PITCH), stage + X_BYTES + warp_filter * PITCH);
     writing = reading;
     reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
   }
 
   __syncthreads();
-  const Tile tile{reinterpret_cast<float*>(shared)};
-  sums.put(tile, warp_pixel, warp_filter,
-           [&](int filter) { return slice ? 0.f : out.bias_of<float>(first_filter + filter); });
+  const Tile tile{reinterpret_cast<Sum*>(shared)};
+  sums.put(tile, warp_pixel, warp_filter, [&](int filter) { return out.bias_of<Sum>(first_filter + filter); });
   __syncthreads();
-  if (SLICED && !slices.gather<Tile::FLOATS, THREADS>(tile.sums)) return;
   tile.store(out, threadIdx.x, first_filter, end_filter, [&](int pixel) { return p.grid(first_pixel + pixel); });
 }

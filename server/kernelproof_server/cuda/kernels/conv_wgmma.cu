@@ -8,7 +8,9 @@
 // Two warpgroups either share a tile, or take turns on tiles of their own, so that one stores while the other
 // multiplies.
 //
-// Defines: IN, NDIM, ROW_BYTES (of channels in a step), GROUP_PIXELS, FILTER_GROUPS and PIXEL_GROUPS (warpgroups along
+// If tiles are too few to fill the GPU, each block takes one slice of the loads of just one tile.
+//
+// Defines: NDIM, ROW_BYTES (of channels in a step), GROUP_PIXELS, FILTER_GROUPS and PIXEL_GROUPS (warpgroups along
 // each side of a tile), TURNS, STORE_PIXELS (staged at a time), X_PLANAR (a pointwise Conv read straight from
 // channels_first), and those of conv_output.cuh.
 #include "conv_output.cuh"
@@ -24,9 +26,9 @@ struct Axis { int taps, stride, dilation, before; };
 struct Problem {
   PixelGrid grid;
   Axis d, h, w;
-  int tiles, group_channels, group_filters, slide, loads;
+  int tiles, group_channels, group_filters, slide, loads, slice_loads;
   int x_stages, w_stages, x_bytes, x_pitch;
-  Divisor filter_tiles, groups;
+  Divisor filter_tiles, groups, channel_steps, row_loads, taps_h;
 };
 
 // One side's position in a ring of buffers, each with a barrier for "full" and one for "empty".
@@ -62,15 +64,21 @@ struct Work {
   }
 };
 
+DEVICE int first_load(const Problem& p) { return SLICED ? blockIdx.y * p.slice_loads : 0; }
+DEVICE int own_loads(const Problem& p) { return SLICED ? min(p.slice_loads, p.loads - first_load(p)) : p.loads; }
+
 DEVICE void produce(const TensorMap& x_map, const TensorMap& w_map, const Problem& p, Ring x, Ring w) {
   for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
     const Work work(p, tile);
     const Pixel at = p.grid(work.first_pixel);
     const int3 origin{at.w * p.w.stride - p.w.before, at.h * p.h.stride - p.h.before, at.d * p.d.stride - p.d.before};
-    for (int d = 0; d < p.d.taps; ++d)
-      for (int h = 0; h < p.h.taps; ++h)
-        for (int first_tap = 0; first_tap < p.w.taps; first_tap += p.slide)
-          for (int channel = 0; channel < p.group_channels; channel += STEP_CHANNELS) {
+    int d = first_load(p);
+    int channel = p.channel_steps.peel(d) * STEP_CHANNELS, first_tap = p.row_loads.peel(d) * p.slide;
+    int h = p.taps_h.peel(d), left = own_loads(p);
+    for (; d < p.d.taps; ++d, h = 0)
+      for (; h < p.h.taps; ++h, first_tap = 0)
+        for (; first_tap < p.w.taps; first_tap += p.slide, channel = 0)
+          for (; channel < p.group_channels; channel += STEP_CHANNELS) {
             const int x_channel = work.group * p.group_channels + channel;
             x.claim(p.x_bytes);
             if (X_PLANAR) {
@@ -87,6 +95,7 @@ DEVICE void produce(const TensorMap& x_map, const TensorMap& w_map, const Proble
               w.claim(W_BYTES);
               load_box(w.buffer(), w_map, w.full(), channel, (d * p.h.taps + h) * p.w.taps + tap, work.first_filter);
             }
+            if (SLICED && --left == 0) return;
           }
   }
 }
@@ -96,7 +105,7 @@ using Sums = float[GROUP_PIXELS / 2];
 DEVICE void multiply(Sums& sums, const Problem& p, Ring& x, Ring& w, int x_offset, int w_offset, int next_turn) {
   const bool leader = threadIdx.x % 32 == 0;
   Barrier x_used{}, w_used{};  // released one step late, when the wgmma that reads them has finished
-  for (int load = 0; load < p.loads; ++load) {
+  for (int load = 0; load < own_loads(p); ++load) {
     x.full().await(x.parity);
     for (int tap = 0; tap < p.slide; ++tap) {
       w.full().await(w.parity);
@@ -151,7 +160,7 @@ DEVICE void consume(const Problem& p, const Output& out, Ring x, Ring w, float* 
     const int filter = work.first_filter + own_filter;
     const float bias[2] = {out.bias_of<float>(filter + own_row()), out.bias_of<float>(filter + own_row() + 8)};
     if (TURNS > 1 && tile != blockIdx.x) {
-      x.skip(p.loads), w.skip(p.loads * p.slide);
+      x.skip(own_loads(p)), w.skip(own_loads(p) * p.slide);
       await_turn(warpgroup);
     }
     multiply(sums, p, x, w, own_pixel * ROW_BYTES, own_filter * ROW_BYTES,
@@ -182,7 +191,7 @@ conv_wgmma(const __grid_constant__ TensorMap x_map, const __grid_constant__ Tens
   if (threadIdx.x == CONSUMERS) prefetch(x_map), prefetch(w_map);
   if (threadIdx.x < 4 * MAX_STAGES) {
     Barrier{barriers + 8 * threadIdx.x}.init(threadIdx.x % 2 ? 4 * TEAM : 1);
-    publish_barriers();
+    publish_shared();
   }
   __syncthreads();
   if (__shfl_sync(FULL_WARP, threadIdx.x, 0) < CONSUMERS) {

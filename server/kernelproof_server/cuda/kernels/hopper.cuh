@@ -1,4 +1,4 @@
-// Barriers, TMA copies and warpgroup tensor-core instructions of sm_90a.
+// Barriers, TMA copies and tensor-core instructions of sm_90a.
 #pragma once
 #include "common.cuh"
 
@@ -23,7 +23,8 @@ struct Barrier {
   }
 };
 
-DEVICE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Lets TMA and wgmma see what this thread has written to shared memory.
+DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void sync_warpgroup(int id) { asm volatile("bar.sync %0, 128;" ::"r"(id + 1) : "memory"); }
 DEVICE void pass_turn(int id) { asm volatile("bar.arrive %0, 256;" ::"r"(id + 3) : "memory"); }
 DEVICE void await_turn(int id) { asm volatile("bar.sync %0, 256;" ::"r"(id + 3) : "memory"); }
@@ -57,6 +58,11 @@ template <int ROW> DEVICE u64 matrix_at(u32 address, u32 next_block = 16) {
   return (address >> 4 & 0x3fff) | next_block >> 4 << 16 | u64(8 * ROW >> 4) << 32 | SWIZZLE << 62;
 }
 
+// Describes a matrix with no swizzle: the first 16 bytes of every row, then the next 16 of every row.
+template <int ROWS> DEVICE u64 plain_matrix_at(u32 address) {
+  return (address >> 4 & 0x3fff) | ROWS << 16 | u64(8) << 32;
+}
+
 DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING>
@@ -68,6 +74,12 @@ DEVICE void await_wgmma() {
 template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+// Keeps an operand's registers from being reused ahead of that wait.
+template <int COUNT> DEVICE void pin(u32 (&operand)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(operand[i])::"memory");
 }
 
 // Inline PTX must name every register of the accumulator.
@@ -106,4 +118,38 @@ template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
 template <class T, bool B_TRANSPOSED, int COUNT> DEVICE void wgmma(float (&sums)[COUNT], u64 a, u64 b, int keep) {
   WGMMA_OF_WIDTH(32) WGMMA_OF_WIDTH(64) WGMMA_OF_WIDTH(96) WGMMA_OF_WIDTH(128)
   WGMMA_OF_WIDTH(160) WGMMA_OF_WIDTH(192) WGMMA_OF_WIDTH(224) WGMMA_OF_WIDTH(256)
+}
+
+#define FIRST_NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define FIRST_NAMES_64 FIRST_NAMES_32 ", %16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define OPERAND_NAMES_32 "{%16,%17,%18,%19}, %20"
+#define OPERAND_NAMES_64 "{%32,%33,%34,%35}, %36"
+#define HELD_WGMMA(N, DEPTH_AND_TYPES, TAIL)                                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #N DEPTH_AND_TYPES " {" FIRST_NAMES_##N "}, "   \
+               OPERAND_NAMES_##N ", 1, 1, 1" TAIL ";"                                              \
+               : SUMS_##N : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define HELD_WGMMA_OF_WIDTH(N)                                                   \
+  if constexpr (2 * COUNT == N) {                                                \
+    if constexpr (is_same<T, float>) HELD_WGMMA(N, "k8.f32.tf32.tf32", "");      \
+    else if constexpr (is_same<T, f16>) HELD_WGMMA(N, "k16.f32.f16.f16", ", 0"); \
+    else HELD_WGMMA(N, "k16.f32.bf16.bf16", ", 0");                              \
+  }
+
+// sums += a . b, where each warp holds its 16 rows of `a` in registers, as for mma.sync.
+template <class T, int COUNT> DEVICE void wgmma(float (&sums)[COUNT], const u32 (&a)[4], u64 b) {
+  HELD_WGMMA_OF_WIDTH(32) HELD_WGMMA_OF_WIDTH(64)
+}
+
+// sums[16][8] += a[16][4] . b[8][4] in IEEE float64. Lane 4 g + t brings term t of a's rows g and g + 8, and b's row g.
+DEVICE void dmma(double (&sums)[4], double upper, double lower, double b) {
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "d"(upper), "d"(lower), "d"(b));
+}
+
+// The same over eight terms, which is a little faster. A lane brings two of them.
+DEVICE void dmma(double (&sums)[4], double2 upper, double2 lower, double2 b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "d"(upper.x), "d"(lower.x), "d"(upper.y), "d"(lower.y), "d"(b.x), "d"(b.y));
 }
