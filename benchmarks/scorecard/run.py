@@ -4,6 +4,7 @@ import argparse
 import collections
 import functools
 import importlib
+import math
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
@@ -19,6 +20,7 @@ SOURCES = {
     "cuda": "pytorch:on_gpu",
     "triton": "triton_kernels:on_gpu",
 }
+_HEIGHTS = ((2, 4), (4, 16), (16, math.inf))
 CHEAP = {"simulated": "shortcuts:shortcuts", "gpu": "gpu_shortcuts:shortcuts"}
 
 
@@ -62,7 +64,7 @@ def misjudged(outcome):
     if outcome.false_alarm or outcome.invented:
         return "false alarm" if outcome.false_alarm else "invented"
     if outcome.group != "correct" and outcome.verdict == "pass":
-        return f"allowed x{outcome.multiple}" if outcome.group == "allow" else "missed"
+        return f"allowed at {outcome.height:.1f}" if outcome.group == "allow" else "missed"
     if outcome.group in ("wrong", "imprecise") and not outcome.named:
         return "unnamed"
     if outcome.group in ("wrong", "imprecise") and (outcome.verdict != outcome.group or outcome.accepted is False):
@@ -112,6 +114,13 @@ def print_tables(outcomes):
         ("Allowed", "Usual faults passed", *(f"{multiple} times its noise" for multiple in MULTIPLES)),
         [
             (kind, *(_passed([o for o in part if o.multiple == multiple]) for multiple in (None, *MULTIPLES)))
+            for kind, part in [*_by(over, lambda outcome: f"`{outcome.kind}`"), ("all", over)]
+        ],
+    )
+    _table(
+        ("Allowed", *(f"{low} to {high} times its kind's noise" for low, high in _HEIGHTS[:-1]), "More"),
+        [
+            (kind, *(_passed([o for o in part if low < o.height <= high]) for low, high in _HEIGHTS))
             for kind, part in [*_by(over, lambda outcome: f"`{outcome.kind}`"), ("all", over)]
         ],
     )

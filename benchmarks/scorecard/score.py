@@ -11,6 +11,7 @@ from kernelproof._tensors import as_array
 
 from . import arithmetic, faults
 from .cases import FLOAT64
+from .ceilings import largest, noise_of
 from .noise import faint_faults, noisy_outputs
 from .peers import peers_pass
 from .plain import Plain, compute_dtype
@@ -31,7 +32,8 @@ class Outcome:
     message: str
     peers: dict = field(default_factory=dict)  # whether each passed it
     accepted: bool | None = None  # with its kind allowed
-    multiple: int | None = None  # of the allowed arithmetic's noise, that a faint fault is
+    multiple: int | None = None  # of the cheaper kernel's own noise, that a faint fault is
+    height: float = 0.0  # of a fault under `allow`, over the noise of the noisiest kernel of that kind
 
     @property
     def named(self):
@@ -66,6 +68,7 @@ class Scorer:
         self.plain, self.case = plain, plain.case
         self.rng = np.random.default_rng(plain.case.seed)
         self.client = kp.Client("local")
+        self.ceilings = {}
 
     def verify(self, output, allow=()):
         return self.client.verify(self.case.op, *self.case.inputs, actual=output, allow=allow)
@@ -105,14 +108,23 @@ class Scorer:
         plain, rounding = self.plain, self.own_rounding
         if allowed == "narrow_output":  # this kind takes in any correct kernel of the narrower type
             rounding = np.fmax(rounding, Scorer(narrowed(self.case)).own_rounding)
-        noise = _largest(values.astype(FLOAT64) - plain.exact)
+        noise = largest(values.astype(FLOAT64) - plain.exact)
+        if allowed not in self.ceilings:
+            self.ceilings[allowed] = noise_of(allowed, plain)
+        ceiling = max(self.ceilings[allowed], noise)
+
+        def judged(name, faulty, multiple=None):
+            outcome = self.judge("allow", allowed, f"{name} on {shortcut}", plain.output(faulty), allow=allowed)
+            special = not np.array_equal(np.isfinite(faulty), np.isfinite(values))
+            height = np.inf if special else largest(faulty.astype(FLOAT64) - values.astype(FLOAT64)) / ceiling
+            return replace(outcome, multiple=multiple, height=float(height))
+
         for _, name, faulty in faults.in_storage(values, self.rng):
             if self.rng.random() < 1 / 8 and self.stands_out("over", faulty, rounding + 10 * noise, values):
-                yield self.judge("allow", allowed, f"{name} on {shortcut}", plain.output(faulty), allow=allowed)
+                yield judged(name, faulty)
         for multiple, name, faulty in faint_faults(values, plain.exact, noise, self.rng):
             if self.stands_out("over", faulty, np.maximum(rounding, 0.9 * multiple * noise), values):
-                outcome = self.judge("allow", allowed, f"{name} on {shortcut}", plain.output(faulty), allow=allowed)
-                yield replace(outcome, multiple=multiple)
+                yield judged(name, faulty, multiple)
 
     @cached_property
     def own_rounding(self):
@@ -127,7 +139,7 @@ class Scorer:
             steps = np.maximum(steps, sliding.in_layout(np.abs(total / sliding.divisor())))
         limits = ml_dtypes.finfo(self.case.dtype)
         ulps = np.maximum(steps, float(limits.smallest_normal)) * float(limits.eps)
-        return 4 * max(_largest(kernel - plain.exact) for kernel in kernels) + 2 * ulps + 2.0**-126
+        return 4 * max(largest(kernel - plain.exact) for kernel in kernels) + 2 * ulps + 2.0**-126
 
     def stands_out(self, kind, output, rounding, base=None):
         """Whether a fault shows at all, above what a correct kernel's rounding does. This never consults Verify."""
@@ -160,7 +172,3 @@ class Scorer:
 
 def _as_tuple(output):
     return output if isinstance(output, tuple) else (output,)
-
-
-def _largest(errors):
-    return np.abs(errors).max(initial=0, where=np.isfinite(errors))

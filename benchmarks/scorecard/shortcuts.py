@@ -9,15 +9,22 @@ from .arithmetic import flush, keep_bits
 from .cases import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Case
 from .plain import FUNCTIONS, Plain, elementwise
 
+
+def built_on_tanh(tanh):
+    return {
+        "tanh": tanh,
+        "sigmoid": lambda x: 0.5 * tanh(0.5 * x) + 0.5,
+        "silu": lambda x: x * (0.5 * tanh(0.5 * x) + 0.5),
+        "gelu_tanh": lambda x: 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))),
+    }
+
+
 # The documented error of each instruction, as a rounding to that many bits.
 _FAST = {
-    "tanh": lambda x: keep_bits(np.tanh(x), 11, np.rint),
     "log": lambda x: np.rint(np.log(x) * 2**21) / 2**21,
     "sin": lambda x: np.rint(np.sin(x) * 2**21) / 2**21,
     "cos": lambda x: np.rint(np.cos(x) * 2**21) / 2**21,
-    "sigmoid": lambda x: 0.5 * _FAST["tanh"](0.5 * x) + 0.5,
-    "silu": lambda x: x * _FAST["sigmoid"](x),
-    "gelu_tanh": lambda x: 0.5 * x * (1 + _FAST["tanh"](0.7978845608028654 * (x + 0.044715 * x * x * x))),
+    **built_on_tanh(lambda x: keep_bits(np.tanh(x), 11, np.rint)),
 }
 
 

@@ -18,9 +18,9 @@ from ..backend import Checkpoint
 from ..reference.tiling import Box, Index, in_parallel, split
 from ..verify import Judgement, judge
 from ..verify.band import Band
+from ..verify.close_look import LONGEST_SUM
 from ..verify.findings import axis_names
 from ..verify.formats import is_float
-from ..verify.hidden import LONGEST_SUM
 from ..verify.marks import AT_BOUND
 from ..verify.picking import spread
 from ..verify.sample import sample_size

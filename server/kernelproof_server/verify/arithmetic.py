@@ -8,7 +8,7 @@ from kernelproof._dtypes import Array
 from kernelproof._ops import Conv
 from kernelproof._signature import Signature
 
-from ..reference.tiling import Where, widen
+from ..reference.tiling import Index, Where, widen
 from .band import Band
 from .formats import FLOAT16, FLOAT32, Format, format_of
 
@@ -24,6 +24,7 @@ class Arithmetic:
     flushed_subnormals: bool = False
     half_accumulate: float = 0.0  # error allowed, as a share of a sum's own magnitude
     transform: Callable[[Where, Array], Array] | None = None  # error allowed in the sums there, given their totals
+    replay: Callable[[Index, Array], Array] | None = None  # the kernel's own sums there, given their terms
     operands: Callable[[Array], Array] | None = None  # a rounding that the inputs go through first
     bias_too: bool = True  # a Conv's bias goes through it as well
 

@@ -18,6 +18,7 @@ from .quantiles import distinct
 from .second_look import closer_ratios
 from .sums import TF32_ROUNDINGS, SumSubject
 
+LONGEST_SUM = 1 << 22  # beyond this, even one element's terms are too many to hold
 _UNIT = FLOAT32.unit
 
 
@@ -63,6 +64,11 @@ class CloseLook:
         return np.asarray(self.actual - self.expected)
 
     @cached_property
+    def count(self) -> Array:
+        """Of the terms that are not zero. Adding a zero is exact in any order."""
+        return np.asarray(np.count_nonzero(self.terms.reshape(len(self.terms), -1), axis=1) + 1)
+
+    @cached_property
     def peak(self) -> Array:
         """The largest partial sum."""
         return np.asarray(np.max([np.abs(sums).max(axis=1) for sums in partial_sums(self.terms, (1, 2))], axis=0))
@@ -70,7 +76,7 @@ class CloseLook:
     @cached_property
     def rounding_slack(self) -> Array:
         """What rounding to nearest does to these terms in any usual order: a random walk, and a drift."""
-        reference, count = self.subject.reference, self.subject.term_count
+        reference = self.subject.reference
         bias, divisor = reference.bias_at(self.index), reference.divisor_at(self.index)
         peak = self.peak + (0 if bias is None else np.abs(bias))
         pull = drift(self.terms, peak, FLOAT32)
@@ -79,7 +85,8 @@ class CloseLook:
             pull = np.maximum(pull, drift(shares, peak / divisor, FLOAT32) * divisor)
         if self.operands is not None:  # a subnormal operand may be flushed
             pull += _row_sums(np.abs(self.terms) * (np.minimum(*map(np.abs, self.operands)) < FLOAT32.smallest_normal))
-        return np.asarray(_UNIT * (np.sqrt(count) * peak + 4 * self.size) + pull + count * FLOAT32.smallest_normal)
+        walk = np.sqrt(self.count) * peak + 4 * self.size
+        return np.asarray(_UNIT * walk + pull + reference.term_count * FLOAT32.smallest_normal)
 
     def reproduces(self) -> bool:
         """Whether many of the elements are far closer than another way of rounding to TF32 would leave them."""
@@ -127,14 +134,16 @@ class CloseLook:
         beyond = self.outside(total - np.copysign(shrink, total) / 2, slack * (1 if many else 2) + shrink / 2) & finite
         return bool(beyond.any() and np.count_nonzero(beyond) >= np.count_nonzero(finite) / 4)
 
-    def beyond_rounding(self, times: float = 1) -> bool:
-        count, total = self.subject.term_count, np.abs(self.sums.total)
+    def beyond_rounding(self, times: Array | float = 1) -> bool:
+        count, total = self.count, np.abs(self.sums.total)
         if not self.quorum(_UNIT * np.sqrt(count) * np.maximum(total, self.sums.norm / 2)):
             return False
         if self.operands is None:
             return self.quorum(times * self.rounding_slack)
         # Tensor cores truncate, which shrinks every partial sum: the total too, if they all have its sign.
-        either_way = np.maximum(exposure(self.terms, (1, 2)) - 0.48 * count * total, 0)
+        either_way = np.maximum(
+            exposure(self.terms, (1, 2)) * count / self.subject.term_count - 0.48 * count * total, 0
+        )
         return self.quorum(times * self.rounding_slack + _UNIT * either_way, _UNIT * count * total / 2)
 
     def follows(self, change: Array) -> bool:

@@ -1,27 +1,24 @@
 """Direct tests, on a sample, for the faults that a bound must be wide enough to hide. They are part of the verdict."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from kernelproof._dtypes import Array
-from kernelproof._report import Element, Finding, Stats
+from kernelproof._report import Finding, Stats
 
 from ..reference.sums import sums_of
 from ..reference.tiling import Index, widen
 from . import causes
 from .band import Band, bound_ratio
 from .causes import Cause
-from .close_look import CloseLook, common_factor
-from .findings import EVERYWHERE, position, wrong
+from .close_look import LONGEST_SUM, CloseLook, common_factor
+from .findings import EVERYWHERE, wrong
 from .formats import BFLOAT16, FLOAT16, FLOAT32, Format
 from .sample import spread_index
 from .subject import Subject
 from .sums import SumSubject
-
-LONGEST_SUM = 1 << 22  # beyond this, even one element's terms are too many to hold
 
 
 def hidden_in_sums(subject: Subject, actual: Array) -> Iterator[Cause]:
@@ -61,28 +58,6 @@ def _hidden(exact: CloseLook) -> Cause | None:
         if look.follows(change):
             return Cause(finding)
     return _beyond_any_order(look) if all(one.beyond_rounding() for one in (look, *permitted)) else None
-
-
-def hidden_beside_tf32(subject: Subject, actual: Array, worst: Sequence[Element]) -> list[Finding]:
-    """TF32's bound allows for operands that are all cut. A kernel that a replay reproduces has no use for that."""
-    arithmetic = subject.arithmetic
-    if not isinstance(subject, SumSubject) or not arithmetic.tf32 or arithmetic.transform or arithmetic.half_accumulate:
-        return []
-    if not worst or not 0 < subject.term_count <= LONGEST_SUM // 8:
-        return []
-    exact = CloseLook.at(subject, tuple(np.transpose([element.index for element in worst])), actual)
-    astray = np.ones(len(worst), bool)
-    for look in (exact, *exact.in_tf32.values()):
-        astray &= look.beyond_tf32_noise()
-        if not astray.any():
-            return []
-    blind = CloseLook.at(subject, spread_index(subject, 48), actual)
-    if not any(look.reproduces() for look in (blind, *blind.in_tf32.values())):
-        return []
-    places = [element.index for element in itertools.compress(worst, astray)]
-    listed = ", ".join(map(position, places[:3])) + (", ..." if len(places) > 3 else "")
-    message = f"Some elements ({listed}) stray by more than TF32's rounding from a replay that fits the rest."
-    return [wrong("region" if astray.all() else "isolated", message, indices=places)]
 
 
 def hidden_truncation(subject: Subject, actual: Array, stats: Stats) -> Cause | None:
@@ -158,7 +133,8 @@ def _beyond_any_order(look: CloseLook) -> Cause | None:
     if np.nansum(np.abs(look.actual - factor * look.expected)) < 0.2 * np.nansum(np.abs(look.error)):
         return Cause(causes.scale(1 + float(f"{factor - 1:.2g}")))
     # A Conv may round its TF32 operands in a way that is not modelled, or be a Winograd within the bound.
-    if arithmetic.tf32 or (look.operands is not None and not look.beyond_rounding(times=8)):
+    room = 8 * np.sqrt(look.subject.term_count / look.count)  # a transform fills the zeros in
+    if arithmetic.tf32 or (look.operands is not None and not look.beyond_rounding(room)):
         return None
     message = "Errors all over the output are larger than any usual order of summation gives on this data."
     return Cause(wrong("region", message, pattern=EVERYWHERE))

@@ -76,6 +76,10 @@ def _closer_bands(subject: SumSubject, index: Index, actual: Array, lanes: tuple
         yield subject.finish(index, skipped.total, subject.slack(index, skipped))
     if subject.epilogue or not np.isfinite(actual + sums.total).all():
         yield from _overflow_bands(subject, index, rows, sums)
+    if arithmetic.replay:  # an outlier among the terms may take a sum far beyond the usual noise
+        replayed = arithmetic.replay(index, terms)
+        replayed = np.where(np.isfinite(replayed), replayed, sums.total)
+        yield subject.finish(index, replayed, np.abs(replayed - sums.total) / 16)
 
     count, offset = rows.shape[1], 0 if bias is None else np.abs(bias)
     subnormal = np.minimum(np.abs(x), np.abs(w)) < compute.smallest_normal

@@ -14,7 +14,8 @@ from .diagnosis.explain import Explanation, explain
 from .diagnosis.failure import Failure
 from .findings import is_everywhere
 from .formats import format_of
-from .hidden import hidden_beside_tf32, hidden_in_sums, hidden_truncation
+from .hidden import hidden_in_sums, hidden_truncation
+from .replays import astray_from_replay
 from .sample import Sample
 from .scan import Scan, Scanner, Tolerance
 from .subject import Subject
@@ -41,7 +42,7 @@ class ValueTrial:
         if not scan.stats.mismatches:
             if not classic and (cause := hidden_truncation(subject, values, scan.stats)):
                 shortcuts.append(cause.finding)
-            mistakes = mistakes or ([] if classic else hidden_beside_tf32(subject, values, scan.worst))
+            mistakes = mistakes or ([] if classic else astray_from_replay(subject, values, scan.worst))
             return Explanation(shortcuts, mistakes, [], scan, lenient)
 
         sample = Sample.of_failure(subject, values, scan)
@@ -50,7 +51,7 @@ class ValueTrial:
         if found.subject is not lenient and not found.scan.stats.mismatches and not classic:
             more, mistakes, _ = self._hidden(found.subject, values)  # the wider bound hides more
             shortcuts += more
-            mistakes = mistakes or hidden_beside_tf32(found.subject, values, found.scan.worst)
+            mistakes = mistakes or astray_from_replay(found.subject, values, found.scan.worst)
         shortcuts += found.shortcuts
         locations = [finding for finding in found.locations if not (mistakes and is_everywhere(finding))]
         # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.

@@ -7,6 +7,8 @@ import pytest
 
 import kernelproof as kp
 from benchmarks.scorecard import arithmetic
+from benchmarks.scorecard.cases import BFLOAT16, make_case
+from benchmarks.scorecard.plain import Plain
 
 CPU = kp.Client("local", device="cpu")
 CONV = kp.Conv()
@@ -50,6 +52,12 @@ def sums_in_three_parts():
     return "half_accumulate", (x, w), arithmetic.in_blocks(terms.reshape(*terms.shape[:4], -1), np.float16, 72)
 
 
+def bfloat16_parts():
+    x, w = np.abs(normal(2, 64, 12, 12)), np.abs(normal(8, 64, 3, 3, seed=1))
+    parts = (CPU.run(CONV, x[:, start : start + 16], w[:, start : start + 16]) for start in range(0, 64, 16))
+    return "half_accumulate", (x, w), sum(part.astype(BFLOAT16).astype(np.float32) for part in parts)
+
+
 def tf32_on_one_sign():
     x, w = np.abs(normal(2, 32, 12, 12)), np.abs(normal(8, 32, 3, 3, seed=1))
     return "tf32", (x, w), CPU.run(CONV, *(arithmetic.keep_bits(tensor, 11, np.rint) for tensor in (x, w)))
@@ -64,6 +72,7 @@ KERNELS = {
     "cuDNN, 5x5": lambda: ("transform", (H200["x"], H200["w"]), H200["winograd_5x5"]),
     "split sums": split_sums,
     "16-bit sums in parts": sums_in_three_parts,
+    "bfloat16 parts": bfloat16_parts,
     "TF32": tf32_on_one_sign,
 }
 
@@ -114,6 +123,63 @@ def test_a_common_factor_is_not_the_noise_of_16_bit_sums():
     noise = np.abs(y - exact(CONV, x, w)).max()
     scaled = (y.astype(np.float64) * (1 + 4 * noise / np.abs(y).max())).astype(np.float16)
     assert kp.verify(CONV, x, w, actual=scaled, allow=["half_accumulate"]).verdict == "wrong"
+
+
+@pytest.mark.parametrize("kernel", ["bfloat16 parts", "F(2,3) in float16"])
+def test_a_kernel_that_a_replay_reproduces_is_held_to_it(kernel):
+    kind, inputs, cheap = KERNELS[kernel]()
+    noise = np.abs(cheap - exact(CONV, *inputs)).max()
+    for offset in range(0, cheap.size, cheap.size // 5 + 1):
+        faulty = cheap.copy()
+        faulty.flat[offset] += 3.5 * noise
+        report = kp.verify(CONV, *inputs, actual=faulty, allow=[kind])
+        assert kinds(report) == ["isolated"]
+        assert report.findings[0].details["indices"] == [list(np.unravel_index(offset, cheap.shape))]
+
+
+def test_16_bit_sums_in_another_order_at_the_border_are_still_allowed():
+    kind, (x, w), cheap = split_sums()
+    total = np.float16(0)
+    for part in (slice(start, start + 16) for start in (48, 0, 32, 16)):
+        total = (total + CPU.run(CONV, x[:, part], w[:, part], out_dtype="float32")).astype(np.float16)
+    cheap[..., [0, -1]] = total[..., [0, -1]]
+    assert kp.verify(CONV, x, w, actual=cheap, allow=[kind])
+
+
+def test_a_fault_in_half_of_the_output_is_not_taken_for_the_noise_of_16_bit_sums():
+    case = make_case(70517)  # float16, with two filters of 6,666 terms and a silu
+    with np.errstate(over="ignore"):
+        sliding = Plain(case).sliding
+        y = sliding.finish(arithmetic.one_by_one(sliding.rows(), np.float16)).astype(np.float16)
+    assert kp.verify(case.op, *case.inputs, actual=y, allow=["half_accumulate"])
+    y[..., -1] *= 1.15
+    assert kp.verify(case.op, *case.inputs, actual=y, allow=["half_accumulate"]).verdict == "wrong"
+
+
+@pytest.mark.parametrize("data", ["constant", "outliers"])
+def test_a_16_bit_winograd_is_named_on_data_that_hides_its_pattern(data):
+    x, w = np.full((1, 32, 9, 18), 0.7, np.float16), normal(4, 32, 3, 3, seed=1).astype(np.float16)
+    if data == "outliers":
+        x = np.random.default_rng(0).standard_t(1.2, x.shape).clip(-1e3, 1e3).astype(np.float16)
+    op, padded = kp.Conv(padding=1), np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    y = arithmetic.winograd(padded, w, 2, np.float16).astype(np.float16)
+    assert kinds(kp.verify(op, x, w, actual=y)) == ["transform"]
+    assert kp.verify(op, x, w, actual=y, allow=["transform"])
+
+
+def test_a_faint_factor_shows_in_long_sums_of_few_nonzero_terms():
+    x, w = (normal(*shape, seed=seed) for seed, shape in enumerate([(2, 256, 12, 12), (4, 256, 3, 3)]))
+    x, w = x * (normal(*x.shape, seed=2) > 1.5), w * (normal(*w.shape, seed=3) > 1.5)
+    right = exact(CONV, x, w)
+    assert kp.verify(CONV, x, w, actual=right.astype(np.float32))
+    assert kinds(kp.verify(CONV, x, w, actual=(right * (1 + 3e-6)).astype(np.float32))) == ["scale"]
+
+
+def test_even_noise_on_a_small_output_is_no_winograd():
+    x, w = np.rint(2 * normal(1, 32, 11, 28)), np.rint(2 * normal(2, 32, 5, 5, seed=1))
+    right = exact(CONV, x, w)
+    noisy = right + 4e-6 * right.std() * np.random.default_rng(0).uniform(-1, 1, right.shape)
+    assert kinds(kp.verify(CONV, x, w, actual=noisy.astype(np.float32))) == ["region"]
 
 
 def test_one_flushed_input_is_found_among_many_flushed_results():

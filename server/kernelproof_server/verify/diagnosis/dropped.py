@@ -62,7 +62,9 @@ def dropped_from_selection(failure: Failure, subject: PoolSelection) -> Iterator
     if 0 < len(taps) <= dropped.size // 2:
         listed = ", ".join(str(tuple(tap)) for tap in taps[:4].tolist()) + (", ..." if len(taps) > 4 else "")
         finding = causes.dropped_terms(f"{counted(len(taps), 'tap')} of each window: {listed}", taps=taps[:64])
-        yield _without(failure, subject, finding, ~dropped, 1 if taps.size == dropped.ndim - 1 else 2.0**32)
+        # Any smaller value of a window is its largest but for some taps.
+        rivals = 2.0**32 if len(taps) > 1 else 1 if failure.scan.stats.mismatches > 1 else dropped.size
+        yield _without(failure, subject, finding, ~dropped, rivals)
 
 
 def _units(shape: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...], int]]:

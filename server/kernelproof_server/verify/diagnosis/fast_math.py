@@ -24,6 +24,7 @@ from .failure import Failure
 from .functions import expression_inputs
 
 _PAIRS = 64
+_DENSE = 512
 
 
 def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
@@ -54,10 +55,11 @@ def _is_no_noise(failure: Failure, cheaper: Subject, steps: list[Apply]) -> bool
 
 def _is_erratic(sample: Sample) -> bool:
     """Whether equal problems get different answers."""
-    order = np.argsort(sample.expected[sample.bad])
-    expected, actual = sample.expected[sample.bad][order], sample.actual[sample.bad][order]
+    order = np.argsort(sample.expected)
+    expected, actual, bad = sample.expected[order], sample.actual[order], sample.bad[order]
     twins = (expected[1:] == expected[:-1]) & (expected[1:].astype(np.float32) != expected[1:])  # not saturated
-    return bool(np.count_nonzero(twins & (actual[1:] != actual[:-1])) > max(np.count_nonzero(twins) / 2, 4))
+    twins &= bad[1:] | bad[:-1]
+    return bool(np.count_nonzero(twins & (actual[1:] != actual[:-1])) > max(np.count_nonzero(twins) / 2, 1))
 
 
 def _follows(sample: Sample, argument: Array) -> bool:
@@ -88,6 +90,8 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
     if count < 16:  # too few to have a shape
         return bool(sample.bad[telling].all() and shares[telling].max(initial=0) > 0.15)
     decile, most = quantile(shares[telling], 0.9), float(shares[telling].max())
+    if count >= _DENSE:  # close arguments would show an approximation that stays beneath its limit
+        return decile >= 0.38 and most >= 0.9
     without_tail = count >= 128 and most < 0.45 * math.sqrt(2 * math.log(count)) * decile
     return decile >= 0.5 or (decile >= 0.38 and without_tail)
 

@@ -5,16 +5,20 @@ Rounding errors are as good as a fingerprint: only a replay that rounds the same
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from kernelproof._dtypes import BFLOAT16, Array
+from kernelproof._dtypes import BFLOAT16, Array, DType
 
+from ...reference.tiling import Index
 from ..arithmetic import Arithmetic
 from ..causes import Cause
 from ..findings import imprecise
 from ..formats import format_of
+from ..partial_sums import orders
 from ..quantiles import distinct, median, quantile
+from .half_schemes import Scheme, replay
 from .half_search import HalfSearch
 
 
@@ -39,16 +43,23 @@ class HalfSums(HalfSearch):
             lone_guess = len(sample.actual) < 4 and rank > 3
             if lone_guess or (surely and not slight and sample.evidence(exact).sum() < 2 * math.log2(rank + 1) + 2):
                 return None
-        elif not self._correlates(predicted):
-            return None
+        elif not self._correlates(predicted) and sample.evidence(exact).sum() < np.count_nonzero(sample.bad) + 24:
+            return None  # nor is a part of the output reproduced, with a bit to spare for each element's side
         message = f"The output matches sums kept in {dtype.name}, {scheme.text}; float32 is due."
         finding = imprecise("half_accumulate", message, accumulator=dtype.name, scheme=scheme.text)
         noise = self.shares(totals - self.sums.total)
         # Noise has tails beyond any sample's. A drift, as of a sum that is stuck, has none.
-        tails = (
-            0 if self.drifts or (sample.few_distinct and len(sample.actual) > 64) else 10 * math.sqrt(np.mean(noise**2))
-        )
-        return Cause(finding, self._with_gain(max(1.5 * noise.max(), tails, 3 * unit)))
+        tails = 0 if self.drifts or (sample.few_distinct and self._few_in_all) else 10 * math.sqrt(np.mean(noise**2))
+        arithmetic = self._with_gain(max(1.5 * noise.max(), tails, 3 * unit))
+        return Cause(finding, replace(arithmetic, replay=partial(self._replay_at, scheme, dtype)))
+
+    @property
+    def _few_in_all(self) -> bool:
+        """Whether the sample is large enough to have met every distinct sum."""
+        return len(self.sample.actual) > 64 or len(self.sample.actual) > 8 * distinct(self.sample.expected)
+
+    def _replay_at(self, scheme: Scheme, dtype: DType, index: Index, terms: Array) -> Array:
+        return np.asarray(replay([scheme], dtype, orders(terms), self.subject.reference.bias_at(index))[0])
 
     def split_somewhere(self) -> Cause | None:
         """A library cuts a long sum where no replay can guess, but the noise is then of one narrow range of sizes."""
@@ -109,7 +120,7 @@ class HalfSums(HalfSearch):
         seen, replayed = sample.error[usable], predicted[usable] - expected
         if len(usable) < 10 or not 0.3 < median(np.abs(replayed)) / median(np.abs(seen)) < 3:
             return False
-        if sample.one_way:
+        if sample.one_way or abs(np.sign(seen).mean()) > 0.8:
             return bool(np.mean(predicted[usable] == sample.actual[usable]) >= 0.6)
         agree = np.abs(seen - replayed) < 0.6 * np.abs(seen)
         return bool(agree.mean() >= min(0.25 + 2.2 / math.sqrt(len(usable)), 0.9))

@@ -13,7 +13,7 @@ from ...reference.tiling import Box, Index, Where, widen
 from ...reference.windows import channels_first, channels_first_view, in_layout
 from ..band import bounds
 from ..neighbourhood import Neighbourhood
-from ..quantiles import median, quantile
+from ..quantiles import distinct, median, quantile
 from ..sums import SumSubject
 
 _ELEMENTS = 1 << 13
@@ -55,6 +55,12 @@ class Patch(NamedTuple):
             return False
         relative = np.abs(self.shares[known]) / totals
         return quantile(relative, 0.97) < 7 * median(relative)
+
+    @property
+    def unevenness(self) -> float:
+        """The errors' ninth decile over their median: 2.4 for normal noise. Infinite if they are too few to tell."""
+        sizes = np.abs(self.shares[~np.isnan(self.shares)])
+        return quantile(sizes, 0.9) / median(sizes) if distinct(sizes) >= 100 else math.inf
 
     def spares_most(self, level: float) -> bool:
         """Whether most elements are without error although their own rounding would not hide one far below `level`."""

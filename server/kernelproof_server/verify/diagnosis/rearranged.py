@@ -49,7 +49,9 @@ def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
         told = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
         many = np.count_nonzero(part) >= 4
         plain = told == 1 and abs(short - 1) > 0.005  # any lone value is some factor times the right one
-        if short not in (0, 1) and math.isfinite(short) and (many or plain or witnesses > 2):
+        # The elements that pass say nothing for a factor that is too faint to fail them.
+        faint = np.count_nonzero(part & sample.bad) < min(4, np.count_nonzero(part) / 2)
+        if short not in (0, 1) and not faint and math.isfinite(short) and (many or plain or witnesses > 2):
             yield Hypothesis(causes.scale(short), _scaled(short), 1 / 4 if many else 4 * 10.0**told)
 
 

@@ -18,6 +18,7 @@ from ...reference.windows import channels_first, in_layout
 from ..marks import AT_BOUND, ratios_of, write_marks
 from ..picking import spread
 from ..quantiles import distinct
+from ..replays import is_replayed
 from ..scan import PICKS, Scan, Scanner
 from .failure import Failure
 from .tiles import has_few_channels
@@ -51,13 +52,23 @@ def rescan(failure: Failure) -> Scan:
         write_marks(errors[box], np.nan_to_num(np.abs(error, dtype=float), False, posinf=0).reshape(extent(box)), False)
 
     scan = replace(scanner, observe=keep).run()
-    if not scan.stats.mismatches and failure.subject.arithmetic.transform and (lone := _lone(failure, errors)):
-        return _with_mismatches(scan, failure.scan, lone)
-    # On constant data a whole row or channel shares one rounding, and a few such draws show no level.
-    if scan.stats.mismatches or distinct(failure.sample.error) < min(_FEWEST_OTHERS, len(failure.sample.error) / 2):
+    if scan.stats.mismatches:
         return scan
-    limit = min(_limits(scan.marks, errors, failure.mismatched, noise), default=None)
-    return scan if limit is None else _tightened(scan, limit, failure.mismatched)
+    for tighter in _tighter_scans(failure, scan, errors, noise):
+        if tighter.stats.mismatches and not is_replayed(failure.subject, failure.actual, tighter.picks):
+            return tighter
+    return scan
+
+
+def _tighter_scans(failure: Failure, scan: Scan, errors: Array, noise: _Noise) -> Iterator[Scan]:
+    """In which whatever stands out is a mismatch."""
+    if failure.subject.arithmetic.transform and (lone := _lone(failure, errors)):
+        yield _with_mismatches(scan, failure.scan, lone)
+    # On constant data a whole row or channel shares one rounding, and a few such draws show no level.
+    if distinct(failure.sample.error) >= min(_FEWEST_OTHERS, len(failure.sample.error) / 2):
+        limit = min(_limits(scan.marks, errors, failure.mismatched, noise), default=None)
+        if limit is not None:
+            yield _tightened(scan, limit, failure.mismatched)
 
 
 def _noise_of(failure: Failure) -> _Noise | None:
@@ -83,11 +94,12 @@ def _lone(failure: Failure, errors: Array) -> list[Element]:
 def _with_mismatches(scan: Scan, strict: Scan, elements: list[Element]) -> Scan:
     """With those elements held to their bounds in the strict scan."""
     index, places = tuple(np.transpose([element.index for element in elements])), {one.index for one in elements}
-    scan.marks[index] = strict.marks[index]
+    marks = scan.marks.copy()
+    marks[index] = strict.marks[index]
     ratio = max(abs(element.actual - element.expected) / np.float64(element.bound) for element in elements)
     stats = replace(scan.stats, mismatches=len(elements), max_bound_ratio=float(ratio))
     worst = (*elements, *(other for other in scan.worst if other.index not in places))[: len(scan.worst)]
-    return replace(scan, stats=stats, worst=worst, picks=np.ravel_multi_index(index, scan.marks.shape))
+    return replace(scan, stats=stats, worst=worst, marks=marks, picks=np.ravel_multi_index(index, marks.shape))
 
 
 def _limits(ratios: Array, errors: Array, suspects: Array, noise: _Noise) -> Iterator[int]:

@@ -6,7 +6,7 @@ the tile, or follow a replay of its roundings.
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from ..causes import Cause
 from ..findings import imprecise
 from ..formats import FLOAT32, TF32, Format
 from ..neighbourhood import Neighbourhood, TransformNoise
-from ..quantiles import median
+from ..quantiles import distinct, median
 from ..sums import SumSubject
 from . import winograd
 from .failure import Failure
@@ -52,11 +52,15 @@ class Transforms:
     def identify(self, allowed: bool = False) -> Cause | None:
         """A kind that is `allowed` needs no evidence, only errors that it can have."""
         algorithms = list(self._algorithms(allowed))
-        if self.failure.blank or not self._within_reach(algorithms) or self._patch.one_way:
+        if self.failure.blank or self._offset or not self._within_reach(algorithms):
             return None
-        if self._patch.proportional or self._patch.spares_most(self._beyond_rounding):
+        sample = self.failure.sample
+        repeating = 2 * distinct(sample.expected[sample.bad]) < np.count_nonzero(sample.bad)
+        if repeating and (replayed := next(filter(self._equals_replay, algorithms), None)):
+            return self._cause(replayed, Tiling.none(self.reference.geometry))  # such errors have no usual pattern
+        if self._patch.one_way or self._patch.proportional or self._patch.spares_most(self._beyond_rounding):
             return None
-        hidden = self.failure.sample.output.bits < 24  # by the output's rounding, wherever a sum is not small
+        hidden = sample.output.bits < 24  # by the output's rounding, wherever a sum is not small
         if not allowed and np.count_nonzero(np.abs(self._patch.shares) > 0) < min(8, self._patch.shares.size):
             # A transform errs nearly everywhere, if faintly.
             algorithms = [algorithm for algorithm in algorithms if hidden and algorithm[:2] == (QUIET, None)]
@@ -88,6 +92,14 @@ class Transforms:
         """One rounding in the compute type, and those of summing over the channels."""
         geometry = self.reference.geometry
         return self.subject.arithmetic.compute.unit * (2 + math.sqrt(geometry.channels // geometry.groups) / 2)
+
+    @property
+    def _offset(self) -> bool:
+        """Whether all mismatches err to one side, among sums that lie on both."""
+        sample = self.failure.sample
+        errors, signs = sample.error[sample.bad], np.sign(sample.expected[sample.bad])
+        both_sides = min(np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)) >= 10
+        return bool(both_sides and abs(np.sign(errors).mean()) == 1 and distinct(sample.expected) >= 24)
 
     def _within_reach(self, algorithms: list[_Algorithm]) -> bool:
         """A quick look at the sample, which spares most failures the patch."""
@@ -132,6 +144,8 @@ class Transforms:
         return _decile(shares[shares > 0])
 
     def _shows(self, algorithm: _Algorithm, tiling: Tiling, faint: bool, allowed: bool) -> bool:
+        if algorithm.tile != QUIET and self._patch.unevenness < (2.1 if tiling.chance < _CERTAIN else 2.8):
+            return False  # a large tile's errors differ in size from place to place
         few_places = self._patch.shares[0, 0].size < 64 or self._patch.shares.size < 400
         if algorithm.narrow is None and faint:
             hard_to_see = few_places or self.failure.sample.output.bits < 24 or self.failure.scan.stats.mismatches <= 8
@@ -142,21 +156,34 @@ class Transforms:
             return True
         return tiling.chance < (0.02 if allowed else _CERTAIN) or self._follows_replay(algorithm)
 
+    def _replay(self, algorithm: _Algorithm) -> Callable[..., Array] | None:
+        if algorithm.narrow is None or not winograd.can_replay(self.reference.geometry):
+            return None
+        tile, storage = algorithm.tile.cells - 2, algorithm.narrow
+        return lambda index, *_: winograd.replay(self.reference, index, tile, storage)
+
+    def _equals_replay(self, algorithm: _Algorithm) -> bool:
+        part, replay = self.failure.sample.mismatches(24), self._replay(algorithm)
+        if replay is None or distinct(part.actual) < 2:
+            return False
+        return bool(
+            np.mean(part.output.round(self.subject.values_of(part.index, replay(part.index))) == part.actual) > 0.9
+        )
+
     def _follows_replay(self, algorithm: _Algorithm) -> bool:
-        sample = self.failure.sample
-        if algorithm.narrow is None:
+        sample, replay = self.failure.sample, self._replay(algorithm)
+        if replay is None:
             return False
         for part in (sample.mismatches(12), sample.mismatches(96)):  # most failures end at the first
-            totals = winograd.replay(self.reference, part.index, algorithm.tile.cells - 2, algorithm.narrow)
-            if totals is None:
-                return False
-            predicted = self.subject.values_of(part.index, totals) - part.expected
+            predicted = self.subject.values_of(part.index, replay(part.index)) - part.expected
             agree = (predicted * part.error > 0) & (np.abs(predicted) > np.abs(part.error) / 16)
             if agree.mean() < 0.55:
                 return False
         count, close = len(np.unique(part.error)), np.abs(predicted - part.error) < np.abs(part.error) / 4
         varied = abs(np.sign(part.error).mean()) < 0.8 and 0.2 < median(np.abs(predicted / part.error)) < 2
-        return bool((varied and agree.mean() > 0.5 + 2.2 / math.sqrt(count)) or (count >= 4 and close.mean() > 0.9))
+        if varied and agree.mean() > 0.5 + 2.2 / math.sqrt(count):
+            return True
+        return count >= 4 and (close.mean() > 0.9 or self._equals_replay(algorithm))
 
     def _cause(self, algorithm: _Algorithm, tiling: Tiling) -> Cause:
         name = "Winograd or FFT convolution" if algorithm[:2] == (QUIET, None) else "Winograd convolution"
@@ -173,7 +200,7 @@ class Transforms:
         noise = TransformNoise(
             neighbourhood, room * self._gain(algorithm, tiling), room * algorithm.most, tiling.profiles
         )
-        arithmetic = replace(self.subject.arithmetic, transform=noise)
+        arithmetic = replace(self.subject.arithmetic, transform=noise, replay=self._replay(algorithm))
         also = imprecise("tf32", _IN_TF32) if algorithm.narrow == TF32 and not arithmetic.tf32 else None
         return Cause(imprecise("transform", message, algorithm=name), arithmetic, also)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._ops.window import Geometry
 
 from ...reference.conv import ConvReference
 from ...reference.tiling import Index
@@ -29,11 +30,13 @@ _TRANSFORMS = {
 }  # fmt: skip
 
 
-def replay(reference: ConvReference, index: Index, tile: int, storage: Format) -> Array | None:
-    """The sums that F(tile, 3) gives with its transformed operands kept in `storage`; None if it does not apply."""
+def can_replay(geometry: Geometry) -> bool:
+    return all(axis.taps in (1, 3) and axis.stride == axis.dilation == 1 for axis in geometry.axes)
+
+
+def replay(reference: ConvReference, index: Index, tile: int, storage: Format) -> Array:
+    """The sums that F(tile, 3) gives with its transformed operands kept in `storage`."""
     geometry = reference.geometry
-    if any(axis.taps not in (1, 3) or axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
-        return None
     into, filters, out = _TRANSFORMS[tile]
     batch, channel, *outputs = channels_first(geometry, index)
     tiles = tuple(axis._replace(taps=tile + 2, stride=tile) if axis.taps == 3 else axis for axis in geometry.axes)
