@@ -94,6 +94,11 @@ def verifications(name):
     return {key: call for key, call in calls.items() if call().passed == (key == "right")}
 
 
+def warm_time(call):
+    """A first call pays for the memory that the call before it gave back."""
+    return timeit.timeit(call, setup=call, number=1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a part of the names of the problems to time")
@@ -102,7 +107,7 @@ def main():
     print(f"| Problem | Passing, ms | {' | '.join(FAULTS)} |\n|{' --- |' * (2 + len(FAULTS))}")
     for name in (name for name in PROBLEMS if options.only in name):
         calls = verifications(name)
-        rounds = [{key: timeit.timeit(call, number=1) for key, call in calls.items()} for _ in range(options.rounds)]
+        rounds = [{key: warm_time(call) for key, call in calls.items()} for _ in range(options.rounds)]
         best = {key: min(times[key] for times in rounds) for key in calls}
         ratios = " | ".join(f"{best[key] / best['right']:.1f}" if key in best else "" for key in FAULTS)
         print(f"| {name}, {PROBLEMS[name][1]} | {best['right'] * 1e3:.1f} | {ratios} |", flush=True)

@@ -11,6 +11,7 @@ from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis, Geometry
 
 from . import windows
+from .gather import Border, gather
 from .products import Product, product_for
 from .sums import Sums, root, scaled_squares
 from .tiling import (
@@ -28,7 +29,7 @@ from .tiling import (
     tile_size,
     widen,
 )
-from .windows import Border, channels_first, channels_first_view, in_layout
+from .windows import channels_first, channels_first_view, in_layout
 
 _SLAB_CELLS = 4 * LARGEST_TILE  # of x, for one tile
 _FILTER_CELLS = 1 << 22  # filters up to this size are widened once and shared; larger ones, a part for each tile
@@ -106,8 +107,8 @@ class ConvReference:
         depth = geometry.channels // geometry.groups
         channels = (filters // (geometry.out_channels // geometry.groups) * depth)[:, None] + np.arange(depth)
         x = channels_first_view(geometry, self.x)
-        cells, real = windows.gather(x, geometry.axes, batch, channels, tuple(outputs), self.border)
-        return np.where(real, self.load(cells), 0.0), self.load(channels_first_view(geometry, self.w)[filters]), real
+        cells, real = gather(x, geometry.axes, batch, channels, tuple(outputs), self.border)
+        return self.load(cells), self.load(channels_first_view(geometry, self.w)[filters]), real
 
     def terms(self, index: Index) -> Array:
         cells, weights, _ = self.operands(index)

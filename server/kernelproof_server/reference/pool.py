@@ -10,11 +10,12 @@ from kernelproof._dtypes import BFLOAT16, FLOAT16, FLOAT64, INTEGERS, Array
 from kernelproof._ops.window import Axis, Geometry
 
 from . import windows
+from .gather import Border, gather
 from .halves import from_ordered, ordered
 from .reductions import reduce_windows
 from .sums import Sums, root, scaled_squares
 from .tiling import LARGE_TILE, Box, Index, Load, Where, compact, is_box, positions, tile_size, widen
-from .windows import Border, channels_first, channels_first_view
+from .windows import channels_first, channels_first_view
 
 _ELEMENT_BYTES = 40  # about what a tile takes for each output; its cells of x must not take more
 
@@ -80,8 +81,9 @@ class PoolReference:
         """For chosen elements: their windows as (element, 1, *taps), and which cells are real."""
         batch, channel, *outputs = channels_first(self.geometry, index)
         x = channels_first_view(self.geometry, self.x)
-        found, real = windows.gather(x, self.geometry.axes, batch, channel[:, None], tuple(outputs), self.border, True)
-        return np.where(real, self.read(found), self.padding_value), real
+        found, real = gather(x, self.geometry.axes, batch, channel[:, None], tuple(outputs), self.border, True)
+        found = self.read(found)
+        return (np.where(real, found, self.padding_value) if self.kind in ("max", "min") else found), real
 
     def terms(self, index: Index) -> Array:
         return self.cells(index)[0]

@@ -18,9 +18,13 @@ class Sums(NamedTuple):
 def sums_of(terms: Array) -> Sums:
     """Of chosen elements, given as (element, channel, *taps)."""
     rows = terms.reshape(len(terms), -1)
-    peak = np.abs(rows).max(axis=1, initial=np.finfo(rows.dtype).tiny)
-    scaled = rows / peak[:, None]
-    return Sums(rows.sum(axis=1), peak * np.sqrt(np.einsum("ij,ij->i", scaled, scaled)))
+    total, squares = rows.sum(axis=1), np.einsum("ij,ij->i", rows, rows)
+    norm, risky = np.sqrt(squares), ~((squares > 1e-250) & (squares < math.inf))
+    if risky.any():
+        peak = np.abs(rows[risky]).max(axis=1, initial=np.finfo(rows.dtype).tiny)
+        scaled = rows[risky] / peak[:, None]
+        norm[risky] = peak * np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
+    return Sums(total, norm)
 
 
 def scaled_squares(values: Array, stored: DType) -> tuple[Array, float]:

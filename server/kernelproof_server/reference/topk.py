@@ -36,7 +36,8 @@ def top_values(x: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array
 def _best(x: Array, k: int, largest: bool) -> Array:
     best = np.empty((*x.shape[:-1], k), x.dtype)
     for rows in split(x.shape[:-1], _PIECE // x.shape[-1]):
-        keys = np.array(sortable(x[rows]), order="C")
+        keys = sortable(x[rows])
+        keys = np.array(keys, order="C", copy=None if keys.dtype != x.dtype else True)
         keys.partition(-k if largest else k - 1)
         best[rows] = np.sort(keys[..., -k:])[..., ::-1] if largest else np.sort(keys[..., :k])
     return best

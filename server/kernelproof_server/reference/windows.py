@@ -1,8 +1,8 @@
-"""The input cells under a sliding window: for a tile of outputs, or for chosen ones."""
+"""The input cells under a sliding window: their positions, and those of a tile of outputs."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -11,10 +11,7 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis, Geometry
 
-from .tiling import Box, Index, Item, extent, split_evenly
-
-# What a cell outside x holds. Only "constant" is ever right: the others exist to reproduce mistakes.
-Border = Literal["constant", "edge", "reflect", "symmetric", "wrap", "next_row"]
+from .tiling import Box, Item, extent, split_evenly
 
 
 def channels_first(geometry: Geometry, per_axis: tuple[Item, ...]) -> tuple[Item, ...]:
@@ -36,10 +33,10 @@ def cells(axis: Axis, outputs: Array, skip_padding: bool = False) -> Array:
 
     With `skip_padding`, a window far longer than x is cut down to taps_read, keeping every tap that falls in x.
     """
-    origin, taps = outputs * axis.stride - axis.before, taps_read(axis, skip_padding)
+    origin, taps = outputs * axis.stride, taps_read(axis, skip_padding)
     if taps < axis.taps:
-        origin = origin + np.clip(-(origin // axis.dilation), 0, axis.taps - taps) * axis.dilation
-    return np.asarray(origin[..., None] + np.arange(taps) * axis.dilation)
+        origin = origin + np.clip(-((origin - axis.before) // axis.dilation), 0, axis.taps - taps) * axis.dilation
+    return np.asarray(origin[..., None] + np.arange(-axis.before, taps * axis.dilation - axis.before, axis.dilation))
 
 
 def taps_read(axis: Axis, skip_padding: bool) -> int:
@@ -124,55 +121,3 @@ def slide(padded: Array, first: int, axes: Sequence[Axis]) -> Array:
         shape.append(axis.taps)
         strides.append(step * axis.dilation * (axis.taps > 1))
     return as_strided(padded, shape, strides, writeable=False)
-
-
-def gather(
-    x: Array,
-    axes: Sequence[Axis],
-    batch: Array,
-    channels: Array,
-    outputs: Index,
-    border: Border,
-    skip_padding: bool = False,
-) -> tuple[Array, Array]:
-    """The cells under chosen windows of a channels-first x, as (element, channel, *taps), and which are real.
-
-    `channels` is (element, channel). With a constant border, the cells that are not real hold anything.
-    """
-    rank = len(axes)
-    read, real = [], np.ones((len(batch), 1, *[1] * rank), bool)
-    for dimension, (axis, output) in enumerate(zip(axes, outputs, strict=True)):
-        shape = [len(batch), 1, *[1] * rank]
-        shape[2 + dimension] = -1
-        read.append(cells(axis, output, skip_padding).reshape(shape))
-        if border == "constant" or (border == "next_row" and dimension < rank - 1):
-            real = real & (read[-1] >= 0) & (read[-1] < axis.size)
-    real = np.broadcast_to(real, (len(batch), 1, *(taps_read(axis, skip_padding) for axis in axes)))
-    if not x.size:
-        return np.zeros((*channels.shape, *real.shape[2:]), x.dtype), real
-    if border == "next_row":
-        read[-2] = read[-2] + read[-1] // axes[-1].size
-        read[-1] = read[-1] % axes[-1].size
-        real = real & (read[-2] >= 0) & (read[-2] < axes[-2].size)
-    read = [_fold(cell, axis.size, border) for cell, axis in zip(read, axes, strict=True)]
-    return _pick(x, (batch.reshape(-1, 1, *[1] * rank), *read), channels.reshape(*channels.shape, *[1] * rank)), real
-
-
-def _pick(x: Array, places: Index, channels: Array) -> Array:
-    """x[batch, channels, *cells]. One flat offset for each cell is several times faster than an index for each axis."""
-    order = np.argsort(x.strides, kind="stable")[::-1]
-    if not isinstance(x, np.ndarray) or not (dense := x.transpose(order)).flags.c_contiguous:
-        return np.asarray(x[(places[0], channels, *places[1:])])
-    batch_step, channel_step, *steps = (stride // x.itemsize for stride in x.strides)
-    offsets = sum(place * step for place, step in zip(places, (batch_step, *steps), strict=True))
-    return np.asarray(dense.reshape(-1).take(offsets + channels * channel_step))
-
-
-def _fold(cell: Array, size: int, border: Border) -> Array:
-    if border == "wrap":
-        return cell % size
-    if border == "reflect":
-        return np.asarray(size - 1 - np.abs(cell % max(2 * size - 2, 1) - (size - 1)))
-    if border == "symmetric":
-        return np.asarray(np.minimum(cell % (2 * size), (-1 - cell) % (2 * size)))
-    return np.asarray(np.minimum(np.maximum(cell, 0), size - 1))

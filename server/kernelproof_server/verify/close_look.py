@@ -16,7 +16,8 @@ from .formats import FLOAT32, TF32
 from .partial_sums import drift, exposure, orders, partial_sums
 from .quantiles import distinct
 from .second_look import closer_ratios
-from .sums import TF32_ROUNDINGS, SumSubject
+from .sums import SumSubject
+from .tf32 import tf32_products
 
 LONGEST_SUM = 1 << 22  # beyond this, even one element's terms are too many to hold
 _UNIT = FLOAT32.unit
@@ -42,9 +43,8 @@ class CloseLook:
     def in_tf32(self) -> dict[str, "CloseLook"]:
         if self.operands is None or self.subject.data != FLOAT32:
             return {}
-        x, w = self.operands
         if not self.tf32_terms:
-            self.tf32_terms.update((name, rounding(x) * rounding(w)) for name, rounding in TF32_ROUNDINGS.items())
+            self.tf32_terms.update(tf32_products(*self.operands))
         return {name: replace(self, terms=terms) for name, terms in self.tf32_terms.items()}
 
     @cached_property
@@ -159,7 +159,11 @@ class CloseLook:
             total = np.column_stack([start, rows]).astype(np.float32).cumsum(axis=1)[:, -1] - start
             if self._matches(total - self.sums.total, change, self.sums.total + start):
                 return False
-        return bool(np.mean(np.abs(change) > 4 * _UNIT * (self.peak + np.abs(starts[-1]))) > 0.25)
+
+        def shows_beside(peak: Array) -> bool:
+            return bool(np.mean(np.abs(change) > 4 * _UNIT * (peak + np.abs(starts[-1]))) > 0.25)
+
+        return shows_beside(np.sqrt(self.subject.term_count) * self.sums.norm) or shows_beside(self.peak)
 
     def _matches(self, error: Array, predicted: Array, expected: Array) -> bool:
         """Too well for chance, a common factor aside: truncation gives one, as do most faults on one-signed data."""

@@ -51,11 +51,6 @@ class Format:
         beyond = np.abs(rounded) > self.largest
         return np.where(beyond, rounded * np.inf, rounded) if beyond.any() else rounded
 
-    def round_ties_away(self, values: Array) -> Array:
-        step = self.ulp(values)
-        rounded: Array = np.trunc(values / step + np.copysign(0.5, values)) * step
-        return rounded
-
     def truncate(self, values: Array) -> Array:
         """Toward zero, which never overflows."""
         step = self.ulp(values)

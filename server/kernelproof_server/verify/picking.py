@@ -1,5 +1,6 @@
 """Picks a few elements out of many."""
 
+import functools
 import heapq
 
 import numpy as np
@@ -29,12 +30,23 @@ def largest(values: Array, count: int) -> Array:
     return np.asarray(np.array(starts)[best // block] + best % block)
 
 
+@functools.lru_cache(256)
 def spread(size: int, count: int) -> Array:
     """Up to `count` distinct positions in range(size), scattered so that no stride of the data lines up with them."""
-    if size <= count:
-        return np.arange(size)
-    edges = np.arange(count + 1) * size // count
-    return np.asarray(edges[:-1] + (np.arange(count) ** 2 * 0.6180339887 % 1 * np.diff(edges)).astype(np.int64))
+    edges = np.arange(count + 1) * size // max(count, 1)
+    offsets = edges[:-1] + (np.arange(count) ** 2 * 0.6180339887 % 1 * np.diff(edges)).astype(np.int64)
+    chosen = np.arange(size) if size <= count else offsets
+    chosen.flags.writeable = False  # it is shared
+    return chosen
+
+
+def spread_over(chosen: Array, total: int, count: int) -> Array:
+    """The offsets of up to `count` of the `total` that a flat mask holds."""
+    if 4 * total > chosen.size > 64 * count:  # listing them all would cost far more
+        offsets = (offsets := spread(chosen.size, 8 * count))[chosen[offsets]]
+        if len(offsets) >= count:
+            return np.asarray(offsets[spread(len(offsets), count)])
+    return np.asarray(np.flatnonzero(chosen)[spread(total, count)])
 
 
 def locate(box: Box, offsets: Array) -> Index:

@@ -1,13 +1,14 @@
 """A few elements of an output, and the tests of whether an explanation reproduces them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from kernelproof._dtypes import Array
 
+from ..reference.sums import Sums, sums_of
 from ..reference.tiling import Index
 from .band import Band, bound_ratio, bounds
 from .formats import Format
@@ -32,6 +33,29 @@ def spread_index(subject: Subject, most: int) -> Index:
 
 
 @dataclass(frozen=True, eq=False)
+class _Gathered:
+    """The terms of a Conv's or a Pool's sums, gathered once. A part of a sample copies its own on first use."""
+
+    reference: object
+    whole: Array
+    sums: Sums
+    rows: Array | None = None  # of the whole
+
+    @classmethod
+    def of(cls, subject: SumSubject, index: Index) -> "_Gathered":
+        terms = subject.reference.terms(index)
+        return cls(subject.reference, terms, sums_of(terms))
+
+    @cached_property
+    def terms(self) -> Array:
+        return self.whole if self.rows is None else self.whole[self.rows]
+
+    def take(self, which: Array) -> "_Gathered":
+        sums = Sums(self.sums.total[which], self.sums.norm[which])
+        return _Gathered(self.reference, self.whole, sums, which if self.rows is None else self.rows[which])
+
+
+@dataclass(frozen=True, eq=False)
 class Sample:
     index: Index
     actual: Array
@@ -39,20 +63,22 @@ class Sample:
     bad: Array
     typical: Array  # chosen without regard to its error
     output: Format
-    # Of a Conv or a Pool, gathered once, with the reference that they are from.
-    gathered: tuple[object, Array] | None = None
+    gathered: _Gathered | None = None
+    _parts: dict[int, "Sample"] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_failure(cls, subject: Subject, actual: Array, scan: Scan, most: int = 96) -> "Sample":
         """Mismatches from all over the output, the worst among them, and as many elements taken blindly."""
         size = sample_size(subject, most, _TERMS // 4)
         places = np.array([element.index for element in scan.worst[: 1 + size // 16]]).T
-        chosen = np.ravel_multi_index(tuple(places), actual.shape), scan.picks[spread(len(scan.picks), size)]
+        # Long sums are costly, and where most are wrong the blind ones are mismatches too.
+        picks = size if size == most else math.ceil(size * (1 - 0.8 * scan.stats.mismatches / actual.size))
+        chosen = np.ravel_multi_index(tuple(places), actual.shape), scan.picks[spread(len(scan.picks), picks)]
         blind = spread(actual.size, size)
         offsets = np.unique(np.concatenate([*chosen, blind]))
         index, typical = np.unravel_index(offsets, actual.shape), np.zeros(len(offsets), bool)
         typical[offsets.searchsorted(blind)] = True
-        gathered = (subject.reference, subject.reference.terms(index)) if isinstance(subject, SumSubject) else None
+        gathered = _Gathered.of(subject, index) if isinstance(subject, SumSubject) else None
         band, values, _ = in_float64(_band(subject, index, gathered), actual[index])
         return cls(index, values, band, scan.marks[index] > AT_BOUND, typical, subject.arithmetic.output, gathered)
 
@@ -66,13 +92,16 @@ class Sample:
         return _band(subject, self.index, self.gathered).in_float64()
 
     def terms(self, subject: SumSubject | PoolSelection) -> Array:
-        if self.gathered and self.gathered[0] is subject.reference:
-            return self.gathered[1]
+        if self.gathered and self.gathered.reference is subject.reference:
+            return self.gathered.terms
         return subject.reference.terms(self.index)
+
+    def sums(self, subject: SumSubject) -> Sums:
+        return _sums(subject, self.index, self.gathered)
 
     def take(self, which: Array) -> "Sample":
         index, band = tuple(axis[which] for axis in self.index), self.band.take(which)
-        gathered = self.gathered and (self.gathered[0], self.gathered[1][which])
+        gathered = self.gathered and self.gathered.take(which)
         return Sample(index, self.actual[which], band, self.bad[which], self.typical[which], self.output, gathered)
 
     @property
@@ -101,9 +130,15 @@ class Sample:
 
     def mismatches(self, most: int) -> "Sample":
         """Some of the bad elements, finite ones if there are any."""
+        if most not in self._parts:
+            offsets = self._telling_mismatches
+            self._parts[most] = self.take(offsets[spread(len(offsets), most)])
+        return self._parts[most]
+
+    @cached_property
+    def _telling_mismatches(self) -> Array:
         finite = self.bad & np.isfinite(self.error)
-        offsets = np.flatnonzero(finite if finite.any() else self.bad)
-        return self.take(offsets[spread(len(offsets), most)])
+        return np.flatnonzero(finite if finite.any() else self.bad)
 
     def near(self, values: Array) -> Array:
         """A quick, lenient test of predicted values, to rule explanations out before their bands are computed."""
@@ -149,7 +184,11 @@ class Sample:
         return np.where(np.isnan(bits), 8, np.minimum(np.maximum(bits, 0.25), 24))
 
 
-def _band(subject: Subject, index: Index, gathered: tuple[object, Array] | None) -> Band:
-    if gathered and isinstance(subject, SumSubject) and gathered[0] is subject.reference:
-        return subject.arithmetic.as_output(subject.band_of_terms(index, gathered[1]))
+def _band(subject: Subject, index: Index, gathered: _Gathered | None) -> Band:
+    if isinstance(subject, SumSubject):
+        return subject.arithmetic.as_output(subject.band_of_sums(index, _sums(subject, index, gathered)))
     return subject.band(index)
+
+
+def _sums(subject: SumSubject, index: Index, gathered: _Gathered | None) -> Sums:
+    return (gathered if gathered and gathered.reference is subject.reference else _Gathered.of(subject, index)).sums

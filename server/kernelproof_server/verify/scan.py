@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from threading import Event, Semaphore
+from threading import Semaphore
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +19,9 @@ from .elementwise import ElementwiseSubject
 from .first_pass import Comparison, first_pass
 from .formats import Format, is_float
 from .marks import AT_BOUND, write_marks
-from .picking import largest, locate, spread
+from .picking import largest, locate, spread, spread_over
 from .plan import plan_scan
-from .second_look import acquit
+from .second_look import Looks, acquit
 from .subject import Subject
 from .summary import Summary, merge, summarise, with_mismatches
 from .sums import SumSubject
@@ -71,7 +71,7 @@ class _Shared(NamedTuple):
 
     marks: Array
     worst: Ranking
-    failed: Event  # a second look has convicted
+    looks: Looks
     comparing: Semaphore
 
 
@@ -89,7 +89,7 @@ class Scanner:
         self.subject.prepare()
         marks = np.zeros(self.actual.shape, np.uint16)
         boxes, workers, comparing = plan_scan(self.subject, self.actual.nbytes - marks.nbytes)
-        shared = _Shared(marks, Ranking(), Event(), Semaphore(comparing))
+        shared = _Shared(marks, Ranking(), Looks(), Semaphore(comparing))
         by_box = in_parallel(lambda box: self._box(box, shared), boxes, self.checkpoint, workers)
         tiles = [tile for parts in by_box for tile in parts]
         picks = np.concatenate([np.empty(0, np.int64), *(tile.picks for tile in tiles)])
@@ -110,7 +110,10 @@ class Scanner:
     def _box(self, box: Box, shared: _Shared) -> list[_TileResult]:
         tile = self.subject.tile(box)
         with shared.comparing:
-            return self._compare(box, tile, shared)
+            results = self._compare(box, tile, shared)
+        if self.earlier is None and any(result.summary.mismatches for result in results):
+            self.subject.keep_for_rescan(tile)
+        return results
 
     def _compare(self, box: Box, tile: Tile, shared: _Shared) -> list[_TileResult]:
         shape, output = extent(box), self.subject.arithmetic.output
@@ -138,12 +141,12 @@ class Scanner:
             summary = replace(summary, max_ratio=float(ratio.max()))
         looks_again = self.tolerance is None and self.second_looks
         if summary.max_ratio > 1 and looks_again and isinstance(self.subject, SumSubject):
-            looked = acquit(self.subject, box, widen(actual), ratio, self.checkpoint, shared.failed)
+            looked = acquit(self.subject, box, widen(actual), ratio, self.checkpoint, shared.looks)
             summary = replace(summary, max_ratio=float(ratio.max())) if looked.size else summary
         bad = ratio > 1 if summary.max_ratio > 1 else None
         if bad is not None:
             summary = with_mismatches(summary, bad, actual, tile.value)
-            chosen = np.flatnonzero(bad)[spread(summary.mismatches, PICKS)]
+            chosen = spread_over(bad, summary.mismatches, PICKS)
             picks = np.ravel_multi_index(locate(box, chosen), self.actual.shape)
         if summary.max_ratio:
             write_marks(shared.marks[box], ratio.reshape(extent(box)), bad is not None)
@@ -211,7 +214,9 @@ def in_float64(band: Band, actual: Array) -> tuple[Band, Array, Array]:
 
 def _signed_zeros(actual: Array, expected: Array) -> int:
     differs = np.signbit(actual) != np.signbit(expected)
-    return int(np.count_nonzero(differs & (actual == expected))) if differs.any() else 0
+    if not differs.any() or not (differs := differs & (actual == 0)).any():
+        return 0
+    return int(np.count_nonzero(differs & (expected == 0)))
 
 
 def classic_ratio(band: Band, actual: Array, error: Array, tolerance: Tolerance, output: Format) -> Array:

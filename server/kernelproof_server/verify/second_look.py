@@ -1,7 +1,7 @@
 """A second look at sums that fail the screen, from their own terms, before any alarm is raised."""
 
 from collections.abc import Iterator
-from threading import Event
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,37 +14,62 @@ from ..reference.tiling import Box, Index
 from .band import Band, bound_ratio
 from .partial_sums import LANES, exposure
 from .picking import largest, locate
-from .sums import TF32_ROUNDINGS, SumSubject
+from .sums import SumSubject
+from .tf32 import tf32_products
 
 _TERMS_AT_A_TIME = 1 << 18
 _ENOUGH_CONVICTIONS = 64
 _FEW_LANES = (2, 3)  # once the verdict is settled
-_GROSS = 32  # times the screen
+_SLIGHT, _GROSS = 8, 32  # times the screen
+_SLIGHT_CONVICTIONS = 3
 
 
-def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoint: Checkpoint, failed: Event) -> Array:
+@dataclass(eq=False)
+class Looks:
+    """What the second looks of one scan have found so far, in any tile. A count that a race loses costs only time."""
+
+    convictions: int = 0
+    slight: int = 0  # of those, the suspects that were not far beyond the screen
+    acquittals: int = 0
+
+    @property
+    def noisy(self) -> bool:
+        """Whether errors of all sizes lie around the screen, so that acquitting some would show no pattern."""
+        return self.slight >= _SLIGHT_CONVICTIONS
+
+    def are_wasted_on(self, ratio: Array, suspects: int) -> bool:
+        if not self.convictions or suspects <= _ENOUGH_CONVICTIONS:
+            return False
+        if self.noisy or (2 * suspects > ratio.size and not self.acquittals):
+            return True
+        return bool(np.count_nonzero(ratio > _GROSS) > max(ratio.size // 64, _ENOUGH_CONVICTIONS))
+
+
+def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoint: Checkpoint, looks: Looks) -> Array:
     """Lowers the ratios of a tile's innocent suspects, and returns their offsets.
 
-    A pass needs every suspect acquitted. Once the tile is known to fail, the others get their look only while that
-    stays cheap, or keeps acquitting. `failed` is set once any tile is.
+    A pass needs every suspect acquitted. Once the output is known to fail, the others get their look only while that
+    stays cheap, or keeps acquitting.
     """
-    if failed.is_set() and np.count_nonzero(ratio > _GROSS) > max(ratio.size // 64, _ENOUGH_CONVICTIONS):
+    suspects = int(np.count_nonzero(ratio > 1))
+    if looks.are_wasted_on(ratio, suspects):
         return np.zeros(0, np.int64)
     batch, acquitted = largest(ratio, 4 if subject.term_count < 2048 else 2), [np.zeros(0, np.int64)]
     batch, waiting = batch[ratio[batch] > 1], None
     most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
     while batch.size:
         checkpoint()
-        closer = closer_ratios(subject, locate(box, batch), actual[batch], _FEW_LANES if failed.is_set() else LANES)
+        closer = closer_ratios(subject, locate(box, batch), actual[batch], _FEW_LANES if looks.convictions else LANES)
         innocent = closer <= 1
+        convictions += (guilty := int(np.count_nonzero(~innocent)))
+        looks.convictions += guilty
+        looks.slight += int(np.count_nonzero(~innocent & (ratio[batch] < _SLIGHT)))
+        looks.acquittals += len(batch) - guilty
         ratio[batch[innocent]] = closer[innocent]
         acquitted.append(batch[innocent])
-        convictions += int(np.count_nonzero(~innocent))
-        if convictions:
-            failed.set()
+        if suspects > _ENOUGH_CONVICTIONS and (looks.noisy or (waiting is None and not innocent.any())):
+            break
         if waiting is None:
-            if not innocent.any() and np.count_nonzero(ratio > 1) > _ENOUGH_CONVICTIONS:
-                break
             waiting = np.setdiff1d(np.flatnonzero(ratio > 1), batch, assume_unique=True)
         elif innocent.mean() < 0.75 or convictions > _ENOUGH_CONVICTIONS:
             break
@@ -94,8 +119,8 @@ def _closer_bands(subject: SumSubject, index: Index, actual: Array, lanes: tuple
     for counts in ((1,), lanes):
         slack = fixed + unit * exposure(terms, counts)
         yield subject.finish(index, sums.total, cheaper + slack)
-        for rounding in TF32_ROUNDINGS.values() if arithmetic.tf32 else ():
-            yield subject.finish(index, sums_of(rounding(x) * rounding(w)).total, slack)
+        for _, rounded in tf32_products(x, w) if arithmetic.tf32 else ():
+            yield subject.finish(index, sums_of(rounded).total, slack)
 
 
 def _overflow_bands(subject: SumSubject, index: Index, rows: Array, sums: Sums) -> Iterator[Band]:

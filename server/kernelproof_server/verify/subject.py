@@ -49,6 +49,9 @@ class Subject(ABC):
         """Holds the same as band(box), in the form that is cheapest to scan."""
         return BandTile(self.band(box))
 
+    def keep_for_rescan(self, tile: Tile) -> None:  # noqa: B027
+        """Is given each tile that fails, since a cheaper arithmetic may have the output scanned again."""
+
     @property
     def bytes_per_element(self) -> int:
         """That a thread may hold for its tile."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, cast
 
 import numpy as np
@@ -19,11 +19,10 @@ from .arithmetic import Arithmetic
 from .band import Band
 from .expression import Operand, expression_band
 from .formats import TF32, Format
+from .kept_sums import KeptSums
 from .picking import locate
 from .subject import LEAN_TILE_BYTES, TILE_BYTES, Subject, read_operands
 from .tile import Margins, Tile
-
-TF32_ROUNDINGS = {"rounded": TF32.round, "rounded, ties away": TF32.round_ties_away, "cut": TF32.truncate}
 
 
 def screen(sums: Sums, result: Array, count: int, arithmetic: Arithmetic) -> Array:
@@ -48,6 +47,7 @@ class SumSubject(Subject):
     extras: tuple[Array, ...] = ()  # broadcast to the output's shape
     integers: bool = False  # every input of the sum is a whole number
     exact_in_tf32: bool = False  # and one that TF32 holds
+    kept: KeptSums = field(default_factory=KeptSums)  # shared with this problem under other arithmetic
 
     @property
     def term_count(self) -> int:
@@ -68,9 +68,14 @@ class SumSubject(Subject):
     def tile(self, box: Box) -> Tile:
         if not self._lean:
             return super().tile(box)
-        return _SumTile(
-            self, box, self.reference.sums(box), self.reference.bias_at(box), self.reference.divisor_at(box)
-        )
+        return _SumTile(self, box, self._sums(box), self.reference.bias_at(box), self.reference.divisor_at(box))
+
+    def keep_for_rescan(self, tile: Tile) -> None:
+        if isinstance(tile, _SumTile):
+            self.kept.add(self.reference, tile.box, tile.sums)
+
+    def _sums(self, box: Box) -> Sums:
+        return self.kept.find(self.reference, box) or self.reference.sums(box)
 
     @property
     def bytes_per_element(self) -> int:
@@ -91,7 +96,7 @@ class SumSubject(Subject):
     def _band(self, where: Where) -> Band:
         if not is_box(where):
             return self.band_of_terms(cast(Index, where), self.reference.terms(cast(Index, where)))
-        return self.band_of_sums(where, self.reference.sums(where))
+        return self.band_of_sums(where, self._sums(where))
 
     def band_of_terms(self, index: Index, terms: Array) -> Band:
         return self.band_of_sums(index, sums_of(terms))

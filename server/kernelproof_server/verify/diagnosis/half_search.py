@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelproof._dtypes import BFLOAT16, FLOAT16, Array, DType
 
-from ...reference.sums import Sums, sums_of
+from ...reference.sums import Sums
 from ..formats import Format, format_of
 from ..partial_sums import orders
 from ..picking import spread
@@ -21,6 +21,7 @@ from .half_schemes import Scheme, replay, schemes
 
 _PROBE_TERMS = 1 << 12
 _GLANCE = 8
+_LONG_SUM = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class HalfSearch:
 
     @cached_property
     def sums(self) -> Sums:
-        return sums_of(self._terms)
+        return self.sample.sums(self.subject)
 
     @cached_property
     def _bias(self) -> Array | None:
@@ -72,7 +73,7 @@ class HalfSearch:
         """Whether the errors go one way on one-signed data, as those of a sum that is stuck do."""
         if not self.sample.one_way:
             return False
-        sums = sums_of(self.sample.mismatches(5).terms(self.subject))
+        sums = self.sample.mismatches(5).sums(self.subject)
         return bool(median(np.abs(sums.total) / sums.norm) > 2.5)
 
     @cached_property
@@ -92,16 +93,14 @@ class HalfSearch:
         if foreign and accumulator.bits > data.bits:
             return
         drifts = self.drifts or self.sample.few_distinct
-        swing = max(self.shares(np.max([sums.max(axis=1) for sums in self._running], axis=0), slice(_GLANCE)).max(), 1)
-        density, may_run = float(np.mean(self._terms[:_GLANCE] != 0)), self._totals_fit(accumulator)
-        own = min(median(self.shares(self.sums.norm + np.abs(self.sums.total))), 1)  # a bias may be added afterwards
+        swing, may_run = self._swing, self._totals_fit(accumulator)
         # Where the output's rounding hides most errors, the mismatches are the largest only.
         selected = 2 if self.sample.bad[self.sample.typical].mean() < 0.6 or self.sample.few_distinct else 0
 
         @functools.cache
         def fits(roundings: int, running: bool, likeliest: bool) -> bool:
             walk = accumulator.unit * math.sqrt(roundings)
-            least = 0 if drifts or likeliest or self._alternates else walk * math.sqrt(density) * own / 16 / swing
+            least = 0 if drifts or likeliest or self._alternates else walk * self._exposed / 16 / swing
             most = max((selected * accumulator.unit + walk) * swing, drifts * (roundings + 2) * accumulator.unit)
             sized = least <= seen <= most if seen else likeliest  # no size: all are overflows
             return sized and (may_run or not (running or roundings > 1)) and not (foreign and roundings > 32)
@@ -109,6 +108,22 @@ class HalfSearch:
         if seen <= (self.subject.term_count + 2) * accumulator.unit * swing:
             ranked = enumerate(self.candidates)
             yield from (entry for entry in ranked if fits(entry[1].roundings, entry[1].running, entry[0] < 2))
+
+    @cached_property
+    def _swing(self) -> float:
+        """The largest partial sum, as a share of the magnitude."""
+        peaks = np.max([sums.max(axis=1) for sums in self._running], axis=0)
+        return float(max(self.shares(peaks, slice(_GLANCE)).max(), 1))
+
+    @cached_property
+    def _exposed(self) -> float:
+        """The share of the usual noise that is left, since terms may be zero and a bias may be added afterwards."""
+        own = min(median(self.shares(self.sums.norm + np.abs(self.sums.total))), 1)
+        return math.sqrt(np.mean(self._terms[:_GLANCE] != 0)) * own
+
+    @property
+    def _may_be_plain(self) -> bool:
+        return next(self._plausible(self.accumulators[0]), (1,))[0] == 0
 
     @cached_property
     def _alternates(self) -> bool:
@@ -133,9 +148,9 @@ class HalfSearch:
         gross = self.seen > 64 * self.sample.output.unit and self.sample.output.bits < 24
         if gross and exposed.sum() >= 32 and self.sample.bad[exposed].mean() < 0.2:
             return None  # noise of that size would spare few elements
-        if self.drifts and self.accumulators:  # a sum that is stuck is most often a plain one
-            plain, dtype = self.candidates[0], self.accumulators[0]
-            if not any(self._misfits([plain], dtype, which)[0] for which in (probe, bad)):
+        if self.accumulators and (self.drifts or (self.subject.term_count >= _LONG_SUM and self._may_be_plain)):
+            plain, dtype = self.candidates[0], self.accumulators[0]  # by far the most common, and exact if it is one
+            if not any(self._misfits([plain], dtype, which)[0] for which in (probe[:3], bad[spread(len(bad), 29)])):
                 return 0, dtype, plain
         ranked = []
         for dtype in self.accumulators:

@@ -9,7 +9,6 @@ import numpy as np
 from kernelproof._dtypes import Array
 
 from ...reference.conv import ConvReference
-from ...reference.sums import sums_of
 from .. import causes
 from ..arithmetic import Arithmetic
 from ..causes import Cause
@@ -18,7 +17,8 @@ from ..formats import BFLOAT16, FLOAT16, FLOAT32, TF32, Format, format_of
 from ..hidden import is_truncated
 from ..quantiles import median
 from ..subject import PoolSelection
-from ..sums import TF32_ROUNDINGS, SumSubject
+from ..sums import SumSubject
+from ..tf32 import tf32_products
 from .failure import Failure
 
 
@@ -122,14 +122,11 @@ class Roundings:
             return None
         if self._arithmetic.tf32 or self._error_in_terms > 4 * TF32.unit:
             return None
-        x, w, _ = self._conv.operands(probe.index)
-        for name, rounding in TF32_ROUNDINGS.items():
-            if not probe.fits(
-                subject.values_of(probe.index, (rounding(x) * rounding(w)).reshape(len(x), -1).sum(axis=1))
-            ):
+        for name, terms in tf32_products(*self._conv.operands(probe.index)[:2]):
+            if not probe.fits(subject.values_of(probe.index, terms.reshape(len(terms), -1).sum(axis=1))):
                 continue
-            rounded = replace(self._conv, load=replace(self._arithmetic, operands=rounding).load)
-            band = subject.band_of_terms(sample.index, rounded.terms(sample.index))
+            ((_, terms),) = tf32_products(*self._conv.operands(sample.index)[:2], ways=[name])
+            band = subject.band_of_terms(sample.index, terms)
             hits = sample.hits(band, strictly=True) | (np.abs(sample.actual - band.value) < 0.1 * np.abs(sample.error))
             if hits[sample.bad].mean() >= 0.6 and hits.mean() >= 0.75 and sample.evidence(hits).sum() >= 2:
                 return Cause(causes.tf32(name), replace(self._arithmetic, tf32=True))
@@ -165,6 +162,6 @@ class Roundings:
         subject, few = self.failure.subject, self.failure.sample.mismatches(7)
         if not isinstance(subject, SumSubject) or subject.epilogue or not np.isfinite(few.error).all():
             return 0.0
-        magnitude = subject.magnitude(few.index, sums_of(few.terms(subject)))
+        magnitude = subject.magnitude(few.index, few.sums(subject))
         divisor = subject.reference.divisor_at(few.index)
         return median((np.abs(few.error) - few.width) * (1 if divisor is None else divisor) / magnitude)

@@ -12,7 +12,6 @@ from kernelproof._report import Finding
 
 from ...reference.conv import ConvReference
 from ...reference.pool import PoolReference
-from ...reference.sums import sums_of
 from ...reference.tiling import Index, widen
 from ...reference.windows import channels_first
 from .. import causes
@@ -38,12 +37,11 @@ def bias_mistakes(failure: Failure, subject: SumSubject) -> Iterator[Hypothesis]
             return np.asarray(used(index, channel) - bias[channel])
 
         def predict(sample: Sample) -> Band:
-            sums, more = sums_of(sample.terms(subject)), extra(sample.index)
+            sums, more = sample.sums(subject), extra(sample.index)
             return subject.finish(sample.index, sums.total + more, subject.slack(sample.index, sums))
 
         def quick(sample: Sample) -> Array:
-            totals = sample.terms(subject).reshape(len(sample.actual), -1).sum(axis=1)
-            return subject.values_of(sample.index, totals + extra(sample.index))
+            return subject.values_of(sample.index, sample.sums(subject).total + extra(sample.index))
 
         return Hypothesis(finding, predict, rivals, quick)
 
@@ -73,7 +71,7 @@ def divisor_mistakes(failure: Failure, subject: SumSubject) -> Iterator[Hypothes
         return
     count, probe = math.prod(axis.taps for axis in reference.geometry.axes), failure.probe
 
-    totals = sums_of(probe.terms(subject)).total
+    totals = probe.sums(subject).total
     if not probe.fits(totals / np.fmax(np.rint(totals / probe.actual), 1)):
         return  # no whole number divides them so
 

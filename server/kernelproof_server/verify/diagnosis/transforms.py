@@ -107,8 +107,7 @@ class Transforms:
         finite = np.isfinite(sample.error)
         if not self.reference.x.size or not self.reference.w.size or not finite[sample.bad].any():
             return False
-        terms = sample.terms(self.subject).reshape(len(finite), -1)
-        squares = np.einsum("ij,ij->i", terms, terms)[finite]
+        squares = np.square(sample.sums(self.subject).norm[finite])
         scale = np.maximum(math.sqrt(squares.mean()), np.abs(sample.expected))
         if not 0 < scale[finite].min() < np.inf:
             return True

@@ -13,9 +13,10 @@ from kernelproof._ops.window import Axis
 from kernelproof._report import Finding
 
 from ...reference.conv import ConvReference
+from ...reference.gather import Border
 from ...reference.pool import PoolReference
 from ...reference.tiling import Index
-from ...reference.windows import Border, channels_first, in_layout
+from ...reference.windows import channels_first, in_layout
 from ..findings import spatial_names, wrong
 from ..sample import Sample
 from ..subject import PoolSelection
