@@ -113,6 +113,7 @@ def _closer_bands(subject: SumSubject, index: Index, actual: Array, lanes: tuple
     unit = compute.unit * (size + offset > 2.0**compute.bits) if subject.integers else compute.unit
     cheaper = subject.with_cheaper_arithmetic(index, sums, np.zeros(len(rows)))
     fixed = unit * (size + (count + 1) * offset) + flushable
+    fixed += subject.exact_sum_error(size + offset, bias) if subject.integers else 0
     ceiling = subject.finish(index, sums.total, cheaper + fixed + unit * count * size)
     if bound_ratio(ceiling, actual, arithmetic.output).min() > 2:
         return  # no order at all errs by this much

@@ -28,7 +28,7 @@ def subject_for(signature: Signature[Any], inputs: Inputs, arithmetic: Arithmeti
         load = widen if arithmetic.operands is None else arithmetic.load
         conv = ConvReference(signature.geometry, given[0], given[1], inputs[2], load)
         extras = tuple(np.broadcast_to(extra, shape) for extra in inputs[3:] if extra is not None)
-        integers = all(all_integers(tensor) for tensor in inputs[:3] if tensor is not None)
+        integers = all(map(all_integers, given[:2]))
         short = integers and data == FLOAT32 and all(everywhere(part, _held_by_tf32) for part in given[:2])
         return SumSubject(shape, arithmetic, conv, data, signature.tree, extras, integers, short)
     if isinstance(op, Pool):

@@ -45,7 +45,7 @@ class SumSubject(Subject):
     data: Format
     epilogue: Node | None = None
     extras: tuple[Array, ...] = ()  # broadcast to the output's shape
-    integers: bool = False  # every input of the sum is a whole number
+    integers: bool = False  # every term is a product of whole numbers
     exact_in_tf32: bool = False  # and one that TF32 holds
     kept: KeptSums = field(default_factory=KeptSums)  # shared with this problem under other arithmetic
 
@@ -129,8 +129,12 @@ class SumSubject(Subject):
         slack = screen(sums, biased, count, self.arithmetic)
         if self.integers:
             reach = math.sqrt(count) * 1.001 * sums.norm + (0 if bias is None else np.abs(bias))
-            slack *= reach > 2.0**self.arithmetic.compute.bits
+            slack = np.where(reach > 2.0**self.arithmetic.compute.bits, slack, self.exact_sum_error(reach, bias))
         return self.with_cheaper_arithmetic(where, sums, slack)
+
+    def exact_sum_error(self, reach: Array, bias: Array | None) -> Array | float:
+        """Of whole numbers whose sums stay exact. One that starts at the bias loses its fraction as it grows."""
+        return 0.0 if bias is None else 6 * self.arithmetic.compute.unit * reach * (bias != np.rint(bias))
 
     def finish(self, where: Where, total: Array, slack: Array, nan: Array | None = None) -> Band:
         """From the sum and its error to the op's result: bias, division and epilogue."""

@@ -175,6 +175,15 @@ def test_a_faint_factor_shows_in_long_sums_of_few_nonzero_terms():
     assert kinds(kp.verify(CONV, x, w, actual=(right * (1 + 3e-6)).astype(np.float32))) == ["scale"]
 
 
+def test_sums_of_whole_numbers_stay_exact_beside_a_fractional_bias():
+    x, w, bias = np.ones((1, 4096, 40), np.float32), np.ones((3, 4096, 1), np.float32), np.float32([0.7, -2047.3, 1e-3])
+    bias_first = arithmetic.one_by_one(np.column_stack([bias, w[..., 0]]), np.float32)
+    y = np.tile(bias_first[:, None], (1, 1, 40))
+    assert kp.verify(CONV, x, w, bias, actual=y)
+    y[0, 0, 7] += 0.01
+    assert kinds(kp.verify(CONV, x, w, bias, actual=y)) == ["isolated"]
+
+
 def test_even_noise_on_a_small_output_is_no_winograd():
     x, w = np.rint(2 * normal(1, 32, 11, 28)), np.rint(2 * normal(2, 32, 5, 5, seed=1))
     right = exact(CONV, x, w)

@@ -100,7 +100,7 @@ class Roundings:
             stored = (narrow.round(sample.actual) == sample.actual) | np.isnan(sample.actual)
             if self.failure.lone:  # on integer data, nearly any value is short
                 stored &= ~sample.bad | (narrow.round(sample.expected) == sample.actual)
-            if stored[sample.bad].mean() >= 0.8 and stored.mean() >= 0.9:
+            if stored[sample.bad].mean() >= 0.8 and stored.mean() >= 0.9 and sample.actual[stored].any():
                 cheaper = replace(arithmetic, compute=FLOAT32, storage=narrow, output=narrow)
                 yield narrow, "cast up afterwards", cheaper
                 if narrow.bits < data.bits:

@@ -78,6 +78,8 @@ class Transforms:
     def _algorithms(self, allowed: bool) -> Iterator[_Algorithm]:
         """The quietest first."""
         geometry, data = self.reference.geometry, self.subject.data
+        if not allowed and all(axis.taps == 1 < axis.stride for axis in geometry.axes):
+            return  # no library transforms a strided pointwise Conv
         rank, tiles = len(transformed_axes(geometry)), large_tiles(geometry)
         ways: list[tuple[Tile, Format | None, float]] = [(tile, None, self._wide_unit) for tile in (QUIET, *tiles)]
         common = self.failure.scan.stats.mismatches > self.failure.actual.size / 500  # as a narrow type makes them
