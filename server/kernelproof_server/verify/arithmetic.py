@@ -1,6 +1,6 @@
 """The arithmetic that a kernel is assumed to use. The cheaper kinds are off unless found or allowed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,10 @@ from kernelproof._signature import Signature
 from ..reference.tiling import Index, Where, widen
 from .band import Band
 from .formats import FLOAT16, FLOAT32, Format, format_of
+
+# Given some elements and their terms: their sums in the kernel's main order, then in those of a border or a tail.
+Replay = Callable[[Index, Array], Iterator[Array]]
+SAME_REPLAY = 1 / 64  # of its error: how far from a replay the kernel that it stands for can be
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Arithmetic:
     flushed_subnormals: bool = False
     half_accumulate: float = 0.0  # error allowed, as a share of a sum's own magnitude
     transform: Callable[[Where, Array], Array] | None = None  # error allowed in the sums there, given their totals
-    replay: Callable[[Index, Array], Array] | None = None  # the kernel's own sums there, given their terms
+    replay: Replay | None = None
     operands: Callable[[Array], Array] | None = None  # a rounding that the inputs go through first
     bias_too: bool = True  # a Conv's bias goes through it as well
 

@@ -33,7 +33,8 @@ def truncation(output: Format) -> Finding:
 
 
 def scale(factor: float) -> Finding:
-    return wrong("scale", f"Every value is {factor:.9g} times the right one.", factor=factor)
+    shown = f"{factor:.9g}" if abs(factor - 1) > 1e-7 else repr(factor)
+    return wrong("scale", f"Every value is {shown} times the right one.", factor=factor)
 
 
 def dropped_terms(which: str, **details: object) -> Finding:

@@ -141,10 +141,12 @@ class CloseLook:
         if self.operands is None:
             return self.quorum(times * self.rounding_slack)
         # Tensor cores truncate, which shrinks every partial sum: the total too, if they all have its sign.
-        either_way = np.maximum(
-            exposure(self.terms, (1, 2)) * count / self.subject.term_count - 0.48 * count * total, 0
-        )
-        return self.quorum(times * self.rounding_slack + _UNIT * either_way, _UNIT * count * total / 2)
+        # They do so once for a block of four terms or more, unless all are zero, and may start from the bias.
+        every, bias = self.subject.term_count, self.subject.reference.bias_at(self.index)
+        cut = np.minimum(4 * count, every)
+        either_way = np.maximum(exposure(self.terms, (1, 2)) * cut / every - 0.48 * cut * total, 0)
+        either_way += 0 if bias is None else cut * np.abs(bias) / 2
+        return self.quorum(times * self.rounding_slack + _UNIT * either_way, _UNIT * cut * total / 2)
 
     def follows(self, change: Array) -> bool:
         """Whether the errors are those that this change to the sum would give."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from kernelproof._report import Element, Finding
 
 from ..reference.sums import sums_of
 from ..reference.tiling import Index, widen
+from .arithmetic import SAME_REPLAY
 from .band import bound_ratio
 from .close_look import LONGEST_SUM, CloseLook
 from .findings import position, wrong
 from .picking import spread
+from .quantiles import median
 from .sample import sample_size, spread_index
 from .subject import Subject
 from .sums import SumSubject
@@ -43,12 +45,13 @@ def astray_from_replay(subject: Subject, actual: Array, worst: Sequence[Element]
 
 
 def is_replayed(subject: Subject, actual: Array, offsets: Array) -> bool:
-    """Whether the elements at those flat offsets err just as the kernel's replay does."""
+    """Whether a replay accounts for the errors at those flat offsets."""
     if not isinstance(subject, SumSubject) or not subject.arithmetic.replay:
         return False
-    chosen = offsets[spread(len(offsets), sample_size(subject, 16))]
-    replayed = _Replayed.at(subject, np.unravel_index(chosen, actual.shape), actual)
-    return not replayed.beyond(np.abs(replayed.replayed - replayed.exact) / replayed.slack / 16).any()
+    chosen = offsets[spread(len(offsets), sample_size(subject, 32))]
+    replayed = _Replayed(subject, np.unravel_index(chosen, actual.shape), actual)
+    left, error = (np.where(replayed.equal_to_any(), 0, each) for each in (replayed.left, replayed.error))
+    return bool(left @ left <= 0.6 * (error @ error))
 
 
 def _beside_tf32(subject: SumSubject, actual: Array, worst: Index) -> Array:
@@ -62,48 +65,61 @@ def _beside_tf32(subject: SumSubject, actual: Array, worst: Index) -> Array:
 
 
 def _beside_replay(subject: SumSubject, actual: Array, worst: Index) -> Array:
-    """A kernel may sum some elements in another order, so these are allowed twice the replay's largest error."""
-    suspects = _Replayed.at(subject, worst, actual)
-    if not (astray := suspects.beyond(2 * suspects.noise)).any():
+    """A kernel may sum some elements in another order, so they are allowed twice the largest error of any replay."""
+    suspects = _Replayed(subject, worst, actual)
+    if not (astray := suspects.beyond(2 * suspects.noise([suspects.main]))).any():
         return astray
-    blind = _Replayed.at(subject, spread_index(subject, _BLIND), actual)
+    blind = _Replayed(subject, spread_index(subject, _BLIND), actual)
+    exact = blind.reproduces()
+    if not (room := 2 if exact else 4 * blind.excess()):
+        return np.zeros_like(astray)
     unseen = math.sqrt(math.log(actual.size + 1) / math.log(len(blind.actual) + 1))  # the largest of more draws
-    return suspects.beyond(2 * max(suspects.noise, unseen * blind.noise)) & blind.reproduces()
+    astray = suspects.beyond(room * max(suspects.noise(suspects.replays), unseen * blind.noise(blind.replays)))
+    return astray & (exact or np.count_nonzero(astray) >= 3)  # the roundings that a replay lacks have their own tails
 
 
-@dataclass(frozen=True, eq=False)
 class _Replayed:
-    subject: SumSubject
-    index: Index
-    actual: Array
-    exact: Array  # the sums
-    replayed: Array
-    slack: Array  # of the sums, under the cheaper arithmetic
+    """Some elements beside their replays."""
 
-    @classmethod
-    def at(cls, subject: SumSubject, index: Index, actual: Array) -> "_Replayed":
+    def __init__(self, subject: SumSubject, index: Index, actual: Array) -> None:
         assert subject.arithmetic.replay
         terms = subject.reference.terms(index)
-        sums, replayed = sums_of(terms), subject.arithmetic.replay(index, terms)
-        return cls(subject, index, widen(actual[index]), sums.total, replayed, subject.slack(index, sums))
+        sums, self._others = sums_of(terms), subject.arithmetic.replay(index, terms)
+        self._subject, self._index, self.actual = subject, index, widen(actual[index])
+        self._exact, self.main, self._slack = sums.total, next(self._others), subject.slack(index, sums)
+        output = subject.arithmetic.output
+        exact, main = (output.round(subject.values_of(index, totals)) for totals in (self._exact, self.main))
+        self.error, self.left, self._predicted = self.actual - exact, self.actual - main, main - exact
 
-    @property
-    def noise(self) -> float:
-        """The replay's largest error, as a share of the slack. A few sums may all be lucky, so it has a floor."""
-        shares = np.abs(self.replayed - self.exact) / self.slack
+    @cached_property
+    def replays(self) -> list[Array]:
+        return [self.main, *self._others]
+
+    def noise(self, replays: list[Array]) -> float:
+        """Their largest error, as a share of the slack. A few sums may all be lucky, so it has a floor."""
+        shares = np.abs(np.array(replays) - self._exact) / self._slack
         return float(shares.max(initial=1 / 64, where=np.isfinite(shares)))
 
-    def beyond(self, share: float | Array) -> Array:
-        subject, arithmetic = self.subject, self.subject.arithmetic
-        band = arithmetic.as_output(subject.finish(self.index, self.replayed, share * self.slack))
-        return np.asarray((bound_ratio(band, self.actual, arithmetic.output) > 1) & np.isfinite(self.replayed))
+    def beyond(self, share: float) -> Array:
+        """Which lie further from the main replay than that share of the slack."""
+        return np.asarray(self._outside(self.main, share * self._slack) & np.isfinite(self.main))
+
+    def equal_to_any(self) -> Array:
+        outside = (self._outside(each, SAME_REPLAY * np.abs(each - self._exact)) for each in self.replays)
+        return np.asarray(~np.all(list(outside), axis=0))
 
     def reproduces(self) -> bool:
-        """Whether many of the elements that show the replay's error have just that error."""
-        output = self.subject.arithmetic.output
-        exact, replayed = (
-            output.round(self.subject.values_of(self.index, each)) for each in (self.exact, self.replayed)
-        )
-        telling = np.abs(replayed - exact) > 0
-        close = np.abs(self.actual - replayed) < np.abs(replayed - exact) / 16
-        return bool(np.count_nonzero(close) >= max(0.4 * np.count_nonzero(telling), min(8, len(close) / 2)))
+        """Whether most of the elements that show the main replay's error have just that error."""
+        close = np.count_nonzero(np.abs(self.left) < np.abs(self._predicted) / 16)
+        return bool(close >= max(0.6 * np.count_nonzero(self._predicted), min(8, len(self.left) / 2)))
+
+    def excess(self) -> float:
+        """How much noisier the kernel is, if the main replay has most of its roundings; otherwise 0."""
+        telling = np.abs(self._predicted) > 0
+        left, error, predicted = (median(np.abs(each[telling])) for each in (self.left, self.error, self._predicted))
+        return max(error / predicted, 1) if np.count_nonzero(telling) >= 12 and left < 0.7 * error else 0
+
+    def _outside(self, totals: Array, slack: Array) -> Array:
+        arithmetic = self._subject.arithmetic
+        band = arithmetic.as_output(self._subject.finish(self._index, totals, slack))
+        return np.asarray(bound_ratio(band, self.actual, arithmetic.output) > 1)

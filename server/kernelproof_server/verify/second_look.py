@@ -11,6 +11,7 @@ from ..backend import Checkpoint
 from ..reference.conv import ConvReference
 from ..reference.sums import Sums, sums_of
 from ..reference.tiling import Box, Index
+from .arithmetic import SAME_REPLAY
 from .band import Band, bound_ratio
 from .partial_sums import LANES, exposure
 from .picking import largest, locate
@@ -101,10 +102,10 @@ def _closer_bands(subject: SumSubject, index: Index, actual: Array, lanes: tuple
         yield subject.finish(index, skipped.total, subject.slack(index, skipped))
     if subject.epilogue or not np.isfinite(actual + sums.total).all():
         yield from _overflow_bands(subject, index, rows, sums)
-    if arithmetic.replay:  # an outlier among the terms may take a sum far beyond the usual noise
-        replayed = arithmetic.replay(index, terms)
-        replayed = np.where(np.isfinite(replayed), replayed, sums.total)
-        yield subject.finish(index, replayed, np.abs(replayed - sums.total) / 16)
+    for replayed in arithmetic.replay(index, terms) if arithmetic.replay else ():
+        # An outlier among the terms, or another order, may take a sum far beyond the usual noise.
+        replayed = np.where(np.isfinite(replayed) & (replayed != 0), replayed, sums.total)  # 0 may be unwritten
+        yield subject.finish(index, replayed, np.abs(replayed - sums.total) * SAME_REPLAY)
 
     count, offset = rows.shape[1], 0 if bias is None else np.abs(bias)
     subnormal = np.minimum(np.abs(x), np.abs(w)) < compute.smallest_normal

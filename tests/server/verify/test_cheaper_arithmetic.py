@@ -137,13 +137,36 @@ def test_a_kernel_that_a_replay_reproduces_is_held_to_it(kernel):
         assert report.findings[0].details["indices"] == [list(np.unravel_index(offset, cheap.shape))]
 
 
-def test_16_bit_sums_in_another_order_at_the_border_are_still_allowed():
-    kind, (x, w), cheap = split_sums()
-    total = np.float16(0)
-    for part in (slice(start, start + 16) for start in (48, 0, 32, 16)):
-        total = (total + CPU.run(CONV, x[:, part], w[:, part], out_dtype="float32")).astype(np.float16)
-    cheap[..., [0, -1]] = total[..., [0, -1]]
-    assert kp.verify(CONV, x, w, actual=cheap, allow=[kind])
+@pytest.mark.parametrize(("inside", "border"), [(16, 1), (144, 16)])
+def test_16_bit_sums_in_another_order_at_the_border_are_still_allowed(inside, border):
+    x, w = np.maximum(normal(1, 32, 16, 16), 0).astype(np.float16), normal(16, 32, 3, 3, seed=1).astype(np.float16)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (3, 3), (2, 3))
+    rows = np.einsum("nchwij,kcij->nkhwijc", windows, w).reshape(1, 16, 14, 14, -1)
+    y, other = (arithmetic.fused_blocks(rows, np.float16, size) for size in (inside, border))
+    y[..., [0, -1]], y[..., [0, -1], :] = other[..., [0, -1]], other[..., [0, -1], :]
+    assert kp.verify(CONV, x, w, actual=y, allow=["half_accumulate"])
+
+
+def test_a_winograd_that_sums_its_leftover_edge_directly_is_allowed():
+    x, w = normal(2, 64, 9, 9).astype(np.float16), normal(32, 64, 3, 3, seed=1).astype(np.float16)
+    y = CPU.run(CONV, x, w)
+    y[..., :4, :4] = arithmetic.winograd(x, w, 4, np.float16)[..., :4, :4]
+    assert kp.verify(CONV, x, w, actual=y, allow=["transform"])
+
+
+def test_an_fft_is_named_when_a_relu_hides_half_of_its_errors():
+    x, w = normal(2, 2, 20, 20) * (normal(2, 2, 20, 20, seed=2) > 2.8), normal(8, 2, 3, 3, seed=1)
+    y = np.maximum(arithmetic.fft(x, w), 0)
+    assert kinds(kp.verify(kp.Conv(epilogue="relu(y)"), x, w, actual=y)) == ["transform"]
+
+
+@pytest.mark.parametrize("density", [0.05, 1])
+def test_tensor_cores_that_start_from_a_large_bias_pass(density):
+    x = np.abs(normal(1, 4096, 64)) * (np.random.default_rng(2).random((1, 4096, 64)) < density)
+    w, bias = normal(8, 4096, 1, seed=1) / 64, 4 * normal(8, seed=3)
+    terms = np.einsum("ncp,kc->nkpc", x.astype(float), w[..., 0].astype(float))
+    start = np.broadcast_to(bias[:, None, None], (1, 8, 64, 1))
+    assert kp.verify(CONV, x, w, bias, actual=arithmetic.tensor_cores(np.concatenate([start, terms], axis=-1), 4))
 
 
 def test_a_fault_in_half_of_the_output_is_not_taken_for_the_noise_of_16_bit_sums():

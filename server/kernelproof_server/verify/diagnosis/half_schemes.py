@@ -54,6 +54,12 @@ def schemes(shape: Shape, orders: int) -> tuple[Scheme, ...]:
     return tuple(_schemes(shape, orders))
 
 
+def scalar_loops(count: int, orders: int) -> list[Scheme]:
+    """The noisiest ways, which a kernel of any other may take at a border or a tail."""
+    ways = (False, True) if count <= 16 * _MOST_FUSED else (False,)
+    return [Scheme("term by term", order, _terms, count, True, fused) for fused in ways for order in range(orders)]
+
+
 def _schemes(shape: Shape, orders: int) -> Iterator[Scheme]:
     count = int(np.prod(shape))
     for order in range(orders):

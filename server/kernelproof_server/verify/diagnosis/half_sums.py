@@ -4,6 +4,7 @@ Rounding errors are as good as a fingerprint: only a replay that rounds the same
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +19,7 @@ from ..findings import imprecise
 from ..formats import format_of
 from ..partial_sums import orders
 from ..quantiles import distinct, median, quantile
-from .half_schemes import Scheme, replay
+from .half_schemes import Scheme, replay, scalar_loops
 from .half_search import HalfSearch
 
 
@@ -58,8 +59,11 @@ class HalfSums(HalfSearch):
         """Whether the sample is large enough to have met every distinct sum."""
         return len(self.sample.actual) > 64 or len(self.sample.actual) > 8 * distinct(self.sample.expected)
 
-    def _replay_at(self, scheme: Scheme, dtype: DType, index: Index, terms: Array) -> Array:
-        return np.asarray(replay([scheme], dtype, orders(terms), self.subject.reference.bias_at(index))[0])
+    def _replay_at(self, scheme: Scheme, dtype: DType, index: Index, terms: Array) -> Iterator[Array]:
+        rows, bias = orders(terms), self.subject.reference.bias_at(index)
+        has_accumulator = scheme.running or scheme.accumulators or format_of(dtype) == self.subject.data
+        for each in (scheme, *(scalar_loops(self.subject.term_count, len(rows)) if has_accumulator else ())):
+            yield replay([each], dtype, rows, bias)[0]
 
     def split_somewhere(self) -> Cause | None:
         """A library cuts a long sum where no replay can guess, but the noise is then of one narrow range of sizes."""

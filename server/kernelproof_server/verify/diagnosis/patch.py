@@ -37,10 +37,11 @@ class Patch(NamedTuple):
         parts = beyond, sums.total, rounding
         return cls(*(channels_first_view(reference.geometry, part / scale) for part in parts))
 
-    @property
-    def one_way(self) -> bool:
+    def one_way(self, epilogue: bool) -> bool:
         """Whether an offset or a common factor rules the errors, among sums of both signs."""
         erring = np.abs(self.shares) > 0
+        if epilogue:  # a relu lets the errors of a zero through on one side only
+            erring &= self.totals != 0
         errors, totals = np.sign(self.shares[erring]), np.sign(self.totals[erring])
         if errors.size < 32 or abs(totals.mean()) > 0.5:
             return False

@@ -118,7 +118,8 @@ def _limits(ratios: Array, errors: Array, suspects: Array, noise: _Noise) -> Ite
         best, size = gaps.argmax(), ratios.size / len(order)
         above = suspects[(ratios > ratio[counts[best]]) & (errors > others[best])]
         solid = size >= 8 and above.size >= size * counts[best] / 4
-        if (solid or gaps[best] >= noise.lone_gap) and above.mean() > 0.5:  # and not the output's own roundings
+        own_roundings = 2 * np.count_nonzero(above) <= above.size  # of the output
+        if (solid or gaps[best] >= noise.lone_gap) and not own_roundings:
             yield int(ratio[counts[best]]) + _OCTAVE // 2
 
 

@@ -59,10 +59,14 @@ class Roundings:
 
     def truncation(self) -> Cause | None:
         sample, cheaper = self.failure.sample, replace(self._arithmetic, truncation=True)
+        if self._arithmetic.half_accumulate or self._arithmetic.transform:
+            return None  # their noise hides it
         toward_zero = np.abs(sample.actual) < np.abs(sample.expected)
         if self.failure.blank or toward_zero[sample.bad].mean() < 0.6 or not self._explains(cheaper):
             return None
         inexact = sample.typical & (sample.error != 0) & np.isfinite(sample.error)
+        if np.count_nonzero(inexact) >= 16 and toward_zero[inexact].mean() < 0.65:
+            return None  # a few errors may lie toward zero by chance
         at_every_step = np.count_nonzero(inexact) >= 32 and toward_zero[inexact].mean() > 0.8
         if at_every_step or is_truncated(sample.band, sample.actual, sample.output).mean() >= 0.95:
             return Cause(causes.truncation(sample.output), cheaper)

@@ -16,6 +16,7 @@ import numpy as np
 from kernelproof._dtypes import Array
 
 from ...reference.conv import ConvReference
+from ...reference.tiling import Index
 from ...reference.windows import channels_first
 from ..causes import Cause
 from ..findings import imprecise
@@ -58,7 +59,9 @@ class Transforms:
         repeating = 2 * distinct(sample.expected[sample.bad]) < np.count_nonzero(sample.bad)
         if repeating and (replayed := next(filter(self._equals_replay, algorithms), None)):
             return self._cause(replayed, Tiling.none(self.reference.geometry))  # such errors have no usual pattern
-        if self._patch.one_way or self._patch.proportional or self._patch.spares_most(self._beyond_rounding):
+        if self._patch.one_way(self.subject.epilogue is not None) or self._patch.proportional:
+            return None
+        if self._patch.spares_most(self._beyond_rounding):
             return None
         hidden = sample.output.bits < 24  # by the output's rounding, wherever a sum is not small
         if not allowed and np.count_nonzero(np.abs(self._patch.shares) > 0) < min(8, self._patch.shares.size):
@@ -157,11 +160,11 @@ class Transforms:
             return True
         return tiling.chance < (0.02 if allowed else _CERTAIN) or self._follows_replay(algorithm)
 
-    def _replay(self, algorithm: _Algorithm) -> Callable[..., Array] | None:
+    def _replay(self, algorithm: _Algorithm) -> Callable[[Index], Array] | None:
         if algorithm.narrow is None or not winograd.can_replay(self.reference.geometry):
             return None
         tile, storage = algorithm.tile.cells - 2, algorithm.narrow
-        return lambda index, *_: winograd.replay(self.reference, index, tile, storage)
+        return lambda index: winograd.replay(self.reference, index, tile, storage)
 
     def _equals_replay(self, algorithm: _Algorithm) -> bool:
         part, replay = self.failure.sample.mismatches(24), self._replay(algorithm)
@@ -201,7 +204,9 @@ class Transforms:
         noise = TransformNoise(
             neighbourhood, room * self._gain(algorithm, tiling), room * algorithm.most, tiling.profiles
         )
-        arithmetic = replace(self.subject.arithmetic, transform=noise, replay=self._replay(algorithm))
+        arithmetic = replace(self.subject.arithmetic, transform=noise)
+        if replay := self._replay(algorithm):
+            arithmetic = replace(arithmetic, replay=lambda index, _: iter([replay(index)]))
         also = imprecise("tf32", _IN_TF32) if algorithm.narrow == TF32 and not arithmetic.tf32 else None
         return Cause(imprecise("transform", message, algorithm=name), arithmetic, also)
 
