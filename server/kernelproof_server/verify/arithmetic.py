@@ -32,6 +32,11 @@ class Arithmetic:
     operands: Callable[[Array], Array] | None = None  # a rounding that the inputs go through first
     bias_too: bool = True  # a Conv's bias goes through it as well
 
+    @property
+    def noisy(self) -> bool:
+        """Whether its bound on a sum follows the kernel's own noise, which hides any finer rounding."""
+        return bool(self.half_accumulate or self.transform)
+
     def load(self, values: Array) -> Array:
         return widen(values) if self.operands is None else self.operands(widen(values))
 

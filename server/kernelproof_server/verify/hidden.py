@@ -39,8 +39,8 @@ def hidden_in_sums(subject: Subject, actual: Array) -> Iterator[Cause]:
 def _can_hide(subject: SumSubject) -> bool:
     arithmetic, count = subject.arithmetic, subject.term_count
     roomy = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
-    calibrated = arithmetic.half_accumulate or arithmetic.transform  # such bounds already follow the kernel's noise
-    return 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32 and not calibrated and (roomy or arithmetic.tf32)
+    measurable = 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32
+    return measurable and not arithmetic.noisy and (roomy or arithmetic.tf32)
 
 
 def _hidden(exact: CloseLook) -> Cause | None:

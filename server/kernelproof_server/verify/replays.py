@@ -32,7 +32,7 @@ def astray_from_replay(subject: Subject, actual: Array, worst: Sequence[Element]
     arithmetic, index = subject.arithmetic, tuple(np.transpose([element.index for element in worst]))
     if arithmetic.replay:
         astray = _beside_replay(subject, actual, index)
-    elif arithmetic.tf32 and not arithmetic.transform and not arithmetic.half_accumulate:
+    elif arithmetic.tf32 and not arithmetic.noisy:
         astray = _beside_tf32(subject, actual, index)
     else:
         return []

@@ -59,8 +59,8 @@ class Roundings:
 
     def truncation(self) -> Cause | None:
         sample, cheaper = self.failure.sample, replace(self._arithmetic, truncation=True)
-        if self._arithmetic.half_accumulate or self._arithmetic.transform:
-            return None  # their noise hides it
+        if self._arithmetic.noisy:
+            return None
         toward_zero = np.abs(sample.actual) < np.abs(sample.expected)
         if self.failure.blank or toward_zero[sample.bad].mean() < 0.6 or not self._explains(cheaper):
             return None
@@ -116,7 +116,7 @@ class Roundings:
         """With a wide result. A selection's would be narrow too, and for a Conv, float16 is TF32."""
         if not self.failure.widespread or isinstance(self.failure.subject, PoolSelection):
             return False
-        if self.failure.scan.stats.mismatches == 1 < self.failure.actual.size:
+        if self._arithmetic.noisy or self.failure.scan.stats.mismatches == 1 < self.failure.actual.size:
             return False
         return self._conv is None if narrow == FLOAT16 else self._error_in_terms < 2 * narrow.unit
 
