@@ -29,6 +29,7 @@ PROBLEMS = {
     "gelu(a), 1,000": (kp.Elementwise("gelu"), "float32", [(1000,)]),
     "a + b, 100x1000": (kp.Elementwise("a + b"), "float32", [(100, 1000)] * 2),
     "relu(a), 2^20": (kp.Elementwise("relu"), "float32", [(1 << 20,)]),
+    "relu(a), 2^23": (kp.Elementwise("relu"), "float32", [(1 << 23,)]),
     "gelu(a), 2^22": (kp.Elementwise("gelu"), "float32", [(1 << 22,)]),
     "a + b, 2048x2048": (kp.Elementwise("a + b"), "float16", [(2048, 2048)] * 2),
     "TopK 32x256, k 32": (kp.TopK(32), "float32", [(32, 256)]),

@@ -22,7 +22,7 @@ from ..verify.close_look import LONGEST_SUM
 from ..verify.findings import axis_names
 from ..verify.formats import is_float
 from ..verify.marks import AT_BOUND
-from ..verify.picking import spread
+from ..verify.picking import spread, spread_over
 from ..verify.sample import sample_size
 from ..verify.scan import PICKS, Scan, in_float64, limits, ratios
 from ..verify.second_look import closer_ratios
@@ -188,8 +188,8 @@ def _some_mismatches(marks: Array, checkpoint: Checkpoint) -> Array:
     flat = marks.reshape(-1)
 
     def pick(box: Box) -> Array:
-        offsets = np.flatnonzero(flat[box] > AT_BOUND)
-        return np.asarray(box[0].start + offsets[spread(len(offsets), PICKS)])
+        bad = flat[box] > AT_BOUND
+        return np.asarray(box[0].start + spread_over(bad, int(np.count_nonzero(bad)), PICKS))
 
     every = np.concatenate(in_parallel(pick, split(flat.shape, 1 << 21), checkpoint))
     return np.asarray(every[spread(len(every), PICKS)])

@@ -71,9 +71,7 @@ class Sample:
         """Mismatches from all over the output, the worst among them, and as many elements taken blindly."""
         size = sample_size(subject, most, _TERMS // 4)
         places = np.array([element.index for element in scan.worst[: 1 + size // 16]]).T
-        # Long sums are costly, and where most are wrong the blind ones are mismatches too.
-        picks = size if size == most else math.ceil(size * (1 - 0.8 * scan.stats.mismatches / actual.size))
-        chosen = np.ravel_multi_index(tuple(places), actual.shape), scan.picks[spread(len(scan.picks), picks)]
+        chosen = np.ravel_multi_index(tuple(places), actual.shape), scan.picks[spread(len(scan.picks), size)]
         blind = spread(actual.size, size)
         offsets = np.unique(np.concatenate([*chosen, blind]))
         index, typical = np.unravel_index(offsets, actual.shape), np.zeros(len(offsets), bool)

@@ -39,6 +39,7 @@ def test_planted_faults_are_caught_and_named():
     assert len(noise) > 30
     assert [outcome for outcome in noise if outcome.invented] == []
 
-    beside_allowed = [outcome for outcome in outcomes if outcome.group == "allow" and outcome.multiple in (None, 100)]
+    allowing = [outcome for outcome in outcomes if outcome.group == "allow"]
+    beside_allowed = [outcome for outcome in allowing if outcome.multiple in (None, 100) or outcome.height > 4]
     assert len(beside_allowed) > 50
     assert [outcome for outcome in beside_allowed if outcome.verdict == "pass"] == []

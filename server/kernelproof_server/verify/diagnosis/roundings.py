@@ -67,6 +67,11 @@ class Roundings:
         inexact = sample.typical & (sample.error != 0) & np.isfinite(sample.error)
         if np.count_nonzero(inexact) >= 16 and toward_zero[inexact].mean() < 0.65:
             return None  # a few errors may lie toward zero by chance
+        if (
+            np.count_nonzero(sample.bad) < 4
+            and median((sample.width / sample.output.ulp(sample.actual))[sample.bad]) > 4
+        ):
+            return None  # and so may a few at the edge of a wide band
         at_every_step = np.count_nonzero(inexact) >= 32 and toward_zero[inexact].mean() > 0.8
         if at_every_step or is_truncated(sample.band, sample.actual, sample.output).mean() >= 0.95:
             return Cause(causes.truncation(sample.output), cheaper)
