@@ -5,7 +5,7 @@ import threading
 from ..reference.sums import Sums
 from ..reference.tiling import Box
 
-_MOST_BYTES = 128 << 20
+_MOST_BYTES = 32 << 20
 
 
 class KeptSums:

@@ -71,7 +71,8 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
         # A mere resemblance has failed its test if much is left. A 16-bit sum may overflow, though.
         share = 0 if "fast_math" in found else 1 / 4
         if scan.stats.mismatches > share * failure.scan.stats.mismatches and not scan.stats.inf_mismatches:
-            doubtful = (*_BY_RESEMBLANCE, *([] if failure.subject.arithmetic.tf32 else ["tf32"]))  # a transform's
+            own_tf32 = failure.subject.arithmetic.tf32  # otherwise that finding came with a transform
+            doubtful = _BY_RESEMBLANCE if own_tf32 else (*_BY_RESEMBLANCE, "tf32")
             found = {kind: finding for kind, finding in found.items() if kind not in doubtful}
         if found or allow or widened:
             failure = _left_by(failure, scan)

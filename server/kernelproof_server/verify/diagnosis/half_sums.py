@@ -44,8 +44,8 @@ class HalfSums(HalfSearch):
             lone_guess = len(sample.actual) < 4 and rank > 3
             if lone_guess or (surely and not slight and sample.evidence(exact).sum() < 2 * math.log2(rank + 1) + 2):
                 return None
-        elif not self._correlates(predicted) and sample.evidence(exact).sum() < np.count_nonzero(sample.bad) + 24:
-            return None  # nor is a part of the output reproduced, with a bit to spare for each element's side
+        elif not self._correlates(predicted) and not self._reproduces_a_part(exact):
+            return None
         message = f"The output matches sums kept in {dtype.name}, {scheme.text}; float32 is due."
         finding = imprecise("half_accumulate", message, accumulator=dtype.name, scheme=scheme.text)
         noise = self.shares(totals - self.sums.total)
@@ -53,6 +53,10 @@ class HalfSums(HalfSearch):
         tails = 0 if self.drifts or (sample.few_distinct and self._few_in_all) else 10 * math.sqrt(np.mean(noise**2))
         arithmetic = self._with_gain(max(1.5 * noise.max(), tails, 3 * unit))
         return Cause(finding, replace(arithmetic, replay=partial(self._replay_at, scheme, dtype)))
+
+    def _reproduces_a_part(self, exact: Array) -> bool:
+        """Beside a fault in the rest. Choosing the part costs a bit of evidence for each mismatch."""
+        return bool(self.sample.evidence(exact).sum() >= np.count_nonzero(self.sample.bad) + 24)
 
     @property
     def _few_in_all(self) -> bool:

@@ -65,13 +65,10 @@ class Roundings:
         if self.failure.blank or toward_zero[sample.bad].mean() < 0.6 or not self._explains(cheaper):
             return None
         inexact = sample.typical & (sample.error != 0) & np.isfinite(sample.error)
-        if np.count_nonzero(inexact) >= 16 and toward_zero[inexact].mean() < 0.65:
-            return None  # a few errors may lie toward zero by chance
-        if (
-            np.count_nonzero(sample.bad) < 4
-            and median((sample.width / sample.output.ulp(sample.actual))[sample.bad]) > 4
-        ):
-            return None  # and so may a few at the edge of a wide band
+        both_ways = np.count_nonzero(inexact) >= 16 and toward_zero[inexact].mean() < 0.65
+        wide_band = median((sample.width / sample.output.ulp(sample.actual))[sample.bad]) > 4
+        if both_ways or (wide_band and np.count_nonzero(sample.bad) < 4):
+            return None  # a few mismatches may lie toward zero by chance
         at_every_step = np.count_nonzero(inexact) >= 32 and toward_zero[inexact].mean() > 0.8
         if at_every_step or is_truncated(sample.band, sample.actual, sample.output).mean() >= 0.95:
             return Cause(causes.truncation(sample.output), cheaper)

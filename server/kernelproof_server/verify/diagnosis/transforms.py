@@ -170,9 +170,8 @@ class Transforms:
         part, replay = self.failure.sample.mismatches(24), self._replay(algorithm)
         if replay is None or distinct(part.actual) < 2:
             return False
-        return bool(
-            np.mean(part.output.round(self.subject.values_of(part.index, replay(part.index))) == part.actual) > 0.9
-        )
+        predicted = part.output.round(self.subject.values_of(part.index, replay(part.index)))
+        return bool(np.mean(predicted == part.actual) > 0.9)
 
     def _follows_replay(self, algorithm: _Algorithm) -> bool:
         sample, replay = self.failure.sample, self._replay(algorithm)
