@@ -110,18 +110,19 @@ def print_tables(outcomes):
         ],
     )
     noise, over = groups["noise"], groups["allow"]
+    by_allowed = [*_by(over, lambda outcome: f"`{outcome.kind}`"), ("all", over)]
     _table(
         ("Allowed", "Usual faults passed", *(f"{multiple} times its noise" for multiple in MULTIPLES)),
         [
             (kind, *(_passed([o for o in part if o.multiple == multiple]) for multiple in (None, *MULTIPLES)))
-            for kind, part in [*_by(over, lambda outcome: f"`{outcome.kind}`"), ("all", over)]
+            for kind, part in by_allowed
         ],
     )
     _table(
         ("Allowed", *(f"{low} to {high} times its kind's noise" for low, high in _HEIGHTS[:-1]), "More"),
         [
             (kind, *(_passed([o for o in part if low < o.height <= high]) for low, high in _HEIGHTS))
-            for kind, part in [*_by(over, lambda outcome: f"`{outcome.kind}`"), ("all", over)]
+            for kind, part in by_allowed
         ],
     )
     print(f"Noise given a named cause: {_share(noise, lambda o: o.invented)} of {len(noise):,}")

@@ -33,9 +33,11 @@ def largest(values: Array, count: int) -> Array:
 @functools.lru_cache(256)
 def spread(size: int, count: int) -> Array:
     """Up to `count` distinct positions in range(size), scattered so that no stride of the data lines up with them."""
-    edges = np.arange(count + 1) * size // max(count, 1)
-    offsets = edges[:-1] + (np.arange(count) ** 2 * 0.6180339887 % 1 * np.diff(edges)).astype(np.int64)
-    chosen = np.arange(size) if size <= count else offsets
+    if size <= count:
+        chosen = np.arange(size)
+    else:
+        edges = np.arange(count + 1) * size // count
+        chosen = edges[:-1] + (np.arange(count) ** 2 * 0.6180339887 % 1 * np.diff(edges)).astype(np.int64)
     chosen.flags.writeable = False  # it is shared
     return chosen
 
@@ -43,7 +45,8 @@ def spread(size: int, count: int) -> Array:
 def spread_over(chosen: Array, total: int, count: int) -> Array:
     """The offsets of up to `count` of the `total` that a flat mask holds."""
     if 4 * total > chosen.size > 64 * count:  # listing them all would cost far more
-        offsets = (offsets := spread(chosen.size, 8 * count))[chosen[offsets]]
+        blind = spread(chosen.size, 8 * count)
+        offsets = blind[chosen[blind]]
         if len(offsets) >= count:
             return np.asarray(offsets[spread(len(offsets), count)])
     return np.asarray(np.flatnonzero(chosen)[spread(total, count)])

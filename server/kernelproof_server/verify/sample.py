@@ -19,6 +19,7 @@ from .scan import Scan, in_float64
 from .subject import PoolSelection, Subject
 from .sums import SumSubject
 
+LONG_SUM = 512  # terms: from here on, a quick test of a few elements is worth making first
 _TERMS = 1 << 18  # recomputed for one sample, unless that would leave too few elements to judge by
 _MOST_TERMS = 1 << 21
 
@@ -129,14 +130,10 @@ class Sample:
     def mismatches(self, most: int) -> "Sample":
         """Some of the bad elements, finite ones if there are any."""
         if most not in self._parts:
-            offsets = self._telling_mismatches
+            finite = self.bad & np.isfinite(self.error)
+            offsets = np.flatnonzero(finite if finite.any() else self.bad)
             self._parts[most] = self.take(offsets[spread(len(offsets), most)])
         return self._parts[most]
-
-    @cached_property
-    def _telling_mismatches(self) -> Array:
-        finite = self.bad & np.isfinite(self.error)
-        return np.flatnonzero(finite if finite.any() else self.bad)
 
     def near(self, values: Array) -> Array:
         """A quick, lenient test of predicted values, to rule explanations out before their bands are computed."""

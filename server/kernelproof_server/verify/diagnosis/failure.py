@@ -19,12 +19,10 @@ from ...reference.windows import in_layout
 from ..band import Band
 from ..marks import AT_BOUND
 from ..quantiles import median, quantile
-from ..sample import Sample
+from ..sample import LONG_SUM, Sample
 from ..scan import Scan
 from ..subject import Subject
 from ..sums import SumSubject
-
-_LONG_SUM = 512
 
 
 class Hypothesis(NamedTuple):
@@ -48,7 +46,7 @@ class Failure:
     def mismatched(self) -> Array:
         return np.asarray(self.scan.marks > AT_BOUND)
 
-    @cached_property
+    @property
     def probe(self) -> Sample:
         """The few mismatches that each hypothesis meets first. Nearly all hypotheses end there."""
         return self.sample.mismatches(3)
@@ -119,7 +117,7 @@ class Failure:
         values = hypothesis.predict(probe).value if hypothesis.quick is None else hypothesis.quick(probe)
         if not probe.fits(values):
             return False
-        if hypothesis.quick is None or self.subject.term_count < _LONG_SUM:
+        if hypothesis.quick is None or self.subject.term_count < LONG_SUM:
             return True
         others = self.sample.mismatches(7)  # it may have been fitted to the probe, and the whole sample is costly
         return bool(others.near(hypothesis.quick(others)).mean() > 0.7)
