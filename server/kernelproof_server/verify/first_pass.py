@@ -14,14 +14,15 @@ from kernelproof._dtypes import FLOAT64, Array
 
 from ..reference.halves import computable
 from ..reference.tiling import widen
-from .band import bound_ratio, own_rounding
+from .band import bound_ratio
 from .formats import Format, is_float
-from .measure import FAINT, Observer, measure, require, too_faint
+from .measure import Observer, measure, require
 from .summary import Summary
 from .tile import Margins, Tile
 
 SMALLEST_TILE = 3 << 13  # below this, starting NumPy's calls costs more than their work
 _EDGE = 1 - 2.0**-18, 1.002  # of the ratios that bound_ratio must decide
+_FAINT = 2.0**-100  # in float32, a figure below this may have lost its digits
 
 
 class Comparison(NamedTuple):
@@ -58,7 +59,7 @@ def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None,
     edge = 1 if margins.above is None else _EDGE[0]
     del errors, margins
 
-    ratio = np.divide(size, bound, out=np.empty(size.shape))
+    ratio = np.divide(size, bound, out=bound if bound.dtype == FLOAT64 else np.empty(size.shape))
     del size, bound
     require(math.isfinite(peak := float(ratio[ratio.argmax()])))
     if peak > edge and (offsets := np.flatnonzero((ratio > edge) & (ratio <= _EDGE[1]))).size:
@@ -76,13 +77,14 @@ def _bound(margins: Margins, actual: Array, size: Array, downward: Array | None,
     if margin is not None and below is not None and downward is not None:
         margin *= ~downward
         margin += np.multiply(below, downward, out=below)
-    bound = own_rounding(reach, actual, output)  # leaves the magnitude that it rests on in `reach`
+    # As band.own_rounding, but float32 cannot hold an ulp near 0.
+    bound, half = output.binade(np.minimum(reach, np.abs(actual), out=reach)), output.step / 2
+    if output.smallest_normal * half >= _FAINT or float(bound.min()) * half >= _FAINT:
+        bound *= half
+    else:
+        require(not ((size < _FAINT) & (size > 0)).any())
+        require(margin is None or not ((margin < _FAINT) & (margin > 0) & (size > 0)).any())
+        bound = np.multiply(bound, half, dtype=FLOAT64)
     if margin is not None:
         bound += margin
-    if too_faint(bound, size, output):
-        bound = own_rounding(reach.astype(FLOAT64), actual, output)
-        if margin is not None:
-            require(not ((margin < FAINT) & (margin > 0) & (size > 0)).any())
-            bound += margin
-        require(not ((bound < FAINT) & (size > 0) & (size < FAINT)).any())
     return bound

@@ -28,15 +28,22 @@ class Format:
     def holds(self, other: "Format") -> bool:
         return self.bits >= other.bits and self.largest >= other.largest
 
-    def ulp(self, values: Array, share: float = 1.0) -> Array:
-        """That share of the spacing at each value. It goes on growing past the largest value, and is never 0.
+    @property
+    def step(self) -> float:
+        """The spacing just above 1."""
+        return 2.0 ** (1 - self.bits)
 
-        Given float32 values, it is in float32, and at least 2^-126.
-        """
-        step = 2.0 ** (1 - self.bits) * share
-        integer, exponent, least, most = _LAYOUTS[values.dtype.itemsize]
+    def binade(self, values: Array, least: float = 0.0) -> Array:
+        """The power of two that sets the spacing at each value. It goes on growing past the largest value."""
+        integer, exponent, _, most = _LAYOUTS[values.dtype.itemsize]
         power: Array = (values.view(integer) & exponent).view(values.dtype)
-        np.clip(power, max(self.smallest_normal, least / step), most, out=power)
+        np.clip(power, max(self.smallest_normal, least), most, out=power)
+        return power
+
+    def ulp(self, values: Array, share: float = 1.0) -> Array:
+        """That share of the spacing at each value. It is never 0: given float32 values, it is at least 2^-126."""
+        step = self.step * share
+        power = self.binade(values, _LAYOUTS[values.dtype.itemsize][2] / step)
         power *= step
         return power
 

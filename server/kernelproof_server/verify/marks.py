@@ -22,18 +22,11 @@ BINS = 64
 _THREADS = 4  # marks are quick to read: more threads would only queue for the GIL
 
 
-def write_marks(marks: Array, ratio: Array, any_mismatch: bool) -> None:
-    marks[...] = ratio.view(np.uint16)[..., _TOP::4]
-    if any_mismatch:
-        marks += (marks == AT_BOUND) & (ratio > 1)
-
-
-def count_along(mismatched: Array, axis: int) -> Array:
-    """How many mismatches lie at each position of an axis."""
-    size = mismatched.shape[axis]
-    rows = mismatched.view(np.uint8).reshape(int(np.prod(mismatched.shape[:axis])), -1)
-    folded = rows[0] if len(rows) == 1 else rows.sum(axis=0, dtype=np.min_scalar_type(len(rows)))
-    return np.asarray(folded if folded.size == size else folded.reshape(size, -1).sum(axis=1, dtype=np.int64))
+def write_marks(marks: Array, ratio: Array, bad: Array | None = None) -> None:
+    """From flat ratios, and which of them exceed 1."""
+    marks[...] = ratio.view(np.uint16)[_TOP::4].reshape(marks.shape)
+    if bad is not None:
+        marks += (marks == AT_BOUND) & bad.reshape(marks.shape)
 
 
 def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMap | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof._dtypes import FLOAT64, Array
+from kernelproof._dtypes import Array
 
 from ..reference.tiling import widen
 from .formats import Format, is_float
@@ -14,8 +14,6 @@ from .summary import Summary, count_beyond, largest_relative, norm
 from .tile import Tile, in_float32
 
 Observer = Callable[[Array], None]
-
-FAINT = 2.0**-100  # in float32, a divisor below this has lost its digits
 
 
 class BeyondFloat32Error(FloatingPointError):
@@ -82,32 +80,20 @@ def require(holds: object) -> None:
         raise BeyondFloat32Error
 
 
-def too_faint(divisors: Array, errors: Array, output: Format) -> bool:
-    """Whether float32 cannot divide the errors by these. Around 0, only float16's spacing is large enough."""
-    if output.smallest_normal >= FAINT or divisors.min() >= FAINT:
-        return False
-    return bool(((divisors < FAINT) & (errors != 0)).any())
-
-
 def _in_ulps(error: Array, single: Array, output: Format) -> tuple[float, float, tuple[int, ...]]:
-    """The largest error, the sum of those away from 0 less those toward it, and the histogram. Leaves their sizes."""
-    if too_faint(spacing := output.ulp(single), error, output):
-        spacing = output.ulp(single.astype(FLOAT64))
-    signed_sum = float(np.add.reduce(np.divide(error, _with_signs(spacing, single), out=error)))
-    ulps = np.abs(error, out=error)
-    most = float(ulps[ulps.argmax()])
-    beyond_edge = count_beyond(ulps, most)
-    error *= np.abs(spacing, out=spacing)  # exact: it is a power of two
-    return most, signed_sum, beyond_edge
+    """The largest error, the sum of those away from 0 less those toward it, and the histogram. Leaves their sizes.
 
-
-def _with_signs(sizes: Array, signed: Array) -> Array:
-    """In place. In float32, np.copysign takes several times as long as this."""
-    if sizes.dtype == FLOAT64:
-        return np.copysign(sizes, signed, out=sizes)
-    bits = sizes.view(np.uint32)
-    bits |= signed.view(np.uint32) & 0x80000000
-    return sizes
+    It counts in binades, since float32 cannot hold an ulp near 0.
+    """
+    binade = output.binade(single)
+    signed = binade.view(np.uint32)
+    signed |= single.view(np.uint32) & 0x80000000  # np.copysign takes several times as long
+    signed_sum = float(np.add.reduce(np.divide(error, binade, out=error)))
+    shares = np.abs(error, out=error)
+    most = float(shares[shares.argmax()])
+    beyond_edge = count_beyond(shares, most, output.step)
+    error *= np.abs(binade, out=binade)  # exact: it is a power of two
+    return most / output.step, signed_sum / output.step, beyond_edge
 
 
 def _same_bits(given: Array, expected: Array) -> bool:

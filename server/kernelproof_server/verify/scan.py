@@ -149,7 +149,7 @@ class Scanner:
             chosen = spread_over(bad, summary.mismatches, PICKS)
             picks = np.ravel_multi_index(locate(box, chosen), self.actual.shape)
         if summary.max_ratio:
-            write_marks(shared.marks[box], ratio.reshape(extent(box)), bad is not None)
+            write_marks(shared.marks[box], ratio, bad)
         if shared.worst.has_room(box, summary.max_ratio):
             top = largest(ratio, WORST_COUNT) if summary.max_ratio else np.arange(min(ratio.size, WORST_COUNT))
             stored = self.actual[box].flat[top] if self.actual.dtype.kind in "iu" else widen(actual[top])

@@ -73,13 +73,14 @@ def largest_relative(relative: Array, expected: Array) -> float:
     return 0.0 if math.isnan(largest) else abs(float(largest))
 
 
-def count_beyond(ulps: Array, max_ulps: float) -> tuple[int, ...]:
-    counts = [int(np.count_nonzero(ulps.view(np.int64)))]  # integers are counted much faster
-    for edge in (edge for edge in ULP_EDGES[1:] if edge < max_ulps):
-        beyond = ulps > edge
+def count_beyond(sizes: Array, largest: float, ulp: float = 1.0) -> tuple[int, ...]:
+    """How many exceed each of ULP_EDGES."""
+    counts = [int(np.count_nonzero(sizes.view(np.int64)))]  # integers are counted much faster
+    for edge in (edge * ulp for edge in ULP_EDGES[1:] if edge * ulp < largest):
+        beyond = sizes > edge
         counts.append(int(np.count_nonzero(beyond)))
-        if 64 * counts[-1] < ulps.size:
-            ulps = ulps[beyond]
+        if 64 * counts[-1] < sizes.size:
+            sizes = sizes[beyond]
     return *counts, *[0] * (len(ULP_EDGES) - len(counts))
 
 

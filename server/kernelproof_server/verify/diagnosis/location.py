@@ -16,7 +16,7 @@ from ..band import bound_ratio
 from ..findings import EVERYWHERE, axis_names, counted, position, wrong
 from ..formats import is_float
 from .failure import Failure
-from .patterns import describe_positions, is_power_of_two
+from .patterns import describe_positions, is_power_of_two, span
 from .unwritten import filler, unwritten
 
 _FLAT_WINDOW = 1 << 16  # of memory, searched for a period
@@ -64,21 +64,16 @@ class Location:
     @cached_property
     def _span(self) -> tuple[int, int]:
         """The flat offsets of the first mismatch and just past the last."""
-        flat = self.mask.reshape(-1)
-        for stop in range(flat.size, 0, -_FLAT_WINDOW):
-            start = max(stop - _FLAT_WINDOW, 0)
-            if flat[start:stop].any():
-                break
-        return int(flat.argmax()), start + int(np.flatnonzero(flat[start:stop])[-1]) + 1
+        return span(self.mask.reshape(-1))
 
     @cached_property
     def _hit(self) -> list[Array]:
         """For each axis, which positions hold a mismatch."""
         hit, rest = [], self.mask
-        for _ in range(self.mask.ndim):
+        while rest.ndim > 1:
             hit.append(np.asarray(rest.reshape(len(rest), -1).any(axis=1)))
             rest = np.asarray(rest.any(axis=0))
-        return hit
+        return [*hit, rest]
 
     def _region(self) -> Finding | None:
         if self.count < 2 or self.count == self.mask.size:

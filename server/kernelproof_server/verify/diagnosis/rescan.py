@@ -13,7 +13,7 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._report import Element
 
-from ...reference.tiling import Box, extent
+from ...reference.tiling import Box
 from ...reference.windows import channels_first, in_layout
 from ..marks import AT_BOUND, ratios_of, write_marks
 from ..picking import spread
@@ -49,7 +49,7 @@ def rescan(failure: Failure) -> Scan:
     errors = np.zeros(failure.actual.shape, np.uint16)
 
     def keep(box: Box, error: Array) -> None:
-        write_marks(errors[box], np.nan_to_num(np.abs(error, dtype=float), False, posinf=0).reshape(extent(box)), False)
+        write_marks(errors[box], np.nan_to_num(np.abs(error, dtype=float), False, posinf=0))
 
     scan = replace(scanner, observe=keep).run()
     if scan.stats.mismatches:
