@@ -11,6 +11,14 @@ AMPERE = Target(capability=80, multiprocessors=108, shared_bytes=163 * 1024)
 HOPPER = Target(capability=90, multiprocessors=132, shared_bytes=227 * 1024, fast_float64=True)
 
 
+def laid_out(shape, layout):
+    return (shape[0], *shape[2:], shape[1]) if layout == "channels_last" else shape
+
+
+def normal(shape, dtype, seed):
+    return kp.Fill("normal", shape, dtype, seed=seed)
+
+
 def signature(op, *inputs, out_dtype=None):
     return Call(op, tuple(None if x is None else as_tensor("input", x) for x in inputs), out_dtype).signature
 

@@ -6,7 +6,17 @@ import pytest
 import kernelproof as kp
 from kernelproof_server.cuda import find_gpus
 from kernelproof_server.cuda.conv import stem, wgmma
-from tests.support.kernels import AMPERE, HOPPER, check_kernels, check_program, compile_all, plans, signature
+from tests.support.kernels import (
+    AMPERE,
+    HOPPER,
+    check_kernels,
+    check_program,
+    compile_all,
+    laid_out,
+    normal,
+    plans,
+    signature,
+)
 
 # x and w in channels_first order, parameters, and the kernel that Hopper prefers for 16-bit data.
 SHAPES = {
@@ -15,20 +25,22 @@ SHAPES = {
     "long sums": ((1, 520, 5, 6), (40, 520, 3, 3), {"padding": 1}, "wgmma"),
     "long 3-D sums": ((1, 400, 3, 5, 7), (18, 200, 3, 2, 3), {"groups": 2, "stride": (1, 2, 2)}, "mma"),
     "strided": ((3, 32, 13, 10), (24, 32, 3, 2), {"stride": (2, 3), "padding": "same"}, "wgmma"),
-    "dilated": ((1, 16, 17, 19), (8, 16, 2, 3), {"dilation": (5, 2), "padding": (3, 1)}, "wgmma"),
+    "dilated": ((1, 16, 17, 19), (8, 16, 2, 3), {"dilation": (5, 2), "padding": (3, 1)}, "narrow"),
+    "58 filters": ((2, 40, 9, 11), (58, 40, 1, 1), {}, "wgmma"),
     "pointwise": ((3, 72, 10, 12), (40, 72, 1, 1), {}, "wgmma"),
-    "odd channels": ((2, 21, 7, 6), (13, 21, 3, 3), {"padding": 4}, "wgmma"),
+    "odd channels": ((2, 21, 7, 6), (13, 21, 3, 3), {"padding": 4}, "narrow"),
     "stem": ((2, 3, 23, 29), (64, 3, 7, 7), {"stride": 2, "padding": 3}, "stem"),
     "even stem": ((3, 3, 40, 56), (72, 3, 5, 5), {"stride": 2, "padding": 2}, "stem"),
+    "20 filters": ((2, 3, 17, 20), (20, 3, 3, 3), {"padding": 1}, "stem"),
     "many patches": ((270, 2, 48, 48), (64, 2, 4, 4), {"stride": 4}, "stem"),
     "3-D stem": ((2, 4, 4, 21, 70), (21, 4, 2, 3, 3), {"dilation": (2, 1, 2), "padding": (1, 0, 2)}, "stem"),
     "1-D stem": ((300, 1, 90), (96, 1, 10), {"stride": 5}, "stem"),
-    "few channels": ((2, 5, 9, 8), (7, 5, 3, 3), {"padding": 1}, "wgmma"),
+    "few channels": ((2, 5, 9, 8), (7, 5, 3, 3), {"padding": 1}, "narrow"),
     "1-D": ((3, 40, 301), (33, 40, 5), {"padding": [(4, 0)]}, "wgmma"),
-    "3-D": ((2, 16, 5, 6, 7), (16, 16, 3, 2, 3), {"stride": (2, 1, 1), "padding": (1, 0, 2)}, "wgmma"),
+    "3-D": ((2, 16, 5, 6, 7), (16, 16, 3, 2, 3), {"stride": (2, 1, 1), "padding": (1, 0, 2)}, "narrow"),
     "wide groups": ((2, 72, 6, 7), (120, 24, 3, 3), {"groups": 3, "padding": 1}, "wgmma"),
     "huge stride": ((2, 16, 40, 30), (16, 16, 3, 3), {"stride": 9}, "mma"),
-    "uneven groups": ((2, 15, 8, 9), (10, 3, 3, 2), {"groups": 5}, "mma"),
+    "uneven groups": ((2, 15, 8, 9), (10, 3, 3, 2), {"groups": 5}, "narrow"),
     "groups of 2": ((2, 24, 31), (24, 2, 3), {"groups": 12, "padding": 1}, "grouped"),
     "groups of 4": ((2, 72, 9, 10), (72, 4, 3, 3), {"groups": 18, "padding": 1}, "grouped"),
     "groups of 8": ((2, 80, 21, 37), (80, 8, 3, 3), {"groups": 10, "padding": ((0, 2), (1, 0))}, "grouped"),
@@ -47,19 +59,12 @@ ONE_OF_EACH = [
     "even stem",
     "wide groups",
     "uneven groups",
+    "groups of 2",
     "groups of 4",
     "groups of 8",
     "depthwise",
 ]
 SLICING = [("wgmma", "float16"), ("mma", "float16"), ("dmma", "float64"), ("fma", "float32")]
-
-
-def laid_out(shape, layout):
-    return (shape[0], *shape[2:], shape[1]) if layout == "channels_last" else shape
-
-
-def normal(shape, dtype, seed):
-    return kp.Fill("normal", shape, dtype, seed=seed)
 
 
 def problem(name, dtype="float16", layout="channels_last", **options):
@@ -127,7 +132,7 @@ def test_every_kernel_compiles(target):
         problem("stem", "float32", "channels_first"),
         problem("long sums", "float64"),
     ]
-    expected = {"depthwise", "stem", "grouped", "mma", "fma", "plain"}
+    expected = {"depthwise", "stem", "grouped", "narrow", "mma", "fma", "plain"}
     assert compile_all(problems, [target]) == expected | ({"wgmma", "dmma"} if target == HOPPER else set())
 
 
@@ -141,7 +146,21 @@ def test_awkward_shapes(name, dtype, precision, layout):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", ["many tiles", "long sums", "pointwise", "odd channels", "3-D", "uneven groups"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "many tiles",
+        "long sums",
+        "pointwise",
+        "58 filters",
+        "odd channels",
+        "3-D",
+        "uneven groups",
+        "depthwise",
+        "depthwise 7",
+        "multiplier",
+    ],
+)
 def test_float64(name, layout):
     check_kernels(*problem(name, "float64", layout))
 
@@ -209,6 +228,16 @@ def test_a_nan_or_an_infinity_reaches_only_the_outputs_that_read_it(name, dtype,
     data = x.array()
     data.flat[np.random.default_rng(0).choice(data.size, 6)] = [np.nan, np.inf, -np.inf] * 2
     check_kernels(op, data, w)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "precision"), ARITHMETIC[:3])
+@pytest.mark.parametrize("name", ["groups of 2", "groups of 4"])
+def test_a_group_of_huge_values_costs_its_neighbour_no_precision(name, dtype, precision):
+    op, x, w, _ = problem(name, dtype, precision=precision)
+    huge = 2.0**13 if dtype == "float16" else 2.0**120
+    scales = np.where(np.arange(x.shape[-1]) // w.shape[-1] % 2, huge, 2.0**-14)
+    check_kernels(op, (x.array() * scales).astype(dtype), (w.array() * 2.0**-8).astype(dtype), out_dtype="float32")
 
 
 @pytest.mark.gpu

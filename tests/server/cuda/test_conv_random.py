@@ -7,7 +7,7 @@ import pytest
 
 import kernelproof as kp
 from kernelproof_server.cuda.conv import KERNELS
-from tests.support.kernels import HOPPER, check_kernels, plans, signature
+from tests.support.kernels import HOPPER, check_kernels, laid_out, plans, signature
 
 PIECES = range(16)
 ARITHMETIC = [("float16", "ieee"), ("bfloat16", "ieee"), ("float32", "tf32"), ("float32", "ieee")]
@@ -28,19 +28,21 @@ def channel_counts(rng):
     )
 
 
-def problems(piece, count=25):
+def problems(piece, count=30):
     rng = random.Random(piece)
     (dtype, precision), layout = ARITHMETIC[piece % 4], ["channels_last", "channels_first"][piece // 4 % 2]
     for seed in range(count):
         ndim, (groups, channels, filters), plain = rng.choice([1, 2, 2, 2, 3]), channel_counts(rng), rng.random() < 0.15
         taps = [1 if plain else rng.choice([1, 2, 3, 3, 5][: 7 - ndim]) for _ in range(ndim)]
+        if rng.random() < 0.25:  # a long 1-D filter
+            ndim, groups, channels, filters, plain = 1, rng.randint(20, 70), 1, rng.randint(1, 2), False
+            taps = [rng.randint(4, 150)]
         stride, dilation = ([1 if plain else rng.choice([1, 1, 1, 2, 3]) for _ in taps] for _ in range(2))
         padding = [(0, 0) if plain else (rng.randint(0, 3), rng.randint(0, 3)) for _ in taps]
         sizes = [(t - 1) * d + rng.randint(1, [2000, 64, 14][ndim - 1]) for t, d in zip(taps, dilation, strict=True)]
         sizes[-1] += -sizes[-1] % rng.choice([1, 8])
         shapes = [(rng.choice([1, 2, 3, 24]), groups * channels, *sizes), (groups * filters, channels, *taps)]
-        if layout == "channels_last":
-            shapes = [(shape[0], *shape[2:], shape[1]) for shape in shapes]
+        shapes = [laid_out(shape, layout) for shape in shapes]
         shapes += [(groups * filters,)] * rng.randint(0, 1)
         op = kp.Conv(stride, padding, dilation, groups, layout, precision)
         yield op, *(kp.Fill("normal", shape, dtype, seed=3 * seed + i) for i, shape in enumerate(shapes))

@@ -25,7 +25,13 @@ CASES = [
     ("sliding", Pool("max", 3, 1, 1, return_indices=True), (3, 2, 50), "int64"),
     ("sliding", Pool("max", (5, 4), (1, 3), (3, 5), (2, 3), return_indices=True), (2, 26, 81, 80), "float16"),
     ("sliding", Pool("avg", (7, 6), (2, 1), 4, (1, 2), count_include_pad=False), (2, 12, 67, 68), "float32"),
-    ("sliding", Pool("avg", (20, 18), (3, 2), 6), (2, 6, 62, 60), "float16"),
+    ("sliding", Pool("avg", (20, 18), (3, 2), 6), (3, 28, 62, 60), "float16"),
+    ("sliding", Pool("avg", (1, 40), (1, 40)), (4, 48, 70, 160), "float16"),
+    ("large", Pool("avg", (20, 18), (3, 2), 6, count_include_pad=False), (2, 6, 62, 60), "float16"),
+    ("large", Pool("max", 33, 30, 9, ceil_mode=True, return_indices=True), (2, 16, 70, 95), "bfloat16"),
+    ("large", Pool("min", (4, 3, 7), 2, (3, 1, 5), (2, 3, 1), return_indices=True), (2, 8, 9, 11, 13), "uint8"),
+    ("large", Pool("absmax", 700, 333), (3, 3, 2500), "float64"),
+    ("large", Pool("sum", (2, 400), (1, 300), (0, 250)), (1, 2, 3, 700), "float32"),
     ("global", Pool("avg", None), (5, 40, 7, 7), "float16"),
     ("global", Pool("max", None, return_indices=True), (2, 3, 1, 1), "float32"),
     ("global", Pool("absmax", (3, 11, 13), return_indices=True), (2, 6, 3, 11, 13), "bfloat16"),
@@ -34,7 +40,7 @@ CASES = [
     ("global", Pool("max", None, return_indices=True), (2, 2, 70_001), "float64"),
     ("plain", Pool("avg", (2, 3, 4), (3, 1, 2), "same", (2, 1, 3)), (2, 3, 6, 5, 13), "float32"),
     ("plain", Pool("max", 4, 3, 6, 2, return_indices=True), (2, 3, 11), "int32"),
-    ("plain", Pool("sum", (2, 400), (1, 300), (0, 250)), (1, 2, 3, 700), "float64"),
+    ("plain", Pool("sum", (2, 20), (1, 300), (0, 250), (1, 20)), (1, 2, 3, 700), "float64"),
 ]
 
 
@@ -62,6 +68,7 @@ def test_every_kernel_compiles():
     ops = [dataclasses.replace(op, stride=2) for op in ops]
     problems = [(op, Fill("constant", (2, 3, 3, 3), "float16", value=0)) for op in ops]
     problems.append((Pool("min", 2), Fill("constant", (2, 3, 16), "int8", value=0)))
+    problems.append((Pool("max", 64, return_indices=True), Fill("constant", (2, 3, 200), "float32", value=0)))
     assert compile_all(problems) == set(pool.KERNELS)
 
 
@@ -77,33 +84,36 @@ def test_awkward_shapes(kernel, op, shape, dtype, layout):
     ("kind", "dtype"),
     [(kind, dtype.name) for kind in ("max", "min", "absmax") for dtype in FLOATS + INTEGERS * (kind != "absmax")],
 )
-def test_the_first_best_cell_wins_and_keeps_its_bits(kind, dtype):
-    x = special_data((40, 8, 2, 2), dtype)
-    windows = x.reshape(40, 8, 1, 1, 4)
+@pytest.mark.parametrize(("side", "kernel"), [(2, "sliding"), (8, "large")])
+def test_the_first_best_cell_wins_and_keeps_its_bits(kind, dtype, side, kernel):
+    x = special_data((40, 8, side, side), dtype)
+    windows = x.reshape(40, 8, 1, 1, -1)
     indices = first_best_cells(kind, windows)
     values = np.take_along_axis(windows, indices[..., None], -1)[..., 0]
     expected = (abs(values) if kind == "absmax" else values, indices)
     layout = LAYOUTS[x.itemsize % 8 == 2]
-    op, laid = in_layout(layout, Pool(kind, 2, return_indices=True), x)
+    op, laid = in_layout(layout, Pool(kind, side, return_indices=True), x)
     results = check_kernels(op, laid)
-    assert set(results) == set(pool.KERNELS)
+    assert set(results) == {"global", kernel, "plain"}
     assert_same_bits(results, *(in_layout(layout, op, output)[1] for output in expected))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", ["max", "min", "absmax", "avg"])
-def test_edge_values(kind, layout):
-    check_kernels(*in_layout(layout, Pool(kind, 2), special_data((50, 4, 2, 2), "float32")))
+@pytest.mark.parametrize("side", [2, 8])
+def test_edge_values(kind, layout, side):
+    check_kernels(*in_layout(layout, Pool(kind, side), special_data((50, 4, side, side), "float32")))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("kind", "worst"), [("max", np.float16("-inf")), ("min", np.uint8(255))])
-def test_padding_never_wins_a_tie(kind, worst, layout):
-    op, x = in_layout(layout, Pool(kind, 3, 1, 2, return_indices=True), np.full((1, 2, 5, 8), worst))
-    firsts = np.add.outer(8 * np.arange(-2, 5).clip(0), np.arange(-2, 8).clip(0))
-    indices = in_layout(layout, op, np.broadcast_to(firsts, (1, 2, 7, 10)))[1]
+@pytest.mark.parametrize("padding", [2, 8])
+def test_padding_never_wins_a_tie(kind, worst, layout, padding):
+    op, x = in_layout(layout, Pool(kind, padding + 1, 1, padding, return_indices=True), np.full((1, 2, 5, 8), worst))
+    firsts = np.add.outer(8 * np.arange(-padding, 5).clip(0), np.arange(-padding, 8).clip(0))
+    indices = in_layout(layout, op, np.broadcast_to(firsts, (1, 2, *firsts.shape)))[1]
     assert_same_bits(check_kernels(op, x), np.full(indices.shape, worst), indices)
 
 

@@ -10,6 +10,9 @@ from tests.support.selection import assert_same_bits, random_data, special_data
 DTYPES = [dtype.name for dtype in FLOATS + INTEGERS]
 # The kernel that is chosen, the op, the shape and the dtype.
 CASES = [
+    ("columns", TopK(1, axis=1), (3, 21, 11_311), "float32"),
+    ("columns", TopK(16, axis=0, largest=False), (16, 34_001), "bfloat16"),
+    ("columns", TopK(5, axis=1), (1100, 37, 33), "int64"),
     ("registers", TopK(1), (1,), "float32"),
     ("registers", TopK(3), (9, 3), "int8"),
     ("registers", TopK(8), (11, 256), "float32"),
@@ -27,6 +30,7 @@ CASES = [
     ("grouped", TopK(7, axis=0), (66_000, 2), "int32"),
     ("grouped", TopK(8200), (530_001,), "bfloat16"),
     ("plain", TopK(8193), (2, 8193), "float32"),
+    ("plain", TopK(70_001), (2, 100_003), "float32"),
     ("plain", TopK(9000, axis=0), (12_345, 2), "float16"),
     ("plain", TopK(10_000, largest=False), (20_001,), "int64"),
 ]
@@ -57,6 +61,7 @@ def test_the_cases_reach_every_kernel():
 @pytest.mark.nvrtc
 def test_every_kernel_compiles():
     problems = [
+        (TopK(3, axis=0), Fill("constant", (9, 2**16), "bfloat16", value=0)),
         (TopK(2), Fill("constant", (9, 9), "int8", value=0)),
         (TopK(50, axis=0), Fill("constant", (2**16, 2), "float16", value=0)),
         (TopK(9000), Fill("constant", (2**33,), "float64", value=0)),
@@ -75,6 +80,7 @@ def test_awkward_shapes(kernel, op, shape, dtype):
 def test_edge_values(dtype):
     for largest in (True, False):
         check_exactly(TopK(16, largest=largest), special_data((5, 19), dtype))
+        check_exactly(TopK(4, axis=0, largest=largest), special_data((5, 34_001), dtype))
         check_exactly(TopK(150, largest=largest), special_data((3, 201), dtype))
         check_exactly(TopK(20, largest=largest), special_data((2, 66_001), dtype))
 
@@ -82,7 +88,7 @@ def test_edge_values(dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_rows_that_defeat_a_threshold(pattern):
-    for k, length in ((9, 250), (37, 67_001)):
+    for k, length in ((9, 250), (37, 67_001), (30_000, 67_001)):
         check_exactly(TopK(k), PATTERNS[pattern](length).astype(np.float32))
 
 

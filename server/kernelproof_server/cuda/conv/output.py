@@ -54,7 +54,7 @@ def longest_store_run(signature: Signature[Conv], spare: int = 0, channels: int 
     geometry = signature.geometry
     if geometry.channels_last:
         width = 8 if signature.outputs[0].dtype.itemsize == 2 else 4
-        return 1 if (channels or geometry.out_channels // geometry.groups) % width else width
+        return math.gcd(channels or geometry.out_channels // geometry.groups, width)
     outputs = [axis.outputs for axis in geometry.axes]
     crosses_rows = spare == 0 and len(signature.inputs) == _FIRST_EXTRA  # extras are indexed within a row
     return math.gcd(4, spare, math.prod(outputs) if crosses_rows else outputs[-1])

@@ -26,11 +26,24 @@ class _Copy(NamedTuple):
 
 def pack(program: Program, signature: Signature[Conv], channels: int) -> tuple[Buffer, Buffer] | None:
     """x and w with `channels` a group, copied only if they are not so already. None if the copy is too large."""
-    geometry, itemsize = signature.geometry, signature.data_dtype.itemsize
+    geometry = signature.geometry
     of_x = _plan_copy(signature.input(0), geometry.channels_last, geometry.groups, channels, may_transpose=True)
     of_w = _plan_copy(signature.input(1), geometry.channels_last, 1, channels, may_transpose=False)
     if max(of_x.elements, of_w.elements) >= INDEX_LIMIT:
         return None
+    return _launch(program, signature, of_x, of_w)
+
+
+def transpose_weights(program: Program, signature: Signature[Conv]) -> Buffer:
+    """A copy of w in which the filter runs fastest."""
+    (filters, *rest), dtype = signature.input(1)
+    as_image = TensorSpec((1, filters, math.prod(rest)), dtype)
+    of_w = _plan_copy(as_image, channels_last=False, groups=1, padded=filters, may_transpose=False)
+    return _launch(program, signature, of_w._replace(blocks=0), of_w)[1]
+
+
+def _launch(program: Program, signature: Signature[Conv], of_x: _Copy, of_w: _Copy) -> tuple[Buffer, Buffer]:
+    geometry, itemsize = signature.geometry, signature.data_dtype.itemsize
     x = program.scratch(of_x.elements * itemsize) if of_x.blocks else X
     w = program.scratch(round_up(of_w.elements * itemsize, CHUNK_BYTES)) if of_w.blocks else W
     if of_x.blocks or of_w.blocks:

@@ -38,10 +38,10 @@ def is_planar_product(signature: Signature[Conv]) -> bool:
 
 def fits_fast_kernels(signature: Signature[Conv]) -> bool:
     """Most of them take no float64, and all index with 32 bits."""
-    return signature.data_dtype != FLOAT64 and _fits_32_bits(signature)
+    return signature.data_dtype != FLOAT64 and fits_32_bits(signature)
 
 
-def _fits_32_bits(signature: Signature[Conv]) -> bool:
+def fits_32_bits(signature: Signature[Conv]) -> bool:
     geometry = signature.geometry
     padded = math.prod(axis.size + axis.before + axis.after for axis in geometry.axes)
     sizes = (geometry.batch * geometry.channels * padded, signature.input(1).size, signature.outputs[0].size)
@@ -55,4 +55,4 @@ def uses_tensor_cores(signature: Signature[Conv], target: Target) -> bool:
 
 def uses_float64_cores(signature: Signature[Conv], target: Target) -> bool:
     """They round as IEEE does, and float32 products are exact on them, so they serve any precision."""
-    return target.fast_float64 and signature.data_dtype in (FLOAT32, FLOAT64) and _fits_32_bits(signature)
+    return target.fast_float64 and signature.data_dtype in (FLOAT32, FLOAT64) and fits_32_bits(signature)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof._dtypes import FLOAT32, FLOAT64
+from kernelproof._dtypes import FLOAT32
 from kernelproof._ops import Conv
 from kernelproof._signature import Signature
 
@@ -75,11 +75,8 @@ def plan_mma(signature: Signature[Conv], target: Target) -> Program | None:
 
 
 def plan_dmma(signature: Signature[Conv], target: Target) -> Program | None:
-    geometry = signature.geometry
     if not uses_float64_cores(signature, target):
         return None
-    if signature.data_dtype == FLOAT64 and geometry.channels == geometry.out_channels == geometry.groups:
-        return None  # depthwise sums would fill so little of a tile that the plain kernel is as fast
     return _plan(signature, *_best(signature, target, DMMA_TILINGS, gathering=0.6, in_pairs=False), "DMMA")
 
 
@@ -114,8 +111,7 @@ def _plan(signature: Signature[Conv], tiling: Tiling, slices: int, instruction: 
         to.signature,
         longest_store_run(to.signature),
         slices,
-        ON_MMA=instruction == "MMA",
-        ON_DMMA=instruction == "DMMA",
+        INSTRUCTION=instruction,
         WARP_PIXELS=tiling.warp_pixels,
         WARP_FILTERS=tiling.warp_filters,
         PIXEL_WARPS=tiling.pixel_warps,

@@ -1,6 +1,6 @@
 // Conv in 1-D or 2-D with many small groups, on tensor cores. A block holds a patch of x for 64 channels in shared
-// memory, so x is read in whole lines, and once. No value meets another group's weights, not even as a zero: an
-// infinity would spread. Defines: IN, GROUP (channels in a group, and filters too), and those of conv_output.cuh.
+// memory, so x is read in whole lines, and once.
+// Defines: IN, GROUP (channels in a group, and filters too), and those of conv_output.cuh.
 #include "ampere.cuh"
 #include "conv_output.cuh"
 
@@ -32,8 +32,8 @@ DEVICE void load_weights(u32 (&b)[COLUMN_TILES][2], const IN* weights, int taps,
     }
 }
 
-DEVICE void add(float (&sums)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-  if constexpr (GROUP == BUNDLE) return mma<IN>(sums, a, b);
+// An mma in which no value reaches the sums of another group.
+DEVICE void add_by_group(float (&sums)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #pragma unroll
   for (int group = 0; group < BUNDLE / GROUP; ++group) {
     u32 own[4];
@@ -44,6 +44,46 @@ DEVICE void add(float (&sums)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) sums[i] = threadIdx.x % 4 * 2 / GROUP == group ? added[i] : sums[i];
   }
+}
+
+using Sums = float[ROW_TILES][COLUMN_TILES][4];
+
+// `rows` are where this lane's pixels lie in the patch, and `next` holds the weights of the first step.
+template <bool BY_GROUP>
+DEVICE void sum_taps(Sums& sums, const Problem& p, const u32 (&rows)[ROW_TILES], const IN* weights, int taps,
+                     u32 (&next)[COLUMN_TILES][2]) {
+  const int lane = threadIdx.x % 32, chunks = taps * TAP_CHUNKS;
+#pragma unroll
+  for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i) sums[i / 4 / COLUMN_TILES][i / 4 % COLUMN_TILES][i % 4] = 0;
+  for (int step = 0; 2 * step < chunks; ++step) {
+    u32 b[COLUMN_TILES][2];
+#pragma unroll
+    for (int j = 0; j < COLUMN_TILES; ++j) b[j][0] = as_operand<IN>(next[j][0]), b[j][1] = as_operand<IN>(next[j][1]);
+    load_weights(next, weights, taps, step + 1);
+    const int chunk = min(2 * step + lane / 16, chunks - 1);
+    int h = chunk / TAP_CHUNKS;
+    const int w = p.taps_w.peel(h);
+    const u32 shift = (h * p.h.dilation * p.patch_width.value + w * p.w.dilation) * PITCH + chunk % TAP_CHUNKS * 16;
+#pragma unroll
+    for (int i = 0; i < ROW_TILES; ++i) {
+      u32 a[4];
+      load_matrices<IN>(a, rows[i] + shift);
+      if (TAP_CHUNKS % 2 && 2 * step + 1 == chunks) a[2] = a[3] = 0;
+#pragma unroll
+      for (int j = 0; j < COLUMN_TILES; ++j) {
+        if (BY_GROUP) add_by_group(sums[i][j], a, b[j]);
+        else mma<IN>(sums[i][j], a, b[j]);
+      }
+    }
+  }
+}
+
+DEVICE bool any_nan_in_warp(const Sums& sums) {
+  bool found = false;
+#pragma unroll
+  for (int i = 0; i < sizeof(Sums) / sizeof(float); ++i)
+    found |= isnan(sums[i / 4 / COLUMN_TILES][i / 4 % COLUMN_TILES][i % 4]);
+  return __any_sync(FULL_WARP, found);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
@@ -74,31 +114,19 @@ conv_grouped(const IN* x, const IN* weights, const __grid_constant__ Problem p, 
     const int cell = h < p.tile_height ? h * p.h.stride * p.patch_width.value + w * p.w.stride : 0;
     rows[i] = shared_address(shared) + cell * PITCH + bundle * sizeof(IN);
   }
-  const int taps = first_channel + bundle < p.channels ? p.h.taps * p.w.taps : 0, chunks = taps * TAP_CHUNKS;
+  const int taps = first_channel + bundle < p.channels ? p.h.taps * p.w.taps : 0;
   weights += (first_channel + bundle) * taps * GROUP;
   u32 next[COLUMN_TILES][2];
   load_weights(next, weights, taps, 0);
   await_copies<0>();
   __syncthreads();
 
-  float sums[ROW_TILES][COLUMN_TILES][4] = {};
-  for (int step = 0; 2 * step < chunks; ++step) {
-    u32 b[COLUMN_TILES][2];
-#pragma unroll
-    for (int j = 0; j < COLUMN_TILES; ++j) b[j][0] = as_operand<IN>(next[j][0]), b[j][1] = as_operand<IN>(next[j][1]);
-    load_weights(next, weights, taps, step + 1);
-    const int chunk = min(2 * step + lane / 16, chunks - 1);
-    int h = chunk / TAP_CHUNKS;
-    const int w = p.taps_w.peel(h);
-    const u32 shift = (h * p.h.dilation * p.patch_width.value + w * p.w.dilation) * PITCH + chunk % TAP_CHUNKS * 16;
-#pragma unroll
-    for (int i = 0; i < ROW_TILES; ++i) {
-      u32 a[4];
-      load_matrices<IN>(a, rows[i] + shift);
-      if (TAP_CHUNKS % 2 && 2 * step + 1 == chunks) a[2] = a[3] = 0;
-#pragma unroll
-      for (int j = 0; j < COLUMN_TILES; ++j) add(sums[i][j], a, b[j]);
-    }
+  Sums sums;
+  sum_taps<false>(sums, p, rows, weights, taps, next);
+  // The groups of a bundle meet each other's cells with zero weights, which spread an infinity or a NaN.
+  if (GROUP < BUNDLE && any_nan_in_warp(sums)) {
+    load_weights(next, weights, taps, 0);
+    sum_taps<true>(sums, p, rows, weights, taps, next);
   }
 
   __syncthreads();

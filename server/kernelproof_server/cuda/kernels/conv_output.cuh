@@ -9,6 +9,8 @@
 
 using Sum = decltype(widen(IN{}));
 
+enum Instruction { FMA, DMMA, MMA, WGMMA };  // for the kernels that can multiply in several ways
+
 // A bias or an extra. Its type is a run-time value, so that it does not multiply the kernels to compile.
 struct Operand {
   enum Type : i64 { NONE, FLOAT64, FLOAT32, FLOAT16, BFLOAT16 };
@@ -107,8 +109,9 @@ template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
 
   // Stores channels [first, end). locate(p) is the Pixel of the tile's pixel p.
   template <class Locate> DEVICE void store(const Output& out, int thread, int first, int end, Locate locate) const {
-    if constexpr (CHANNELS_LAST) store_along_channels(out, thread, first, end, locate);
-    else store_along_pixels(out, thread, first, end, locate);
+    if constexpr (!CHANNELS_LAST) store_along_pixels(out, thread, first, end, locate);
+    else if constexpr (STORE_RUN == WIDTH) store_along_channels(out, thread, first, end, locate);
+    else store_short_runs(out, thread, first, end, locate);
   }
 
  private:
@@ -132,14 +135,34 @@ template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
       const Pixel at = locate(pixel);
       if (EPILOGUE_INPUTS > 1 && !at.valid) continue;
 #pragma unroll
-      for (int i = 0; i < WIDTH; ++i) values[i] = out.epilogue(values[i], at, min(channel + i, end - 1));
+      for (int i = 0; i < WIDTH; ++i) values[i] = out.epilogue(values[i], at, channel + i);
       const auto pack = convert_pack<OUT>(values);
-      if constexpr (STORE_RUN == WIDTH) {
-        if (at.valid) store_pack(to + at.flat * int(out.channels), pack);
-      } else {
+      if (at.valid) store_pack(to + at.flat * int(out.channels), pack);
+    }
+  }
+
+  // For channels that do not come in whole packs. Adjacent threads still store adjacent runs.
+  template <class Locate>
+  DEVICE void store_short_runs(const Output& out, int thread, int first, int end, Locate locate) const {
+    constexpr int MOST_LANES = 16;  // more would leave most of a warp idle when channels are few
+    constexpr int RUNS = CHANNELS / STORE_RUN, LANES = RUNS < MOST_LANES ? RUNS : MOST_LANES, STEP = THREADS / LANES;
+    const int own_column = thread % LANES * STORE_RUN;
+    if (first + own_column >= end) return;
+#pragma unroll UNROLL
+    for (int base = 0; base < PIXELS; base += STEP) {
+      const int pixel = base + thread / LANES;
+      if (PIXELS % STEP && pixel >= PIXELS) break;
+      const Pixel at = locate(pixel);
+      OUT* const to = out.address(at, first + own_column);
 #pragma unroll
-        for (int i = 0; i < WIDTH; ++i)
-          if (at.valid && channel + i < end) to[at.flat * int(out.channels) + i] = pack.at[i];
+      for (int offset = 0; offset < CHANNELS; offset += LANES * STORE_RUN) {
+        const int column = own_column + offset;
+        const bool wanted = at.valid & (first + column < end);
+        if (EPILOGUE_INPUTS > 1 && !wanted) break;
+        auto values = load_pack<STORE_RUN>(&(*this)(pixel, column));
+#pragma unroll
+        for (int i = 0; i < STORE_RUN; ++i) values.at[i] = out.epilogue(values.at[i], at, first + column + i);
+        if (wanted) store_pack(to + offset, convert_pack<OUT>(values.at));
       }
     }
   }

@@ -6,8 +6,6 @@
 #include "conv_output.cuh"
 #include "hopper.cuh"
 
-enum Instruction { FMA, DMMA, MMA, WGMMA };
-
 constexpr int THREADS = 256, WARP_PIXELS = 32, STORE_FILTERS = 32, STORE_FLOATS = 32 * 40, LOADS_IN_FLIGHT = 6;
 constexpr int WORDS = sizeof(IN), USED_WORDS = (IN_CHANNELS * WORDS + 3) / 4, FILTER_PITCH = FILTERS + 8 / WORDS;
 

@@ -1,17 +1,17 @@
 // Conv as an implicit GEMM, fed by cp.async. x and w are channels-last, and a group's channels fill whole 16-byte
 // chunks. The sum runs over (tap, chunk).
-// Defines: ON_MMA (16-bit and TF32), ON_DMMA (float32 and float64, on Hopper's float64 tensor cores), or neither for
-// FMA; WARP_PIXELS, WARP_FILTERS, PIXEL_WARPS, FILTER_WARPS, STAGES, BLOCKS (resident on an SM), X_PLANAR (a pointwise
+// Defines: INSTRUCTION (MMA for 16-bit and TF32; DMMA for float32 and float64, on Hopper's float64 tensor cores; or
+// FMA), WARP_PIXELS, WARP_FILTERS, PIXEL_WARPS, FILTER_WARPS, STAGES, BLOCKS (resident on an SM), X_PLANAR (a pointwise
 // float32 Conv read straight from channels_first), and those of conv_output.cuh.
 #include "ampere.cuh"
-#include "conv_output.cuh"
+#include "conv_fragments.cuh"
 #include "hopper.cuh"
 
 constexpr int THREADS = 32 * PIXEL_WARPS * FILTER_WARPS;
 constexpr int PIXELS = WARP_PIXELS * PIXEL_WARPS, FILTERS = WARP_FILTERS * FILTER_WARPS;
 constexpr int STEP_CHUNKS = 4;
 // An odd number of chunks puts eight rows in different banks. DMMA reads whole rows, which need no such help.
-constexpr int PITCH = 16 * (STEP_CHUNKS + !ON_DMMA);
+constexpr int PITCH = 16 * (STEP_CHUNKS + (INSTRUCTION != DMMA));
 constexpr int PLANAR_PITCH = PIXELS + 8;  // floats from one channel of a planar x to the next
 constexpr int X_BYTES = X_PLANAR ? 16 * STEP_CHUNKS * PLANAR_PITCH : PIXELS * PITCH;
 constexpr int STAGE_BYTES = X_BYTES + FILTERS * PITCH;
@@ -64,7 +64,7 @@ class Loader {
         const int local = i * (THREADS / RUNS) + threadIdx.x / RUNS, plane = 4 * STEP_CHUNKS * step + local;
         const bool inside = (planar_origin >= 0) & (plane < 4 * p.pixel_chunks);
         const uint4* from = x + (inside ? planar_origin + plane * (p.plane / 4) : 0);
-        const int line = ON_DMMA ? local % 4 * 4 + local / 4 : local;  // so that a quad reads adjacent lines
+        const int line = INSTRUCTION == DMMA ? local % 4 * 4 + local / 4 : local;  // so a quad reads adjacent lines
         copy_async(stage + 4 * (line * PLANAR_PITCH + threadIdx.x % RUNS * 4), from, inside);
       } else {
         const auto& o = origins[i];
@@ -82,71 +82,55 @@ class Loader {
   }
 };
 
-// A warp's sums, as tensor cores leave them.
-template <class Real> struct Fragments {
-  Real sums[WARP_PIXELS / 16][WARP_FILTERS / 8][4] = {};
-  const int lane = threadIdx.x % 32;
+template <Instruction, class T> struct WarpSums;
 
-  template <class Bias> DEVICE void put(const Tile& tile, int pixel, int filter, Bias bias_of) const {
-#pragma unroll
-    for (int j = 0; j < WARP_FILTERS / 4; ++j) {
-      const int column = filter + j / 2 * 8 + lane % 4 * 2 + j % 2;
-      const Sum bias = bias_of(column);
-#pragma unroll
-      for (int i = 0; i < WARP_PIXELS / 8; ++i)
-        tile(pixel + 8 * i + lane / 4, column) = sums[i / 2][j / 2][i % 2 * 2 + j % 2] + bias;
-    }
-  }
-};
-
-#if ON_MMA
-struct WarpSums : Fragments<float> {
+template <class T> struct WarpSums<MMA, T> : Fragments<float> {
   DEVICE void add(const char* x, const char* weights) {
 #pragma unroll
     for (int chunk = 0; chunk < STEP_CHUNKS; chunk += 2) {
       u32 b[WARP_FILTERS / 8][2];
 #pragma unroll
       for (int j = 0; j < WARP_FILTERS / 8; ++j)
-        load_matrices<IN>(b[j], shared_address(weights) + (8 * j + lane % 8) * PITCH + (chunk + lane / 8 % 2) * 16);
+        load_matrices<T>(b[j], shared_address(weights) + (8 * j + lane % 8) * PITCH + (chunk + lane / 8 % 2) * 16);
 #pragma unroll
       for (int i = 0; i < WARP_PIXELS / 16; ++i) {
         u32 a[4];
         if (X_PLANAR) {
           const u32* cell = reinterpret_cast<const u32*>(x) + (4 * chunk + lane % 4) * PLANAR_PITCH + 16 * i + lane / 4;
 #pragma unroll
-          for (int k = 0; k < 4; ++k) a[k] = as_operand<IN>(cell[k / 2 * 4 * PLANAR_PITCH + k % 2 * 8]);
+          for (int k = 0; k < 4; ++k) a[k] = as_operand<T>(cell[k / 2 * 4 * PLANAR_PITCH + k % 2 * 8]);
         } else {
-          load_matrices<IN>(a, shared_address(x) + (16 * i + lane % 16) * PITCH + (chunk + lane / 16) * 16);
+          load_matrices<T>(a, shared_address(x) + (16 * i + lane % 16) * PITCH + (chunk + lane / 16) * 16);
         }
 #pragma unroll
-        for (int j = 0; j < WARP_FILTERS / 8; ++j) mma<IN>(sums[i][j], a, b[j]);
+        for (int j = 0; j < WARP_FILTERS / 8; ++j) mma<T>(sums[i][j], a, b[j]);
       }
     }
   }
 };
-#elif ON_DMMA
-struct WarpSums : Fragments<double> {
-  static constexpr int CHUNK = 16 / sizeof(IN);
+
+template <class T> struct WarpSums<DMMA, T> : Fragments<double> {
+  static constexpr int CHUNK = 16 / sizeof(T);
 
   // The order of the terms is free, so each lane of a quad brings one whole chunk.
   DEVICE void add(const char* x, const char* weights) {
-    Pack<IN, CHUNK> a[WARP_PIXELS / 8], b[WARP_FILTERS / 8];
+    Pack<T, CHUNK> a[WARP_PIXELS / 8], b[WARP_FILTERS / 8];
 #pragma unroll
     for (int j = 0; j < WARP_FILTERS / 8; ++j)
-      b[j] = load_pack<CHUNK>(reinterpret_cast<const IN*>(weights + 8 * j * PITCH + 16 * lane));
+      b[j] = load_pack<CHUNK>(reinterpret_cast<const T*>(weights + 8 * j * PITCH + 16 * lane));
 #pragma unroll
     for (int i = 0; i < WARP_PIXELS / 8; ++i) {
       if (X_PLANAR) {
 #pragma unroll
         for (int k = 0; k < CHUNK; ++k)
-          a[i].at[k] = reinterpret_cast<const IN*>(x)[(4 * k + lane % 4) * PLANAR_PITCH + 8 * i + lane / 4];
+          a[i].at[k] = reinterpret_cast<const T*>(x)[(4 * k + lane % 4) * PLANAR_PITCH + 8 * i + lane / 4];
       } else {
-        a[i] = load_pack<CHUNK>(reinterpret_cast<const IN*>(x + 8 * i * PITCH + 16 * lane));
+        a[i] = load_pack<CHUNK>(reinterpret_cast<const T*>(x + 8 * i * PITCH + 16 * lane));
       }
     }
 #pragma unroll
     for (int k = 0; k < CHUNK; k += 2) {
-      const auto pair = [k](const Pack<IN, CHUNK>& chunk) { return double2{chunk.at[k], chunk.at[k + 1]}; };
+      const auto pair = [k](const Pack<T, CHUNK>& chunk) { return double2{chunk.at[k], chunk.at[k + 1]}; };
 #pragma unroll
       for (int i = 0; i < WARP_PIXELS / 16; ++i)
 #pragma unroll
@@ -154,10 +138,9 @@ struct WarpSums : Fragments<double> {
     }
   }
 };
-#else
-static_assert(is_same<IN, float>);
 
-struct WarpSums {
+template <class T> struct WarpSums<FMA, T> {
+  static_assert(is_same<T, float>);
   static constexpr int ROWS = WARP_PIXELS / 4, COLUMNS = WARP_FILTERS / 8;
   float sums[ROWS][COLUMNS] = {};
   // Neighbouring lanes share a row or a column, which halves the passes that a 16-byte shared load takes.
@@ -199,7 +182,6 @@ struct WarpSums {
     }
   }
 };
-#endif
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     conv_tiled(const uint4* x, const uint4* weights, const __grid_constant__ Problem p,
@@ -219,7 +201,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     if (first_step + step < steps) loader.load(first_step + step, shared_address(shared) + step * STAGE_BYTES);
     commit_copies();
   }
-  WarpSums sums;
+  WarpSums<INSTRUCTION, IN> sums;
   for (int step = first_step, reading = 0, writing = (STAGES - 1) * STAGE_BYTES; step < steps; ++step) {
     await_copies<STAGES - 2>();
     __syncthreads();

@@ -38,6 +38,17 @@ template <class T> DEVICE T neutral() {
   }
 }
 
+template <int N> DEVICE Pack<IN, N> load_or_pad(const IN* from, bool inside) {
+  Pack<IN, N> pack;
+#pragma unroll
+  for (int j = 0; j < N; ++j) pack.at[j] = neutral<IN>();
+  typename WordOf<sizeof(pack)>::type word;  // choosing between whole words keeps the load a predicated one
+  memcpy(&word, &pack, sizeof(pack));
+  if (inside) word = *reinterpret_cast<const decltype(word)*>(from);
+  memcpy(&pack, &word, sizeof(pack));
+  return pack;
+}
+
 template <class T> DEVICE T contender(T cell) {
   if constexpr (KIND != ABSMAX) return cell;
   else if constexpr (sizeof(T) == 2) return {u16(cell.bits & 0x7fff)};

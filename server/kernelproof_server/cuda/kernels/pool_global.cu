@@ -1,7 +1,7 @@
 // Pools whole images. A team of threads shares the cells of a unit: LANES channels of one piece of one image. Images
 // are cut into several pieces only when there are too few to fill the GPU; pool_pieces then merges their results.
 // Defines: those of pool.cuh and rows.cuh; CONTIGUOUS (whether an image has one channel), LANES, THREADS.
-#include "pool.cuh"
+#include "pool_team.cuh"
 #include "rows.cuh"
 
 struct Shape {
@@ -11,36 +11,15 @@ struct Shape {
 
 struct Cells { i64 in_image, in_piece; };
 
-// A thread's place. Those that are adjacent in a warp read what is adjacent in memory.
-struct Place {
-  int member, spacing;  // spacing: from one member of the team to the next, in threads
+struct Place : Seat {
   int image, piece, channel;
   bool busy;
 
-  DEVICE Place(const Shape& shape, bool members_adjacent, int lanes) {
-    const int team_bits = __ffs(shape.team) - 1, teams = THREADS >> team_bits;
-    spacing = members_adjacent ? 1 : teams;
-    member = members_adjacent ? threadIdx.x & (shape.team - 1) : threadIdx.x >> (__ffs(teams) - 1);
-    image = blockIdx.x * teams + (members_adjacent ? threadIdx.x >> team_bits : threadIdx.x & (teams - 1));
-    busy = image < shape.units;
+  DEVICE Place(const Shape& shape, int lanes) : Seat(shape.team, CONTIGUOUS), image(unit), busy(unit < shape.units) {
     channel = shape.channel_packs.peel(image) * lanes;
     piece = shape.pieces.peel(image);
   }
 };
-
-// Leaves the whole team's result with its first member.
-template <int N> DEVICE void merge_team(Partial (&pooled)[N], const Place& place, int team) {
-  __shared__ Partial handed[N][THREADS];
-  for (int half = team / 2; half > 0; half /= 2) {
-    if (half <= place.member && place.member < 2 * half)
-#pragma unroll
-      for (int j = 0; j < N; ++j) handed[j][threadIdx.x] = pooled[j];
-    __syncthreads();
-    if (place.member < half)
-#pragma unroll
-      for (int j = 0; j < N; ++j) pooled[j].merge(handed[j][threadIdx.x + half * place.spacing]);
-  }
-}
 
 DEVICE void pool_piece(const IN* from, Index first, int length, const Shape& shape, int member,
                        Partial (&pooled)[LANES]) {
@@ -57,7 +36,7 @@ DEVICE void pool_piece(const IN* from, Index first, int length, const Shape& sha
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 pool(const IN* __restrict__ x, OUT* values, i64* indices, Partial* partials, Shape shape, Cells cells) {
-  const Place place(shape, CONTIGUOUS, LANES);
+  const Place place(shape, LANES);
   Partial pooled[LANES];
   Total counts[LANES];
 #pragma unroll
@@ -66,7 +45,7 @@ pool(const IN* __restrict__ x, OUT* values, i64* indices, Partial* partials, Sha
   const i64 first = place.piece * cells.in_piece;
   const IN* from = x + (place.image * cells.in_image + first) * shape.channels + place.channel;
   if (place.busy) pool_piece(from, first, min(cells.in_piece, cells.in_image - first), shape, place.member, pooled);
-  merge_team(pooled, place, shape.team);
+  place.merge(pooled);
   if (!place.busy || place.member > 0) return;
 
   const i64 offset = (i64(place.image) * shape.pieces.value + place.piece) * shape.channels + place.channel;
@@ -78,12 +57,12 @@ pool(const IN* __restrict__ x, OUT* values, i64* indices, Partial* partials, Sha
 // Here a unit is one channel of one image.
 extern "C" __global__ void __launch_bounds__(THREADS)
 pool_pieces(const Partial* __restrict__ partials, OUT* values, i64* indices, Shape shape, int pieces, Cells cells) {
-  const Place place(shape, CONTIGUOUS, 1);
+  const Place place(shape, 1);
   Partial pooled[] = {Partial::none(0)};
   if (place.busy)
     for (int piece = place.member; piece < pieces; piece += shape.team)
       pooled[0].merge(partials[(i64(place.image) * pieces + piece) * shape.channels + place.channel]);
-  merge_team(pooled, place, shape.team);
+  place.merge(pooled);
   if (place.busy && place.member == 0)
     store_result(values, indices, i64(place.image) * shape.channels + place.channel, pooled[0], cells.in_image);
 }

@@ -24,17 +24,6 @@ DEVICE Axis<int> with_window(Axis<int> axis, int taps, int stride, int dilation)
   return axis;
 }
 
-template <int N> DEVICE Pack<IN, N> load_or_pad(const IN* from, bool inside) {
-  Pack<IN, N> pack;
-#pragma unroll
-  for (int j = 0; j < N; ++j) pack.at[j] = neutral<IN>();
-  typename WordOf<sizeof(pack)>::type word;  // choosing between whole words keeps the load a predicated one
-  memcpy(&word, &pack, sizeof(pack));
-  if (inside) word = *reinterpret_cast<const decltype(word)*>(from);
-  memcpy(&pack, &word, sizeof(pack));
-  return pack;
-}
-
 // Reads each lane's taps from one row. `from` is the tile's first cell there, in column `left`, and may be padding.
 DEVICE void load_taps(const IN* from, bool inside, int left, const Shape& shape, IN (&taps)[W.taps][LANES]) {
   const auto holds = [&](int column) { return inside && u32(left + column) < u32(shape.width.size); };

@@ -10,8 +10,10 @@ from kernelproof._ops.window import Axis
 from kernelproof._signature import Signature
 
 from ..program import NULL, Buffer, Source, source
+from ..teams import power_of_two_above
 
 THREADS = 256
+LARGE_WINDOW = 64  # taps; enough to share among several threads
 POINT = Axis(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
 
 
@@ -31,6 +33,10 @@ class Images(NamedTuple):
     @property
     def cells(self) -> int:
         return prod(axis.size for axis in self.axes)
+
+    @property
+    def taps(self) -> int:
+        return prod(axis.taps for axis in self.axes)
 
 
 def images_of(signature: Signature[Pool]) -> Images:
@@ -53,6 +59,11 @@ def axis_fields(op: Pool, images: Images) -> list[int]:
         counted = counted_cells(op, axis)
         fields += (axis.size, axis.outputs, axis.taps, axis.stride, axis.dilation, axis.before, *counted)
     return fields
+
+
+def widest_team(packs: int) -> int:
+    """Leaves a block enough teams to read adjacent packs of channels together."""
+    return THREADS // min(power_of_two_above(packs), 8)
 
 
 def tensors(op: Pool) -> tuple[Buffer, Buffer, Buffer]:

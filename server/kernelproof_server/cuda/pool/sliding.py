@@ -10,7 +10,7 @@ from kernelproof._signature import Signature
 
 from ..program import Launch, Program, Target, ceil_div, divisor, struct
 from ..teams import pack_lanes, power_of_two_below, resident_threads
-from .problem import POINT, THREADS, Images, axis_fields, counted_cells, images_of, pool_source, tensors
+from .problem import LARGE_WINDOW, POINT, THREADS, Images, axis_fields, counted_cells, images_of, pool_source, tensors
 
 WORTH_A_COMPILE = 2**21  # taps in all; below this the plain kernel takes microseconds, whatever the window
 MAX_UNROLLED_TAPS = 256
@@ -23,9 +23,11 @@ SMALL_WINDOW = 27  # taps
 
 def sliding(signature: Signature[Pool], target: Target) -> Program | None:
     op, images = signature.op, _rearranged(signature.op, images_of(signature))
-    taps = signature.outputs[0].size * prod(axis.taps for axis in images.axes)
-    if taps < WORTH_A_COMPILE and not _is_common(signature.geometry.axes):
+    outputs = signature.outputs[0].size
+    if outputs * images.taps < WORTH_A_COMPILE and not _is_common(signature.geometry.axes):
         return None
+    if images.taps >= LARGE_WINDOW and outputs < resident_threads(target) // 4:
+        return None  # too few threads would each have too much to do
     depth, height, width = images.axes
     if height.taps * width.taps > MAX_UNROLLED_TAPS or max(height.span, width.span) > MAX_SPAN:
         return None
@@ -92,7 +94,7 @@ def _tile(signature: Signature[Pool], images: Images, target: Target) -> tuple[i
     tile_taps = min(rows * height.taps, (rows - 1) * height.stride + height.span) * width.taps
     cost = 1 + signature.op.return_indices
     most_outputs = TILE_OUTPUTS // cost
-    if prod(axis.taps for axis in images.axes) > SMALL_WINDOW:  # then a few threads would take long
+    if images.taps > SMALL_WINDOW:  # then a few threads would take long
         most_outputs = min(most_outputs, signature.outputs[0].size // resident_threads(target))
 
     widest = pack_lanes(signature.data_dtype)
@@ -100,7 +102,8 @@ def _tile(signature: Signature[Pool], images: Images, target: Target) -> tuple[i
     if images.channels > 1:
         lanes = pack = gcd(images.channels, widest, most_lanes, 8 // cost)  # so that a warp's indices lie closer
     else:
-        pack = gcd(width.size, widest, 2 * most_lanes * width.stride) if width.stride <= MAX_SPAN // widest else 1
+        most_columns = 2 * most_lanes if width.stride <= MAX_SPAN // widest else 1
+        pack = gcd(width.size, widest, most_columns * width.stride)
         lanes = pack // gcd(pack, width.stride)
     rows = max(min(rows, most_outputs // lanes), 1)
     return ceil_div(height.outputs, ceil_div(height.outputs, rows)), lanes, pack  # as many tiles, with least overhang

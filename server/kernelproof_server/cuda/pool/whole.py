@@ -9,8 +9,8 @@ from kernelproof._ops import Pool
 from kernelproof._signature import Signature
 
 from ..program import NULL, Launch, Program, Target, ceil_div, divisor, struct
-from ..teams import pack_lanes, power_of_two_above, power_of_two_below, resident_threads
-from .problem import THREADS, images_of, pool_source, tensors
+from ..teams import pack_lanes, power_of_two_below, resident_threads
+from .problem import THREADS, images_of, pool_source, tensors, widest_team
 
 FEWEST_LOADS = 4  # that are worth giving to a thread
 LOADS_IN_PIECE = 16  # a thread's, before a second launch pays
@@ -28,8 +28,7 @@ def whole_image(signature: Signature[Pool], target: Target) -> Program | None:
 
     # A team is as wide as it takes to fill the GPU, and to make a warp's loads adjacent.
     wanted = max(resident_threads(target) // (images.number * packs), 32 // packs)
-    widest = THREADS // min(power_of_two_above(packs), 8)
-    team = power_of_two_below(min(wanted, widest, ceil_div(loads, FEWEST_LOADS)))
+    team = power_of_two_below(min(wanted, widest_team(packs), ceil_div(loads, FEWEST_LOADS)))
     pieces = max(min(wanted // team, loads // (team * LOADS_IN_PIECE)), ceil_div(images.cells, 2**30))
     piece_cells = ceil_div(images.cells, pieces)
     pieces = ceil_div(images.cells, piece_cells)

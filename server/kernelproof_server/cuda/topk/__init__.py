@@ -6,7 +6,7 @@ from kernelproof._ops import TopK
 from kernelproof._signature import Signature
 
 from ..program import Planner, Program, Target, ceil_div
-from ..teams import power_of_two_below
+from ..teams import power_of_two_below, resident_threads
 from . import steps
 from .draft import Draft
 
@@ -17,6 +17,14 @@ GROUPS_PER_RESULT = 4  # with fewer, most groups hold a result, and little is th
 SMALLEST_GROUP = 16
 MOST_GROUPS = 2**18  # of a row: one block selects among them
 GROUP_SCALE = 8
+
+
+def columns(signature: Signature[TopK], target: Target) -> Program | None:
+    """Small k along an axis that is not the last, if there are rows enough: a thread to a row, with no copy of x."""
+    draft = Draft(signature, target)
+    if draft.k > MAX_REGISTER_K or draft.rows < resident_threads(target) // 4 or not 1 < draft.spacing < 2**31:
+        return None
+    return steps.finish_in_columns(draft)
 
 
 def registers(signature: Signature[TopK], target: Target) -> Program | None:
@@ -56,4 +64,10 @@ def plain(signature: Signature[TopK], target: Target) -> Program:
     return steps.finish_in_pieces(draft, draft.whole_rows)
 
 
-KERNELS: dict[str, Planner] = {"registers": registers, "grouped": grouped, "block": block, "plain": plain}
+KERNELS: dict[str, Planner] = {
+    "columns": columns,
+    "registers": registers,
+    "grouped": grouped,
+    "block": block,
+    "plain": plain,
+}

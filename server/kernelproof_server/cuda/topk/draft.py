@@ -1,5 +1,6 @@
 """A TopK problem as contiguous rows, with the program that is being built for it."""
 
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from ..teams import power_of_two_above
 THREADS = 256
 LOADS_IN_FLIGHT = 4
 TRANSPOSED_TILE = 1024  # elements
+OUTPUTS = (Buffer("output", 0), Buffer("output", 1))
 _KEY_BITS = {"float16": 19, "bfloat16": 16}  # they are keyed as float32, whose other bits they leave unused
 
 
@@ -28,8 +30,6 @@ class Rows(NamedTuple):
 
 
 class Draft:
-    """If the axis is not the last, the program starts by making a transposed copy of x."""
-
     def __init__(self, signature: Signature[TopK], target: Target) -> None:
         op, (shape, dtype) = signature.op, signature.input(0)
         self.k, self.length = op.k, shape[op.axis]
@@ -40,11 +40,21 @@ class Draft:
         self.entry_bytes = 2 * max(self.index_bytes, dtype.itemsize)
         self.program = Program()
 
-        spacing = prod(shape[op.axis + 1 :])
-        self.problem = struct(np.int64, self.rows, self.length, self.k, spacing, 0 if op.largest else -1)
-        self.x = Buffer("input") if spacing == 1 else self._transposed(spacing)
-        self.whole_rows = Rows("IN", self.x, self.length, self.length)
-        self.x_and_outputs = (self.x, Buffer("output", 0), Buffer("output", 1))
+        self.spacing = prod(shape[op.axis + 1 :])
+        self.problem = struct(np.int64, self.rows, self.length, self.k, self.spacing, 0 if op.largest else -1)
+
+    @cached_property
+    def x(self) -> Buffer:
+        """As contiguous rows. If the axis is not the last, the first use adds a transposing launch to the program."""
+        return Buffer("input") if self.spacing == 1 else self._transposed(self.spacing)
+
+    @property
+    def whole_rows(self) -> Rows:
+        return Rows("IN", self.x, self.length, self.length)
+
+    @property
+    def x_and_outputs(self) -> tuple[Buffer, ...]:
+        return self.x, *OUTPUTS
 
     def lists(self, entries_in_row: int) -> Buffer:
         return self.program.scratch(self.rows * entries_in_row * self.entry_bytes)

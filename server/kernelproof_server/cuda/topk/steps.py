@@ -4,7 +4,7 @@ import numpy as np
 
 from ..program import NULL, Argument, Buffer, Program, Record, ceil_div, divisor, round_up, struct
 from ..teams import power_of_two_above, power_of_two_below, resident_threads
-from .draft import LOADS_IN_FLIGHT, THREADS, Draft, Rows
+from .draft import LOADS_IN_FLIGHT, OUTPUTS, THREADS, Draft, Rows
 
 HELD = 8  # entries in a thread's registers
 MAX_BLOCK_K = 8192  # above this, many blocks sort a row sooner than one
@@ -27,6 +27,12 @@ def finish_in_registers(draft: Draft) -> Program:
     return draft.program
 
 
+def finish_in_columns(draft: Draft) -> Program:
+    kernel = draft.source("topk_columns.cu", in_flight=8, THREADS=THREADS, K=draft.k)
+    draft.launch(kernel, "select_in_columns", ceil_div(draft.rows, THREADS), Buffer("input"), *OUTPUTS, draft.problem)
+    return draft.program
+
+
 def fits_a_block(draft: Draft) -> bool:
     most_bytes = _sorting_bytes(draft, threads=1024) + STATIC_SHARED_BYTES
     return draft.k <= MAX_BLOCK_K and most_bytes <= draft.target.shared_bytes
@@ -44,15 +50,14 @@ def finish_in_pieces(draft: Draft, rows: Rows) -> Program:
     tile = FIRST_RUN * 512 // draft.entry_bytes  # twice this fits in static shared memory
     tiles = ceil_div(draft.k, tile)
     kernel = draft.source("topk_merge.cu", TILE=tile, STRETCH=STRETCH, FIRST_RUN=FIRST_RUN)
-    draft.launch(kernel, "sort_tiles", draft.rows * tiles, lists, draft.problem, threads=tile // STRETCH)
+    blocks, threads = draft.rows * tiles, tile // STRETCH
+    draft.launch(kernel, "sort_tiles", blocks, lists, draft.problem, threads=threads)
 
-    blocks = ceil_div(draft.rows * ceil_div(draft.k, STRETCH), THREADS)
     doublings = max((tiles - 1).bit_length(), 1)
     for doubling in range(doublings):
         merged = spare if doubling < doublings - 1 else NULL
-        draft.launch(
-            kernel, "merge_runs", blocks, lists, merged, draft.problem, np.int32(doubling), *draft.x_and_outputs
-        )
+        arguments = (lists, merged, draft.problem, np.int32(doubling))
+        draft.launch(kernel, "merge_runs", blocks, *arguments, *draft.x_and_outputs, threads=threads)
         lists, spare = spare, lists
     return draft.program
 
