@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from kernelproof._dtypes import Array
 from kernelproof._ops import Conv
@@ -17,6 +17,16 @@ Replay = Callable[[Index, Array], Iterator[Array]]
 SAME_REPLAY = 1 / 64  # of its error: how far from a replay the kernel that it stands for can be
 
 
+class Reach(Protocol):
+    """What an algorithm's roundings can do to chosen sums, worked out from their own operands."""
+
+    def likely_error(self, index: Index) -> Array: ...
+
+    def possible_error(self, index: Index) -> Array: ...
+
+    def at_its_noisiest(self) -> "Reach": ...
+
+
 @dataclass(frozen=True)
 class Arithmetic:
     compute: Format
@@ -29,6 +39,7 @@ class Arithmetic:
     half_accumulate: float = 0.0  # error allowed, as a share of a sum's own magnitude
     transform: Callable[[Where, Array], Array] | None = None  # error allowed in the sums there, given their totals
     replay: Replay | None = None
+    reach: Reach | None = None
     operands: Callable[[Array], Array] | None = None  # a rounding that the inputs go through first
     bias_too: bool = True  # a Conv's bias goes through it as well
 

@@ -1,11 +1,14 @@
 """The wording of causes that both the hidden-fault tests and the diagnosis can find."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelproof._report import Finding
+from kernelproof._dtypes import Array
+from kernelproof._report import Element, Finding
 
 from .arithmetic import Arithmetic
-from .findings import imprecise, wrong
+from .findings import imprecise, position, wrong
 from .formats import Format
 
 
@@ -43,3 +46,11 @@ def dropped_terms(which: str, **details: object) -> Finding:
 
 def bias(mistake: str, **details: object) -> Finding:
     return wrong("bias", f"The output matches a result in which the bias is {mistake}.", **details)
+
+
+def strays(suspects: Sequence[Element], astray: Array, how: str) -> list[Finding]:
+    """For those of the suspects that are astray, if any."""
+    if not (places := [element.index for element in itertools.compress(suspects, astray)]):
+        return []
+    listed = ", ".join(map(position, places[:3])) + (", ..." if len(places) > 3 else "")
+    return [wrong("region" if astray.all() else "isolated", f"Some elements ({listed}) {how}.", indices=places)]

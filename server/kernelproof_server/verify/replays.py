@@ -1,6 +1,5 @@
 """A cheaper arithmetic's bound allows for its noisiest kernel. One that a replay reproduces is held to that replay."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,8 +13,8 @@ from ..reference.sums import sums_of
 from ..reference.tiling import Index, widen
 from .arithmetic import SAME_REPLAY
 from .band import bound_ratio
+from .causes import strays
 from .close_look import LONGEST_SUM, CloseLook
-from .findings import position, wrong
 from .picking import spread
 from .quantiles import median
 from .sample import sample_size, spread_index
@@ -36,12 +35,7 @@ def astray_from_replay(subject: Subject, actual: Array, worst: Sequence[Element]
         astray = _beside_tf32(subject, actual, index)
     else:
         return []
-    if not astray.any():
-        return []
-    places = [element.index for element in itertools.compress(worst, astray)]
-    listed = ", ".join(map(position, places[:3])) + (", ..." if len(places) > 3 else "")
-    message = f"Some elements ({listed}) stray by more than this arithmetic's noise from a replay that fits the rest."
-    return [wrong("region" if astray.all() else "isolated", message, indices=places)]
+    return strays(worst, astray, "stray by more than this arithmetic's noise from a replay that fits the rest")
 
 
 def is_replayed(subject: Subject, actual: Array, offsets: Array) -> bool:

@@ -121,6 +121,11 @@ class Sample:
         """As on constant data or in a tiny problem, where many explanations fit."""
         return distinct(self.expected[self.bad]) < 8
 
+    @property
+    def repeating(self) -> bool:
+        """Whether most mismatches share their value with another, and so perhaps their roundings."""
+        return bool(2 * distinct(self.expected[self.bad]) < np.count_nonzero(self.bad))
+
     @cached_property
     def one_way(self) -> bool:
         """Whether nearly all mismatches are too small in magnitude, or nearly all too large."""

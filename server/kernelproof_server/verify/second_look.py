@@ -106,6 +106,8 @@ def _closer_bands(subject: SumSubject, index: Index, actual: Array, lanes: tuple
         # An outlier among the terms, or another order, may take a sum far beyond the usual noise.
         replayed = np.where(np.isfinite(replayed) & (replayed != 0), replayed, sums.total)  # 0 may be unwritten
         yield subject.finish(index, replayed, np.abs(replayed - sums.total) * SAME_REPLAY)
+    if arithmetic.reach:
+        yield subject.finish(index, sums.total, arithmetic.reach.likely_error(index))
 
     count, offset = rows.shape[1], 0 if bias is None else np.abs(bias)
     subnormal = np.minimum(np.abs(x), np.abs(w)) < compute.smallest_normal

@@ -15,6 +15,7 @@ from .diagnosis.failure import Failure
 from .findings import is_everywhere
 from .formats import format_of
 from .hidden import hidden_in_sums, hidden_truncation
+from .reach import out_of_reach
 from .replays import astray_from_replay
 from .sample import Sample
 from .scan import Scan, Scanner, Tolerance
@@ -52,6 +53,7 @@ class ValueTrial:
             more, mistakes, _ = self._hidden(found.subject, values)  # the wider bound hides more
             shortcuts += more
             mistakes = mistakes or astray_from_replay(found.subject, values, found.scan.worst)
+            mistakes = mistakes or out_of_reach(found.subject, values, (*scan.worst, *found.scan.worst))
         shortcuts += found.shortcuts
         locations = [finding for finding in found.locations if not (mistakes and is_everywhere(finding))]
         # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.

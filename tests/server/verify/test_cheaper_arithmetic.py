@@ -67,6 +67,7 @@ KERNELS = {
     "F(4,3)": lambda: winograd(4, np.float32),
     "F(4,3), one channel": lambda: winograd(4, np.float32, channels=1),
     "F(4,3) in float16": lambda: winograd(4, np.float16),
+    "F(6,3) in float16": lambda: winograd(6, np.float16),
     "F(2,3) in float16": lambda: winograd(2, np.float16),
     "FFT": fft_on_integers,
     "cuDNN, 5x5": lambda: ("transform", (H200["x"], H200["w"]), H200["winograd_5x5"]),
@@ -154,6 +155,27 @@ def test_a_winograd_that_sums_its_leftover_edge_directly_is_allowed():
     assert kp.verify(CONV, x, w, actual=y, allow=["transform"])
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_factor_on_one_filter_is_beyond_the_reach_of_a_16_bit_winograd(seed):
+    x, w = (
+        np.abs(normal(1, 1, 14, 14, seed=seed)).astype(np.float16),
+        normal(4, 1, 3, 3, seed=seed + 4).astype(np.float16),
+    )
+    op, y = kp.Conv(epilogue="relu(y)"), np.maximum(arithmetic.winograd(x, w, 4, np.float16), 0).astype(np.float16)
+    assert kp.verify(op, x, w, actual=y, allow=["transform"])
+    for channel in np.flatnonzero(y.max(axis=(0, 2, 3)) > 0.5):
+        faulty = y.copy()
+        faulty[:, channel] *= 1.25
+        assert kp.verify(op, x, w, actual=faulty, allow=["transform"]).verdict == "wrong"
+
+
+def test_cudnns_tile_is_recognised_in_a_single_plane():
+    op, y = kp.Conv(padding="same"), H200["winograd_5x5"]
+    for image, channel in np.ndindex(y.shape[:2]):
+        x, w, plane = H200["x"][image, None], H200["w"][channel, None], y[image, channel, None, None]
+        assert kinds(kp.verify(op, x, w, actual=plane)) == ["transform"]
+
+
 def test_an_fft_is_named_when_a_relu_hides_half_of_its_errors():
     x, w = normal(2, 2, 20, 20) * (normal(2, 2, 20, 20, seed=2) > 2.8), normal(8, 2, 3, 3, seed=1)
     y = np.maximum(arithmetic.fft(x, w), 0)
@@ -233,6 +255,24 @@ def test_noise_within_an_approximations_limit_is_no_approximation(level):
     a = H200["a"]
     noisy = np.tanh(a) * (1 + level * normal(a.size))
     assert kinds(kp.verify(kp.Elementwise("tanh"), a, actual=noisy)) == ["region"]
+
+
+@pytest.mark.parametrize(("size", "level", "noted"), [(12, 1.5e-4, True), (12, 1e-2, False), (4000, 2e-5, False)])
+def test_too_few_errors_get_a_note_instead_of_a_cause(size, level, noted):
+    a = normal(size)
+    report = kp.verify(kp.Elementwise("tanh"), a, actual=np.tanh(a) * (1 + level * np.sign(normal(size, seed=1))))
+    assert kinds(report) == ["region"]
+    assert any("fast approximation of tanh" in finding.message for finding in report.findings) == noted
+
+
+def test_an_approximation_may_be_worse_in_one_stretch_of_sorted_arguments():
+    op, a = kp.Elementwise("tanh"), np.linspace(0.1, 3, 4096, dtype=np.float32)
+    wave = np.sin(40 * a) * np.where((a > 1) & (a < 1.3), 3e-4, 1e-5)
+    y = (np.tanh(a.astype(float)) * (1 + wave)).astype(np.float32)
+    assert kp.verify(op, a, actual=y, allow=["fast_math"])
+    shuffled = np.random.default_rng(0).permutation(a)
+    same_stretch = (np.tanh(shuffled.astype(float)) * (1 + wave)).astype(np.float32)
+    assert kp.verify(op, shuffled, actual=same_stretch, allow=["fast_math"]).verdict == "wrong"
 
 
 def test_a_float16_average_that_overflows_never_passes():

@@ -29,6 +29,7 @@ DILATED = row(1641, 3282, 6564, 13128)
 UNGROUPED_AND_GROUPED = np.float32([[[[2, 4], [3, 6]]], [[[2, 4], [90, 150]]]])
 CLOSE = vector(1, 1.001, 1.002, 1.003)
 TAIL = np.arange(1, 34, dtype=np.float32)
+SMOOTH = np.linspace(0.25, 1, 200, dtype=np.float32)
 GRID = np.arange(1, 25, dtype=np.float32).reshape(1, 2, 3, 4)
 ODD_ROWS = np.arange(4)[:, None] % 2 * np.float32(0.5) + GRID.reshape(4, 6)
 FLIPPED = (TAIL.view(np.uint32) ^ (np.arange(33) == 9) << 21).astype(np.uint32).view(np.float32)
@@ -80,7 +81,13 @@ IMPRECISE = [
         *("truncation", kp.Elementwise("a * b"), [vector(1.25, dtype=bfloat16), vector(1.609375, dtype=bfloat16)]),
         *(vector(2, dtype=bfloat16), vector(2.015625, dtype=bfloat16)),
     ),
-    ("fast_math", kp.Elementwise("tanh"), [vector(0.5)], vector(0.46222), vector(0.46211716)),
+    (
+        "fast_math",
+        kp.Elementwise("tanh"),
+        [SMOOTH],
+        np.tanh(SMOOTH) * np.float32(1 + np.sin(9 * SMOOTH) / 4096),
+        np.tanh(SMOOTH),
+    ),
     ("narrow_output", kp.Elementwise("neg"), [vector(0.1)], vector(-0.1, dtype="e"), vector(-0.1)),
     ("narrow_output", kp.Elementwise("neg"), [vector(0.1)], vector(-0.1, dtype="e").astype("f"), vector(-0.1)),
     ("narrow_output", kp.Elementwise("a * a"), [np.array([0.1])], (vector(0.1) ** 2).astype("d"), np.array([0.1]) ** 2),

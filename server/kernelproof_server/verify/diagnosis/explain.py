@@ -19,6 +19,7 @@ from ..sums import SumSubject
 from . import terms
 from .dropped import dropped_from_selection, dropped_from_sum
 from .failure import Failure, Hypothesis
+from .fast_math import undecided
 from .functions import function_mistakes, misread_inputs
 from .location import Location
 from .operands import operand_mistakes
@@ -79,7 +80,8 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
             causes = causes or _known_mistakes(failure)
         else:
             failure = by_tolerance
-    return Explanation(list(found.values()), *_with_location(failure, causes), failure.scan, failure.subject)
+    causes, locations = _with_location(failure, causes)
+    return Explanation(list(found.values()), causes, locations + undecided(failure), failure.scan, failure.subject)
 
 
 def _left_by(failure: Failure, scan: Scan) -> Failure:
@@ -97,6 +99,8 @@ def _adopt_all(
     """A kernel may take several shortcuts at once, so each one found is set aside and the rest are tried again."""
     while shortcuts.failure.sample.bad.any():
         cause = _first_cause(shortcuts.reproduced(allow) if reproduced else shortcuts.resembled(allow), found, allow)
+        if cause and cause.finding.kind not in allow and "transform" not in found:
+            cause = shortcuts.on_repeating_data(allow) or cause
         if cause is None or cause.arithmetic is None:
             break
         found |= {finding.kind: finding for finding in (cause.finding, cause.also) if finding}

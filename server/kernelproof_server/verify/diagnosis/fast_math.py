@@ -5,32 +5,34 @@ argument, so that close arguments get close errors; or they run up to the limit,
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from kernelproof._dtypes import Array
 from kernelproof._expression import Apply, walk
+from kernelproof._report import Finding
 
 from ...reference.elementwise import evaluate
 from ..causes import Cause
-from ..findings import imprecise
+from ..findings import imprecise, note
 from ..formats import FLOAT32
 from ..function_errors import ACCURACY, SFU
-from ..quantiles import median, quantile
-from ..sample import Sample
+from ..picking import spread
+from ..quantiles import distinct, median, quantile
+from ..sample import Sample, sample_size
 from ..subject import Subject
 from .failure import Failure
 from .functions import expression_inputs
 
 _PAIRS = 64
-_DENSE = 512
+_FEW, _DENSE = 128, 512  # errors: too few to have a shape, and enough to have close arguments
 
 
 def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
     """`proven` says that the errors are already known to be no noise."""
-    arithmetic, tree = failure.subject.arithmetic, failure.signature.tree
-    steps = [node for node in walk(tree) if isinstance(node, Apply) and ACCURACY[node.function].fast] if tree else []
+    arithmetic, steps = failure.subject.arithmetic, _approximable(failure)
     if not steps or arithmetic.compute != FLOAT32:
         return None
     cheaper = failure.subject.under(replace(arithmetic, fast_math=True))
@@ -41,6 +43,44 @@ def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
     names = sorted({step.function for step in steps})
     message = f"The errors are those of a fast approximation of {' or '.join(names)}, such as a GPU's own."
     return Cause(imprecise("fast_math", message, functions=names), cheaper.arithmetic)
+
+
+def undecided(failure: Failure) -> list[Finding]:
+    """A note, for errors that no cause explains on data with few different values."""
+    blind = failure.sample.expected[failure.sample.typical]
+    few_values = failure.actual.size < _DENSE or 2 * distinct(blind) < len(blind)
+    if not few_values or failure.lone or failure.subject.arithmetic.fast_math:
+        return []
+    if not (cause := fast_math(failure, proven=True)):
+        return []
+    message = (
+        f"The errors are small enough for a fast approximation of {' or '.join(cause.finding.details['functions'])}, "
+        "but too few to tell one from noise: try a few thousand different values."
+    )
+    return [note("weak_inputs", message)]
+
+
+def has_arguments_of_its_own(failure: Failure, offsets: Array, in_part: Callable[[Array], Array]) -> bool:
+    """Whether the arguments closest to those at the offsets all lie in one part of the output, as on sorted data.
+
+    Then the other parts do not show what the approximation does there.
+    """
+    subject, offsets = failure.subject, offsets[spread(len(offsets), 32)]
+    others = np.setdiff1d(spread(failure.actual.size, sample_size(subject, 4096)), offsets)
+    inputs = expression_inputs(subject, np.unravel_index(np.concatenate([offsets, others]), failure.actual.shape))
+    inside = in_part(others)
+    for step in _approximable(failure)[:4] if offsets.size and others.size else ():
+        argument = np.broadcast_to(evaluate(step.arguments[0], inputs), len(offsets) + len(others))
+        distances = np.fmin(np.abs(argument[: len(offsets), None] - argument[len(offsets) :]), np.inf)
+        closest = distances == distances.min(axis=1, keepdims=True)
+        if np.mean((closest & inside).sum(axis=1) / closest.sum(axis=1)) > 0.6 + 0.4 * inside.mean():
+            return True
+    return False
+
+
+def _approximable(failure: Failure) -> list[Apply]:
+    tree = failure.signature.tree
+    return [node for node in walk(tree) if isinstance(node, Apply) and ACCURACY[node.function].fast] if tree else []
 
 
 def _is_no_noise(failure: Failure, cheaper: Subject, steps: list[Apply]) -> bool:
@@ -86,13 +126,12 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
     limit = median(lenient.width[finite])
     if SFU / 2 <= limit <= 4 * SFU or limit <= 16 * median(sample.width[finite]):  # too faint to have a shape
         return quantile(shares[finite], 0.9) > 1 / 32 and _spares_none(sample, lenient)
-    count = int(np.count_nonzero(telling))
-    if count < 16:  # too few to have a shape
-        return bool(sample.bad[telling].all() and shares[telling].max(initial=0) > 0.15)
+    if (count := int(np.count_nonzero(telling))) < _FEW:
+        return False
     decile, most = quantile(shares[telling], 0.9), float(shares[telling].max())
     if count >= _DENSE:  # close arguments would show an approximation that stays beneath its limit
         return decile >= 0.38 and most >= 0.9
-    without_tail = count >= 128 and most < 0.45 * math.sqrt(2 * math.log(count)) * decile
+    without_tail = most < 0.45 * math.sqrt(2 * math.log(count)) * decile
     return decile >= 0.5 or (decile >= 0.38 and without_tail)
 
 

@@ -39,7 +39,8 @@ class HalfSums(HalfSearch):
             | (np.abs(predicted - sample.actual) <= blur)
             | (np.isnan(predicted) & np.isnan(sample.actual))
         )
-        if exact[sample.bad].mean() >= 0.8 and exact.mean() >= 0.8:
+        rounded_once = np.mean(sample.output.round(sample.expected) == sample.actual)  # a rival that it must beat
+        if exact[sample.bad].mean() >= 0.8 and exact.mean() >= max(rounded_once, 0.8):
             slight = self.seen < 2 * unit and sample.output.bits <= 11
             lone_guess = len(sample.actual) < 4 and rank > 3
             if lone_guess or (surely and not slight and sample.evidence(exact).sum() < 2 * math.log2(rank + 1) + 2):

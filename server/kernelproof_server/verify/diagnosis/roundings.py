@@ -118,7 +118,9 @@ class Roundings:
         """With a wide result. A selection's would be narrow too, and for a Conv, float16 is TF32."""
         if not self.failure.widespread or isinstance(self.failure.subject, PoolSelection):
             return False
-        if self._arithmetic.noisy or self.failure.scan.stats.mismatches == 1 < self.failure.actual.size:
+        if self._arithmetic.noisy or self._arithmetic.fast_math:  # so wide a bound admits any operands
+            return False
+        if self.failure.scan.stats.mismatches == 1 < self.failure.actual.size:
             return False
         return self._conv is None if narrow == FLOAT16 else self._error_in_terms < 2 * narrow.unit
 

@@ -33,7 +33,9 @@ class Shortcuts:
             "narrow_output": lambda: self._narrow_or_fast(allow),
         }
         if "fast_math" in allow and self.failure.scan.stats.max_bound_ratio < 16:  # it may look like a slight mistake
-            tests["fast_math"] = lambda: fast_math(self.failure)
+            tests["fast_math"] = lambda: fast_math(self.failure, proven=self.failure.sample.few_distinct)
+        if "transform" in allow and (transforms := self._transforms):
+            tests["transform"] = lambda: transforms.likely_in_16_bits(large_tile=False)
         # A sum that is stuck looks like a common factor or dropped terms. Otherwise this costly test can wait.
         if self._half_sums and (
             self.failure.sample.few_distinct or self._half_sums.drifts or "half_accumulate" in allow
@@ -58,6 +60,7 @@ class Shortcuts:
             return self._half_sums.allowance() if self._half_sums else None
         if kind == "transform":
             cause = self._transforms.identify(allowed=True) if self._transforms else None
+            cause = cause or self.on_repeating_data((kind,))
             return cause.arithmetic if cause else None
         if kind == "truncation":
             return replace(self._arithmetic, truncation=True)
@@ -66,6 +69,13 @@ class Shortcuts:
         if kind == "flushed_subnormals" and self._arithmetic.output == FLOAT16:
             return replace(self._arithmetic, flushed_subnormals=True)
         return None
+
+    def on_repeating_data(self, allow: tuple[str, ...]) -> Cause | None:
+        """Few distinct errors show no pattern, and fit other kinds by chance. An allowed Winograd may give them."""
+        sample = self.failure.sample
+        if "transform" not in allow or not self._transforms or not (sample.repeating or sample.few_distinct):
+            return None
+        return None if self.failure.lone else self._transforms.likely_in_16_bits(large_tile=True)
 
     @property
     def _arithmetic(self) -> Arithmetic:

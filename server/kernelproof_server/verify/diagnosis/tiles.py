@@ -8,17 +8,20 @@ from scipy import special
 from kernelproof._dtypes import Array
 from kernelproof._ops.window import Geometry
 
+from ..quantiles import median
+
 
 class Tile(NamedTuple):
     cells: int  # of x, along one axis
     noise: float  # in two dimensions, the most that the ninth decile of the errors is, in roundings
     contrast: float  # about how much the errors differ between positions along one axis
     tail: float = 24  # the most that the largest error is, over that decile
+    cudnn: tuple[float, ...] = ()  # the profile of cuDNN's kernel with this tile, measured on normal data
 
 
 QUIET = Tile(4, 2.5, 2, tail=8)  # F(2,3). An FFT errs no more.
-_TILES = (Tile(6, 12, 4), Tile(8, 24, 5))
-_CUDNN_FIVE_TAPS = Tile(13, 8192, 12)
+_TILES = (Tile(6, 12, 4, cudnn=(1, 0.45, 0.33, 0.33)), Tile(8, 24, 5))
+_CUDNN_FIVE_TAPS = Tile(13, 8192, 12, cudnn=(0.5, 0.18, 0.09, 0.07, 0.09, 0.14, 0.24, 0.46, 1))
 
 
 class Tiling(NamedTuple):
@@ -65,13 +68,46 @@ def error_levels(shares: Array) -> tuple[tuple[Array, ...], Array]:
 
 
 def find_tiling(geometry: Geometry, tile: Tile, places: tuple[Array, ...], levels: Array) -> Tiling:
-    """Fits one profile to all the transformed axes, by least squares, and weighs it by an F test."""
+    """The clearer of cuDNN's profile and the one that fits best. Few places can show the first, but not the second."""
     axes, none = transformed_axes(geometry), Tiling.none(geometry)
     period = tile.cells + 1 - max(geometry.axes[axis].taps for axis in axes)
-    phases = [places[axis] % period for axis in axes]
+    found = [(1.0, np.ones(1))]
+    if len(tile.cudnn) == period and len(levels):
+        found.append((_chance_of(np.array(tile.cudnn), [places[axis] for axis in axes], levels), np.array(tile.cudnn)))
+    found += _fitted(tile.contrast, period, [places[axis] % period for axis in axes], levels)
+    chance, profile = min(found, key=lambda each: each[0])
+    return Tiling(tuple(profile if axis in axes else flat for axis, flat in enumerate(none.profiles)), chance)
+
+
+def _chance_of(profile: Array, places: list[Array], levels: Array) -> float:
+    """From Chernoff's bound, which also holds where the output's rounding hides all errors but a few."""
+    parts = [np.log(profile)[positions % len(profile)] for positions in places]
+    due = np.sum(parts, axis=0)
+    inner = np.all([(positions > 0) & (positions < positions.max()) for positions in places], axis=0)
+    # A fault in a row, or at the border, also lies at a tile's end.
+    slopes = [_slope(part, levels) for part in parts if np.ptp(part) > 0.5]
+    if max(positions.max() for positions in places) > len(profile) and np.count_nonzero(inner) >= 16:
+        slopes.append(_slope(due[inner], levels[inner]))
+    if not slopes or not min(slopes) > max(_slope(due, levels) / 8, 0):
+        return 1.0
+    weights, due = levels - median(levels), due - due.mean()
+    values, counts = np.unique(due, return_counts=True)
+    tilts = np.outer((1, 2, 4), weights[weights != 0] * (weights @ due) / (weights @ weights) / np.var(due))
+    generating = np.log(np.exp(np.minimum(tilts[..., None] * values, 600)) @ counts / len(due))
+    exponent = max((tilts @ due[weights != 0] - generating.sum(axis=1)).max(), 0)
+    return float(np.exp(-exponent) / np.sqrt(1 + 4 * np.pi * exponent))  # the bound overstates a tail by that much
+
+
+def _slope(cause: Array, effect: Array) -> float:
+    centred = cause - cause.mean()
+    return float(centred @ effect / (centred @ centred + 1e-9))
+
+
+def _fitted(contrast: float, period: int, phases: list[Array], levels: Array) -> list[tuple[float, Array]]:
+    """Fits one profile to all the transformed axes, by least squares, and weighs it by an F test."""
     seen = max(int(phase.max(initial=0)) for phase in phases) + 1
     if not 1 < seen < len(levels):
-        return none
+        return []
     design = np.sum([np.eye(seen)[phase] for phase in phases], axis=0)
     effects = np.linalg.solve(design.T @ design + 1e-9 * np.eye(seen), design.T @ levels)
     parts = [effects[phase] - effects[phase].mean() for phase in phases]
@@ -79,12 +115,8 @@ def find_tiling(geometry: Geometry, tile: Tile, places: tuple[Array, ...], level
     spread = effects.max() - effects.min()
     worst_at_an_end = effects.argmax() in (0, seen - 1)
     every_other = seen > 3 and np.abs(effects[2:] - effects[:-2]).max() < spread / 4
-    if (
-        not (on_every_axis and worst_at_an_end and max(1.2, tile.contrast / 4) < np.exp(spread) < tile.contrast**2)
-        or every_other
-    ):
-        return none
+    if not (on_every_axis and worst_at_an_end and max(1.2, contrast / 4) < np.exp(spread) < contrast**2) or every_other:
+        return []
     left = min(np.var(levels - design @ effects) / np.var(levels), 1)
-    profile = np.concatenate([np.maximum(np.exp(effects - effects.max()), 1 / tile.contrast), np.ones(period - seen)])
-    profiles = tuple(profile if axis in axes else flat for axis, flat in enumerate(none.profiles))
-    return Tiling(profiles, float(special.betainc((len(levels) - seen) / 2, (seen - 1) / 2, left)))
+    profile = np.concatenate([np.maximum(np.exp(effects - effects.max()), 1 / contrast), np.ones(period - seen)])
+    return [(float(special.betainc((len(levels) - seen) / 2, (seen - 1) / 2, left)), profile)]

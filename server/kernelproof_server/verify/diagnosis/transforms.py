@@ -6,7 +6,7 @@ the tile, or follow a replay of its roundings.
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,18 +16,18 @@ import numpy as np
 from kernelproof._dtypes import Array
 
 from ...reference.conv import ConvReference
-from ...reference.tiling import Index
 from ...reference.windows import channels_first
 from ..causes import Cause
 from ..findings import imprecise
 from ..formats import FLOAT32, TF32, Format
 from ..neighbourhood import Neighbourhood, TransformNoise
 from ..quantiles import distinct, median
+from ..reach import errs_beyond
 from ..sums import SumSubject
-from . import winograd
 from .failure import Failure
 from .patch import Patch
 from .tiles import QUIET, Tile, Tiling, error_levels, find_tiling, has_few_channels, large_tiles, transformed_axes
+from .winograd import Winograd, can_replay
 
 _CERTAIN = 1e-4  # a tiling's chance
 _FAINT = 12  # roundings: hardly more than a direct sum is allowed, so little evidence is asked
@@ -56,8 +56,7 @@ class Transforms:
         if self.failure.blank or self._offset or not self._within_reach(algorithms):
             return None
         sample = self.failure.sample
-        repeating = 2 * distinct(sample.expected[sample.bad]) < np.count_nonzero(sample.bad)
-        if repeating and (replayed := next(filter(self._equals_replay, algorithms), None)):
+        if sample.repeating and (replayed := next(filter(self._equals_replay, algorithms), None)):
             return self._cause(replayed, Tiling.none(self.reference.geometry))  # such errors have no usual pattern
         if self._patch.one_way(self.subject.epilogue is not None) or self._patch.proportional:
             return None
@@ -70,12 +69,26 @@ class Transforms:
         faint = self._beyond_rounding <= _FAINT * self._wide_unit * (8 if hidden else 1)
         shares = np.abs(self._patch.shares)
         level, middle = _decile(shares), median(shares[shares > 0]) or np.inf
-        # Where most errors are far too small for an algorithm, the large ones are a fault.
-        sized = [algorithm for algorithm in algorithms if level <= algorithm.noise <= 2048 * middle]
+        sized = [algorithm for algorithm in algorithms if level <= algorithm.noise <= 8192 * middle]
         fits = [(algorithm, self._tiling(algorithm.tile)) for algorithm in sized]
         for algorithm, tiling in sorted(fits, key=lambda fit: (fit[0].narrow is not None, fit[1].chance > _CERTAIN)):
+            if algorithm.noise > 2048 * middle and tiling.chance > _CERTAIN:
+                continue  # most errors are far too small for it, so the large ones are a fault
             if self._beyond_rounding <= algorithm.most / 3 and self._shows(algorithm, tiling, faint, allowed):
                 return self._cause(algorithm, tiling)
+        return None
+
+    def likely_in_16_bits(self, large_tile: bool) -> Cause | None:
+        """For an allowed kind: a Winograd in the data's own type whose roundings could well give every mismatch."""
+        data, sample = self.subject.data, self.failure.sample
+        if data.bits >= 24 or not large_tiles(self.reference.geometry) or self.failure.blank:
+            return None
+        for algorithm in self._in_narrow_type(data)[: 1 + large_tile]:
+            parts = (sample.mismatches(count) for count in (3, len(sample.bad)))
+            if (model := self._model(algorithm)) and not any(
+                errs_beyond(self.subject, self.failure.actual, part.index, model.likely_error).any() for part in parts
+            ):
+                return self._cause(algorithm, Tiling.none(self.reference.geometry))
         return None
 
     def _algorithms(self, allowed: bool) -> Iterator[_Algorithm]:
@@ -83,14 +96,20 @@ class Transforms:
         geometry, data = self.reference.geometry, self.subject.data
         if not allowed and all(axis.taps == 1 < axis.stride for axis in geometry.axes):
             return  # no library transforms a strided pointwise Conv
-        rank, tiles = len(transformed_axes(geometry)), large_tiles(geometry)
-        ways: list[tuple[Tile, Format | None, float]] = [(tile, None, self._wide_unit) for tile in (QUIET, *tiles)]
+        tiles = large_tiles(geometry)
+        yield from (self._algorithm(tile, None, self._wide_unit) for tile in (QUIET, *tiles))
         common = self.failure.scan.stats.mismatches > self.failure.actual.size / 500  # as a narrow type makes them
         if data.bits <= 24 and tiles and (common or (allowed and self.subject.arithmetic.tf32)):
-            narrow = TF32 if data == FLOAT32 else data
-            ways += [(tile, narrow, 1.4 * narrow.unit) for tile in (QUIET, tiles[0])]
-        for tile, storage, size in ways:
-            yield _Algorithm(tile, storage, size * QUIET.noise * (tile.noise / QUIET.noise) ** (rank / 2))
+            yield from self._in_narrow_type(TF32 if data == FLOAT32 else data)
+
+    def _in_narrow_type(self, narrow: Format) -> list[_Algorithm]:
+        geometry = self.reference.geometry
+        tiles = QUIET, *large_tiles(geometry)[: 1 + can_replay(geometry)]  # a ceiling alone is too high for the largest
+        return [self._algorithm(tile, narrow, 1.4 * narrow.unit) for tile in tiles]
+
+    def _algorithm(self, tile: Tile, narrow: Format | None, rounding: float) -> _Algorithm:
+        rank = len(transformed_axes(self.reference.geometry))
+        return _Algorithm(tile, narrow, rounding * QUIET.noise * (tile.noise / QUIET.noise) ** (rank / 2))
 
     @property
     def _wide_unit(self) -> float:
@@ -156,29 +175,30 @@ class Transforms:
             return allowed or algorithm.tile == QUIET or tiling.chance < 0.05 or hard_to_see
         if allowed and algorithm.narrow == TF32 and not self.subject.arithmetic.tf32:
             return False
-        if allowed and (algorithm.tile == QUIET or few_places):
+        if allowed and (
+            algorithm.tile == QUIET or (few_places and not (algorithm.narrow and algorithm.tile.cells > 6))
+        ):
             return True
         return tiling.chance < (0.02 if allowed else _CERTAIN) or self._follows_replay(algorithm)
 
-    def _replay(self, algorithm: _Algorithm) -> Callable[[Index], Array] | None:
-        if algorithm.narrow is None or not winograd.can_replay(self.reference.geometry):
+    def _model(self, algorithm: _Algorithm) -> Winograd | None:
+        if algorithm.narrow is None or not can_replay(self.reference.geometry):
             return None
-        tile, storage = algorithm.tile.cells - 2, algorithm.narrow
-        return lambda index: winograd.replay(self.reference, index, tile, storage)
+        return Winograd(self.reference, algorithm.tile.cells - 2, algorithm.narrow)
 
     def _equals_replay(self, algorithm: _Algorithm) -> bool:
-        part, replay = self.failure.sample.mismatches(24), self._replay(algorithm)
-        if replay is None or distinct(part.actual) < 2:
+        part, model = self.failure.sample.mismatches(24), self._model(algorithm)
+        if model is None or distinct(part.actual) < 2:
             return False
-        predicted = part.output.round(self.subject.values_of(part.index, replay(part.index)))
+        predicted = part.output.round(self.subject.values_of(part.index, model.replay(part.index)))
         return bool(np.mean(predicted == part.actual) > 0.9)
 
     def _follows_replay(self, algorithm: _Algorithm) -> bool:
-        sample, replay = self.failure.sample, self._replay(algorithm)
-        if replay is None:
+        sample, model = self.failure.sample, self._model(algorithm)
+        if model is None:
             return False
         for part in (sample.mismatches(12), sample.mismatches(96)):  # most failures end at the first
-            predicted = self.subject.values_of(part.index, replay(part.index)) - part.expected
+            predicted = self.subject.values_of(part.index, model.replay(part.index)) - part.expected
             agree = (predicted * part.error > 0) & (np.abs(predicted) > np.abs(part.error) / 16)
             if agree.mean() < 0.55:
                 return False
@@ -204,8 +224,9 @@ class Transforms:
             neighbourhood, room * self._gain(algorithm, tiling), room * algorithm.most, tiling.profiles
         )
         arithmetic = replace(self.subject.arithmetic, transform=noise)
-        if replay := self._replay(algorithm):
-            arithmetic = replace(arithmetic, replay=lambda index, _: iter([replay(index)]))
+        if model := self._model(algorithm):
+            reach = replace(model, tile_known=tiling.chance < _CERTAIN or self._follows_replay(algorithm))
+            arithmetic = replace(arithmetic, replay=lambda index, _: iter([model.replay(index)]), reach=reach)
         also = imprecise("tf32", _IN_TF32) if algorithm.narrow == TF32 and not arithmetic.tf32 else None
         return Cause(imprecise("transform", message, algorithm=name), arithmetic, also)
 
