@@ -103,6 +103,16 @@ def test_noise_of_a_transforms_size_is_no_transform(level, taps):
         assert kinds(kp.verify(CONV, x, w, actual=noisy, allow=["transform"])) == ["region"]
 
 
+@pytest.mark.parametrize("sides", [(19, 19), (7, 13), (17, 9)])
+@pytest.mark.parametrize("level", [5e-5, 5e-4])
+def test_sums_that_shrink_over_padding_give_noise_no_tiles(level, sides):
+    op, x, w = kp.Conv(padding=1), np.abs(normal(2, 8, *sides)), np.abs(normal(12, 8, 3, 3, seed=1))
+    right = exact(op, x, w)
+    for size in (right, right.mean()):
+        noisy = right + level * size * np.random.default_rng(2).laplace(size=right.shape)
+        assert kinds(kp.verify(op, x, w, actual=noisy.astype(np.float32))) == ["region"]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_an_outlier_excuses_no_lone_error_elsewhere_in_its_plane(seed):
     op, x, w = kp.Conv(padding=1), normal(2, 8, 16, 16, seed=seed), normal(6, 8, 3, 3, seed=seed + 4)

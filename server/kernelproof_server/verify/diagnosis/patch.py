@@ -27,15 +27,17 @@ class Patch(NamedTuple):
     shares: Array  # signed
     totals: Array  # in the same measure
     roundings: Array  # of the output, in the same measure
+    unbordered: Array  # the errors over the neighbourhood's magnitude alone, which does not shrink over padding
 
     @classmethod
     def of(cls, subject: SumSubject, reference: ConvReference, actual: Array, batch: int) -> "Patch":
         box = _box(reference, batch)
         sums, (batches, filters, *_) = reference.sums(box), channels_first(reference.geometry, box)
-        scale = np.maximum(Neighbourhood(reference, batches, filters.stop).at(box), np.abs(sums.total))
+        around = Neighbourhood(reference, batches, filters.stop).at(box)
+        scale = np.maximum(around, np.abs(sums.total))
         beyond, rounding = _excess(subject, box, sums, widen(actual[box]))
-        parts = beyond, sums.total, rounding
-        return cls(*(channels_first_view(reference.geometry, part / scale) for part in parts))
+        parts = beyond / scale, sums.total / scale, rounding / scale, beyond / around
+        return cls(*(channels_first_view(reference.geometry, part) for part in parts))
 
     def one_way(self, epilogue: bool) -> bool:
         """Whether an offset or a common factor rules the errors, among sums of both signs."""

@@ -113,7 +113,8 @@ def _fitted(contrast: float, period: int, phases: list[Array], levels: Array) ->
     parts = [effects[phase] - effects[phase].mean() for phase in phases]
     on_every_axis = all(part @ levels >= 0.4 * (part @ part) - 1e-9 for part in parts)
     spread = effects.max() - effects.min()
-    worst_at_an_end = effects.argmax() in (0, seen - 1)
+    peak = effects.max() - median(effects) > spread / 3  # and not a dip, as relative noise has over padding
+    worst_at_an_end = peak and effects.argmax() in (0, seen - 1)
     every_other = seen > 3 and np.abs(effects[2:] - effects[:-2]).max() < spread / 4
     if not (on_every_axis and worst_at_an_end and max(1.2, contrast / 4) < np.exp(spread) < contrast**2) or every_other:
         return []

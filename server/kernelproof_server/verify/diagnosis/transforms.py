@@ -146,7 +146,7 @@ class Transforms:
 
     @cached_property
     def _levels(self) -> tuple[tuple[Array, ...], Array]:
-        return error_levels(self._patch.shares)
+        return error_levels(self._patch.unbordered)
 
     def _tiling(self, tile: Tile) -> Tiling:
         geometry = self.reference.geometry
