@@ -11,7 +11,7 @@ DTYPES = [dtype.name for dtype in FLOATS + INTEGERS]
 # The kernel that is chosen, the op, the shape and the dtype.
 CASES = [
     ("columns", TopK(1, axis=1), (3, 21, 11_311), "float32"),
-    ("columns", TopK(16, axis=0, largest=False), (16, 34_001), "bfloat16"),
+    ("columns", TopK(16, axis=0, largest=False), (16, 68_001), "bfloat16"),
     ("columns", TopK(5, axis=1), (1100, 37, 33), "int64"),
     ("registers", TopK(1), (1,), "float32"),
     ("registers", TopK(3), (9, 3), "int8"),

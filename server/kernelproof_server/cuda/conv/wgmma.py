@@ -130,7 +130,7 @@ def estimated_cycles(s: Schedule) -> float:
     latency = (1300 + loading) / min((x_stages - 1) * s.slide, w_stages - 1)
     step = max(arithmetic, loading, latency, 310) + min(arithmetic, loading)
     exposed_stores = rounds if s.turns == 1 else 1
-    gathering = 0 if s.slices == 1 else 13000 + s.slices * (100 + s.view.signature.outputs[0].size / 100)
+    gathering = 0 if s.slices == 1 else 9000 + s.slices * (300 + s.view.signature.outputs[0].size / 330)
     return rounds * s.slice_loads * s.slide * step + exposed_stores * 4 * s.group_pixels + gathering
 
 

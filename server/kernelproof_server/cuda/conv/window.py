@@ -12,7 +12,8 @@ from .shapes import fits_32_bits
 
 _WORTH_A_COMPILE = 2**21  # multiply-adds; below this any kernel takes microseconds
 _MOST_GROUP_SIZE = 4  # channels, and filters too
-_FILTERS_FOR_A_GEMM = 16
+_FILTERS_FOR_A_GEMM = 16  # over one channel
+_FEW_WEIGHTS = 160  # with these, storing the outputs is most of the work, and a GEMM needs twice the filters to win
 
 
 class Window(NamedTuple):
@@ -51,7 +52,8 @@ def suits_direct_sums(signature: Signature[Conv]) -> bool:
     if not fits_32_bits(signature):
         return False
     if channels == 1:
-        return geometry.groups > 1 or filters < _FILTERS_FOR_A_GEMM
+        short_sums = signature.input(1).size <= _FEW_WEIGHTS
+        return geometry.groups > 1 or filters < (2 if short_sums else 1) * _FILTERS_FOR_A_GEMM
     return max(channels, filters) <= _MOST_GROUP_SIZE
 
 

@@ -38,7 +38,8 @@ DEVICE void merge_stretch(const Entry* list, Entry* merged, const Runs<u32>& run
   for (int i = 0; i < STRETCH; ++i) {
     if (first + i >= runs.end) break;
     const bool takes_left = from_left.precedes(from_right);
-    merged[first + i] = takes_left ? from_left : from_right;
+    const Entry taken = takes_left ? from_left : from_right;
+    merged[first + i] = taken;
     if (takes_left) from_left = head(++left, runs.middle);
     else from_right = head(++right, runs.end);
   }

@@ -22,7 +22,8 @@ GROUP_SCALE = 8
 def columns(signature: Signature[TopK], target: Target) -> Program | None:
     """Small k along an axis that is not the last, if there are rows enough: a thread to a row, with no copy of x."""
     draft = Draft(signature, target)
-    if draft.k > MAX_REGISTER_K or draft.rows < resident_threads(target) // 4 or not 1 < draft.spacing < 2**31:
+    fewest_rows = resident_threads(target) // (4 if draft.k <= MAX_REGISTER_K // 2 else 2)
+    if draft.k > MAX_REGISTER_K or draft.rows < fewest_rows or not 1 < draft.spacing < 2**31:
         return None
     return steps.finish_in_columns(draft)
 
