@@ -1,0 +1,87 @@
+"""python -m benchmarks.kernel_survey: what `kernelproof bench` measures, on less common problems."""
+
+import argparse
+from collections.abc import Iterator
+
+from kernelproof import Conv, Fill, Pool, TopK
+from kernelproof._problem import Problem
+from kernelproof_cli.bench.kernels import measure_kernels
+from kernelproof_cli.bench.problems import CONVS
+from kernelproof_cli.bench.table import print_results
+
+# x and w in channels_first order, then stride, padding, dilation and groups.
+FEW_OUTPUTS = {
+    "one image": ((1, 512, 7, 7), (512, 512, 3, 3), 1, 1, 1, 1),
+    "unet 8": ((2, 1280, 8, 8), (1280, 1280, 3, 3), 1, 1, 1, 1),
+    "atrous": ((1, 2048, 33, 33), (256, 2048, 3, 3), 1, 12, 12, 1),
+    "pointwise 7": ((16, 2048, 7, 7), (512, 2048, 1, 1), 1, 0, 1, 1),
+}
+SMALL_GROUPS = {
+    "depthwise 3-D": ((8, 96, 16, 28, 28), (96, 1, 3, 3, 3), 1, 1, 1, 96),
+    "depthwise 31 x 31": ((16, 128, 32, 32), (128, 1, 31, 31), 1, 15, 1, 128),
+    "depthwise, dilation 12": ((8, 512, 64, 64), (512, 1, 3, 3), 1, 12, 12, 512),
+    "depthwise 1-D, 4 taps": ((8, 2048, 2048), (2048, 1, 4), 1, 3, 1, 2048),
+    "depthwise 1-D, 31 taps": ((32, 512, 1000), (512, 1, 31), 1, 15, 1, 512),
+    "one channel, 255 taps": ((64, 1, 160000), (1, 1, 255), 1, 127, 1, 1),
+    "3 channels to 3": ((16, 3, 512, 512), (3, 3, 5, 5), 1, 2, 1, 1),
+    "16 channels to 16": ((32, 16, 128, 128), (16, 16, 3, 3), 1, 1, 1, 1),
+    "64 channels to 3": ((8, 64, 256, 256), (3, 64, 3, 3), 1, 1, 1, 1),
+    "groups of 4": ((64, 128, 56, 56), (128, 4, 3, 3), 1, 1, 1, 32),
+}
+FLOAT64 = {name: CONVS[name] for name in ("stem", "resnet 14", "depthwise")}
+CONV_GROUPS = {
+    "few-float16": (FEW_OUTPUTS, "float16", "ieee", "channels_last"),
+    "few-tf32": (FEW_OUTPUTS, "float32", "tf32", "channels_last"),
+    "few-float32": (FEW_OUTPUTS, "float32", "ieee", "channels_last"),
+    "small-channels_last": (SMALL_GROUPS, "float16", "ieee", "channels_last"),
+    "small-channels_first": (SMALL_GROUPS, "float16", "ieee", "channels_first"),
+    "float64": (FLOAT64, "float64", "ieee", "channels_last"),
+}
+# kind, x in channels_first order, window, stride and padding.
+POOLS = {
+    "avg 32/32": ("avg", (16, 256, 64, 64), 32, 32, 0),
+    "max 20/10": ("max", (16, 64, 120, 120), 20, 10, 0),
+    "avg 1000/500 in 1-D": ("avg", (16, 64, 16000), 1000, 500, 0),
+}
+# shape, k and axis.
+TOPKS = (
+    ((16, 150, 128, 128), 1, 1),
+    ((16, 150, 128, 128), 5, 1),
+    ((4096, 4096), 16, 0),
+    ((64, 131072), 32768, 1),
+    ((1, 16777216), 1048576, 1),
+    ((16, 1048576), 1048576, 1),
+)
+
+
+def grouped_problems() -> Iterator[tuple[str, Problem]]:
+    for group, (convs, dtype, precision, layout) in CONV_GROUPS.items():
+        for name, (x, w, stride, padding, dilation, groups) in convs.items():
+            conv = Conv(stride, padding, dilation, groups, layout, precision)
+            yield group, Problem(name, conv, (data(x, dtype, 0, layout), data(w, dtype, 1, layout)))
+    for layout in ("channels_last", "channels_first"):
+        for name, (kind, x, window, stride, padding) in POOLS.items():
+            pool = Pool(kind, window, stride, padding, layout=layout)
+            yield f"pool-{layout}", Problem(name, pool, (data(x, "float16", 0, layout),))
+    for shape, k, axis in TOPKS:
+        name = f"{k} along axis {axis} of {' x '.join(map(str, shape))}"
+        yield "topk", Problem(name, TopK(k, axis), (data(shape, "float32", 0),))
+
+
+def data(shape: tuple[int, ...], dtype: str, seed: int, layout: str = "channels_first") -> Fill:
+    return Fill("normal", (shape[0], *shape[2:], shape[1]) if layout == "channels_last" else shape, dtype, seed=seed)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="a part of the names of the groups to time")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    problems = [(group, problem) for group, problem in grouped_problems() if options.only in group]
+    results = measure_kernels(problems, "cuda")
+    print_results(results, [], as_json=options.json)
+    raise SystemExit(any(row.verdict != "pass" for row in results.rows))
+
+
+if __name__ == "__main__":
+    main()
