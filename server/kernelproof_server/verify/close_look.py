@@ -90,7 +90,8 @@ class CloseLook:
 
     def reproduces(self) -> bool:
         """Whether many of the elements are far closer than another way of rounding to TF32 would leave them."""
-        telling = (self.expected != 0) & np.isfinite(self.error)
+        noise = np.abs(self.effect(TF32.unit * self.sums.norm))  # an epilogue that saturates fits any rounding
+        telling = (self.expected != 0) & np.isfinite(self.error) & (noise > 8 * FLOAT32.ulp(self.expected))
         close = ~self.outside(self.sums.total, TF32.unit / 8 * self.sums.norm)
         return bool(np.count_nonzero(close & telling) >= max(0.4 * np.count_nonzero(telling), 12))
 

@@ -54,7 +54,7 @@ def _beside_tf32(subject: SumSubject, actual: Array, worst: Index) -> Array:
         astray &= look.beyond_tf32_noise()
         if not astray.any():
             return astray
-    blind = CloseLook.at(subject, spread_index(subject, _BLIND), actual)
+    blind = CloseLook.at(subject, spread_index(subject, _BLIND * (4 if subject.epilogue else 1)), actual)
     return astray & any(look.reproduces() for look in (blind, *blind.in_tf32.values()))
 
 

@@ -179,6 +179,20 @@ def test_a_factor_on_one_filter_is_beyond_the_reach_of_a_16_bit_winograd(seed):
         assert kp.verify(op, x, w, actual=faulty, allow=["transform"]).verdict == "wrong"
 
 
+@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_tile_is_not_taken_for_a_smaller_one_in_a_small_plane(dtype, seed):
+    x, w = normal(4, 32, 9, 9, seed=seed).astype(dtype), normal(32, 32, 3, 3, seed=seed + 3).astype(dtype)
+    assert kp.verify(CONV, x, w, actual=arithmetic.winograd(x, w, 6, dtype).astype(dtype), allow=["transform"])
+
+
+@pytest.mark.parametrize("epilogue", ["tanh(y)", "clip(y, -6, 6)"])
+def test_saturated_results_do_not_hold_a_winograd_to_a_direct_sum_in_tf32(epilogue):
+    op, x, w = kp.Conv(precision="tf32", epilogue=epilogue), normal(2, 32, 16, 16), normal(16, 32, 3, 3, seed=1)
+    finish = np.tanh if "tanh" in epilogue else lambda y: np.clip(y, -6, 6)
+    assert kp.verify(op, x, w, actual=finish(arithmetic.winograd(x, w, 2, np.float16)))  # as many bits as TF32
+
+
 def test_cudnns_tile_is_recognised_in_a_single_plane():
     op, y = kp.Conv(padding="same"), H200["winograd_5x5"]
     for image, channel in np.ndindex(y.shape[:2]):

@@ -7,7 +7,7 @@ the tile, or follow a replay of its roundings.
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -49,6 +49,7 @@ class Transforms:
     failure: Failure
     subject: SumSubject
     reference: ConvReference
+    _followed: dict[_Algorithm, bool] = field(default_factory=dict, init=False)
 
     def identify(self, allowed: bool = False) -> Cause | None:
         """A kind that is `allowed` needs no evidence, only errors that it can have."""
@@ -75,7 +76,11 @@ class Transforms:
             if algorithm.noise > 2048 * middle and tiling.chance > _CERTAIN:
                 continue  # most errors are far too small for it, so the large ones are a fault
             if self._beyond_rounding <= algorithm.most / 3 and self._shows(algorithm, tiling, faint, allowed):
-                return self._cause(algorithm, tiling)
+                # A small plane can show the wrong tile, which a replay never does.
+                rivals = (
+                    [(algorithm, tiling), *(fit for fit in fits if fit[0] != algorithm)] if algorithm.narrow else []
+                )
+                return self._cause(*next((fit for fit in rivals if self._follows_replay(fit[0])), (algorithm, tiling)))
         return None
 
     def likely_in_16_bits(self, large_tile: bool) -> Cause | None:
@@ -194,6 +199,11 @@ class Transforms:
         return bool(np.mean(predicted == part.actual) > 0.9)
 
     def _follows_replay(self, algorithm: _Algorithm) -> bool:
+        if algorithm not in self._followed:
+            self._followed[algorithm] = self._agrees_with_replay(algorithm)
+        return self._followed[algorithm]
+
+    def _agrees_with_replay(self, algorithm: _Algorithm) -> bool:
         sample, model = self.failure.sample, self._model(algorithm)
         if model is None:
             return False
