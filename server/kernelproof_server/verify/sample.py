@@ -159,7 +159,8 @@ class Sample:
         if strictly:
             return np.asarray(ratio <= 1)
         residual, error = np.abs(self.actual - band.value), np.abs(self.error)
-        hits = (ratio <= 1) | ((ratio <= 3) & ((residual <= 0.75 * error) | ~self.bad))
+        beneath_ceiling = self.bad & (error < self.width)  # these stand out from the rest, but many bands hold them
+        hits = ((ratio <= 1) & ~beneath_ceiling) | ((ratio <= 3) & ((residual <= 0.75 * error) | ~self.bad))
         sizes = np.unique(error[self.bad & np.isfinite(error)])
         if len(sizes) >= 16:  # the kernel may also use cheaper arithmetic, which a gross mistake stands far above
             hits |= residual <= 0.12 * np.minimum(sizes[len(sizes) // 2], np.where(self.bad, 8 * error, np.inf))

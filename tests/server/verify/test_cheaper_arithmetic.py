@@ -182,8 +182,20 @@ def test_a_factor_on_one_filter_is_beyond_the_reach_of_a_16_bit_winograd(seed):
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_large_tile_is_not_taken_for_a_smaller_one_in_a_small_plane(dtype, seed):
-    x, w = normal(4, 32, 9, 9, seed=seed).astype(dtype), normal(32, 32, 3, 3, seed=seed + 3).astype(dtype)
-    assert kp.verify(CONV, x, w, actual=arithmetic.winograd(x, w, 6, dtype).astype(dtype), allow=["transform"])
+    x, w = normal(4, 32, 7, 7, seed=seed).astype(dtype), normal(32, 32, 3, 3, seed=seed + 3).astype(dtype)
+    cheap = arithmetic.winograd(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), w, 6, dtype).astype(dtype)
+    assert kp.verify(kp.Conv(padding=1), x, w, actual=cheap, allow=["transform"])
+
+
+@pytest.mark.parametrize("tile", [4, 6])
+@pytest.mark.parametrize("multiple", [2, 5])
+@pytest.mark.parametrize("channels", [3, 16])
+def test_noise_that_stands_out_beneath_a_ceiling_gets_no_cause(tile, multiple, channels):
+    x, w = ((normal(*shape) + 3).astype(BFLOAT16) for shape in ((2, channels, 14, 14), (8, channels, 3, 3)))
+    noisy = arithmetic.winograd(x, w, tile, BFLOAT16)
+    noisy[:, 3] += multiple * np.abs(noisy - exact(CONV, x, w)).max() * normal(2, 12, 12, seed=2)
+    report = kp.verify(CONV, x, w, actual=noisy.astype(BFLOAT16), allow=["transform"])
+    assert set(kinds(report)) - {"transform"} == {"region"}
 
 
 @pytest.mark.parametrize("epilogue", ["tanh(y)", "clip(y, -6, 6)"])
