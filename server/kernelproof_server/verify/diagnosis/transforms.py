@@ -76,11 +76,9 @@ class Transforms:
             if algorithm.noise > 2048 * middle and tiling.chance > _CERTAIN:
                 continue  # most errors are far too small for it, so the large ones are a fault
             if self._beyond_rounding <= algorithm.most / 3 and self._shows(algorithm, tiling, faint, allowed):
-                # A small plane can show the wrong tile, which a replay never does.
-                rivals = (
-                    [(algorithm, tiling), *(fit for fit in fits if fit[0] != algorithm)] if algorithm.narrow else []
-                )
-                return self._cause(*next((fit for fit in rivals if self._follows_replay(fit[0])), (algorithm, tiling)))
+                if algorithm.narrow and not self._follows_replay(algorithm):  # a small plane can show the wrong tile
+                    algorithm, tiling = next((fit for fit in fits if self._follows_replay(fit[0])), (algorithm, tiling))
+                return self._cause(algorithm, tiling)
         return None
 
     def likely_in_16_bits(self, large_tile: bool) -> Cause | None:
