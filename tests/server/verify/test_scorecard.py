@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.scorecard import correct
 from benchmarks.scorecard.cases import make_case
+from benchmarks.scorecard.run import score_cheap_seed
 from benchmarks.scorecard.score import score_case
 
 PRODUCTS = 1 << 17
@@ -43,3 +44,10 @@ def test_planted_faults_are_caught_and_named():
     beside_allowed = [outcome for outcome in allowing if outcome.multiple in (None, 100) or outcome.height > 4]
     assert len(beside_allowed) > 50
     assert [outcome for outcome in beside_allowed if outcome.verdict == "pass"] == []
+
+
+@pytest.mark.parametrize("seed", [130151, 130329], ids=["cancelling", "heavy-tailed"])
+def test_uneven_data_lends_noise_no_winograd_tiles(seed):
+    noise = [outcome for outcome in score_cheap_seed(seed, "simulated") if outcome.group == "noise"]
+    assert noise
+    assert [outcome for outcome in noise if outcome.invented] == []

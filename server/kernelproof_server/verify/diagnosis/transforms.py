@@ -31,6 +31,7 @@ from .winograd import Winograd, can_replay
 
 _CERTAIN = 1e-4  # a tiling's chance
 _FAINT = 12  # roundings: hardly more than a direct sum is allowed, so little evidence is asked
+_DECISIVE = 20  # in log likelihood. The model covers two mirrorings, so even sizes can beat it slightly on a Winograd.
 _IN_TF32 = "The transformed operands are kept in TF32, as on a GPU unless torch.backends.cudnn.allow_tf32 is False."
 
 
@@ -182,7 +183,22 @@ class Transforms:
             algorithm.tile == QUIET or (few_places and not (algorithm.narrow and algorithm.tile.cells > 6))
         ):
             return True
-        return tiling.chance < (0.02 if allowed else _CERTAIN) or self._follows_replay(algorithm)
+        if allowed:
+            return tiling.chance < 0.02 or self._follows_replay(algorithm)
+        return self._follows_replay(algorithm) or (tiling.chance < _CERTAIN and not self._fits_noise_better(algorithm))
+
+    def _fits_noise_better(self, algorithm: _Algorithm) -> bool:
+        """Uneven data can give even noise a tiling, but not the algorithm's size of error at each element."""
+        sample, model = self.failure.sample, self._model(algorithm)
+        part = sample.take(np.flatnonzero(sample.typical & np.isfinite(sample.error) & (sample.expected != 0)))
+        if model is None or self.subject.epilogue is not None or len(part.actual) < 16:
+            return False
+        errors, rounding = np.abs(part.error), part.output.ulp(part.expected, 0.3)
+        own, *noises = (
+            _log_likelihood(errors, sizes, rounding)
+            for sizes in (model.likely_error(part.index), np.ones_like(errors), np.abs(part.expected))
+        )
+        return max(noises) > own + _DECISIVE
 
     def _model(self, algorithm: _Algorithm) -> Winograd | None:
         if algorithm.narrow is None or not can_replay(self.reference.geometry):
@@ -237,6 +253,12 @@ class Transforms:
             arithmetic = replace(arithmetic, replay=lambda index, _: iter([model.replay(index)]), reach=reach)
         also = imprecise("tf32", _IN_TF32) if algorithm.narrow == TF32 and not arithmetic.tf32 else None
         return Cause(imprecise("transform", message, algorithm=name), arithmetic, also)
+
+
+def _log_likelihood(errors: Array, sizes: Array, rounding: Array) -> float:
+    """Of errors that are a common multiple of those sizes, beside a rounding. Laplace's law forgives a few outliers."""
+    scales = np.hypot(sizes * np.mean(errors / sizes), rounding)
+    return float(-np.sum(np.log(scales) + errors / scales))
 
 
 def _decile(values: Array) -> float:
