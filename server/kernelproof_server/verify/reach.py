@@ -24,6 +24,9 @@ def out_of_reach(subject: Subject, actual: Array, suspects: Sequence[Element]) -
         return []
     suspects = list({element.index: element for element in suspects}.values())
     index = tuple(np.transpose([element.index for element in suspects]))
+    replayed = 1.5 * np.abs(reach.replay(index) - sums_of(subject.reference.terms(index)).total)
+    if not errs_beyond(subject, actual, index, lambda _: replayed).any():  # far quicker to work out than the reach
+        return []
     beyond = errs_beyond(subject, actual, index, reach.possible_error)
     if beyond.any():
         noisy = errs_beyond(subject, actual, spread_index(subject, 96), lambda blind: reach.likely_error(blind) / 2)

@@ -221,13 +221,16 @@ class Transforms:
         sample, model = self.failure.sample, self._model(algorithm)
         if model is None:
             return False
-        for part in (sample.mismatches(12), sample.mismatches(96)):  # most failures end at the first
+        for part in (sample.mismatches(12), sample.mismatches(96)):  # the first decides most failures
             predicted = self.subject.values_of(part.index, model.replay(part.index)) - part.expected
             agree = (predicted * part.error > 0) & (np.abs(predicted) > np.abs(part.error) / 16)
             if agree.mean() < 0.55:
                 return False
+            ratios, both_ways = predicted / part.error, abs(np.sign(part.error).mean()) < 0.8
+            if both_ways and distinct(part.error) >= 12 and ((ratios > 0.4) & (ratios < 2.5)).all():
+                return True
         count, close = len(np.unique(part.error)), np.abs(predicted - part.error) < np.abs(part.error) / 4
-        varied = abs(np.sign(part.error).mean()) < 0.8 and 0.2 < median(np.abs(predicted / part.error)) < 2
+        varied = both_ways and 0.2 < median(np.abs(ratios)) < 2
         if varied and agree.mean() > 0.5 + 2.2 / math.sqrt(count):
             return True
         return count >= 4 and (close.mean() > 0.9 or self._equals_replay(algorithm))
