@@ -1,5 +1,7 @@
 """TopK's values. Which of several equal values is taken is the kernel's choice, so there are no reference indices."""
 
+import math
+
 import numpy as np
 
 from kernelproof._dtypes import Array
@@ -9,6 +11,7 @@ from .halves import computable
 from .tiling import TILE, Box, in_parallel, split
 
 _PIECE = 8 * TILE
+_LEAST_DEPTH = 24  # with fewer values to a lane, a shortlist costs more than it saves
 
 
 def sortable(values: Array) -> Array:
@@ -36,8 +39,24 @@ def top_values(x: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array
 def _best(x: Array, k: int, largest: bool) -> Array:
     best = np.empty((*x.shape[:-1], k), x.dtype)
     for rows in split(x.shape[:-1], _PIECE // x.shape[-1]):
-        keys = sortable(x[rows])
+        keys = _shortlist(sortable(x[rows]), k, largest)
         keys = np.array(keys, order="C", copy=None if keys.dtype != x.dtype else True)
         keys.partition(-k if largest else k - 1)
         best[rows] = np.sort(keys[..., -k:])[..., ::-1] if largest else np.sort(keys[..., :k])
     return best
+
+
+def _shortlist(keys: Array, k: int, largest: bool) -> Array:
+    """A part of each row with the same best k values: of its interleaved lanes, the k whose own best rank highest."""
+    length = keys.shape[-1]
+    depth = math.isqrt(length // k)
+    if depth < _LEAST_DEPTH or keys.strides[-1] != keys.itemsize:
+        return keys
+    whole = length - length % depth
+    lanes = keys[..., :whole].reshape(*keys.shape[:-1], depth, -1)
+    heads = lanes.max(axis=-2) if largest else lanes.min(axis=-2)
+    if not largest and (heads != heads).any():  # a NaN hides its lane's least value
+        return keys
+    chosen = np.argpartition(heads, -k)[..., -k:] if largest else np.argpartition(heads, k - 1)[..., :k]
+    listed = np.take_along_axis(lanes, chosen[..., None, :], -1)
+    return np.concatenate([listed.reshape(*keys.shape[:-1], -1), keys[..., whole:]], axis=-1)

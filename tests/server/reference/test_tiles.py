@@ -49,6 +49,21 @@ def test_long_rows_are_shortlisted_in_pieces(largest, monkeypatch):
     np.testing.assert_array_equal(reference_output(kp.TopK(5, largest=largest), x), expected[:, :5])
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
+@pytest.mark.parametrize("planted", [np.s_[:0], np.s_[-3:], np.s_[7::100], np.s_[:6], np.s_[2:]])
+def test_a_shortlist_by_lanes_keeps_the_best_values_wherever_they_lie(largest, dtype, planted):
+    x = np.random.default_rng(0).integers(-2000, 2000, (4, 2503)).astype(dtype)  # 100 lanes of 25, and 3 left over
+    x[0, planted] += 5000
+    x[1, planted] -= 5000
+    x[2, planted] = 2000 if largest else -2000
+    holed = x.copy()
+    holed[3, planted] = 0 if dtype == "int32" else np.nan
+    for data in (x, holed):
+        expected = np.sort(data.astype(np.float64))[:, :: -1 if largest else 1][:, :4]
+        np.testing.assert_array_equal(reference_output(kp.TopK(4, largest=largest), data), expected)
+
+
 def test_vast_windows_and_gaps_are_never_materialised():
     x = np.arange(9.0).reshape(1, 1, 3, 3)
     np.testing.assert_array_equal(reference_output(kp.Pool("sum", 2**31 - 1, 2**30, 2**30), x), [[[[36]]]])
