@@ -3,10 +3,10 @@
 import argparse
 from collections.abc import Iterator
 
-from kernelproof import Conv, Fill, Pool, TopK
+from kernelproof import TopK
 from kernelproof._problem import Problem
 from kernelproof_cli.bench.kernels import measure_kernels
-from kernelproof_cli.bench.problems import CONVS
+from kernelproof_cli.bench.problems import CONVS, conv_problems, normal_fill, pool_problems
 from kernelproof_cli.bench.table import print_results
 
 # x and w in channels_first order, then stride, padding, dilation and groups.
@@ -55,21 +55,12 @@ TOPKS = (
 
 
 def grouped_problems() -> Iterator[tuple[str, Problem]]:
-    for group, (convs, dtype, precision, layout) in CONV_GROUPS.items():
-        for name, (x, w, stride, padding, dilation, groups) in convs.items():
-            conv = Conv(stride, padding, dilation, groups, layout, precision)
-            yield group, Problem(name, conv, (data(x, dtype, 0, layout), data(w, dtype, 1, layout)))
-    for layout in ("channels_last", "channels_first"):
-        for name, (kind, x, window, stride, padding) in POOLS.items():
-            pool = Pool(kind, window, stride, padding, layout=layout)
-            yield f"pool-{layout}", Problem(name, pool, (data(x, "float16", 0, layout),))
+    for group, settings in CONV_GROUPS.items():
+        yield from conv_problems(group, *settings)
+    yield from pool_problems(POOLS)
     for shape, k, axis in TOPKS:
         name = f"{k} along axis {axis} of {' x '.join(map(str, shape))}"
-        yield "topk", Problem(name, TopK(k, axis), (data(shape, "float32", 0),))
-
-
-def data(shape: tuple[int, ...], dtype: str, seed: int, layout: str = "channels_first") -> Fill:
-    return Fill("normal", (shape[0], *shape[2:], shape[1]) if layout == "channels_last" else shape, dtype, seed=seed)
+        yield "topk", Problem(name, TopK(k, axis), (normal_fill(shape, "float32", 0),))
 
 
 def main() -> None:

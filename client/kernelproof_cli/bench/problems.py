@@ -1,7 +1,8 @@
 """The benchmark's problems: layers of well-known models, in the groups that are summarised together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from kernelproof import Conv, Elementwise, Fill, Pool, TopK
 from kernelproof._arguments import Shape
@@ -69,22 +70,32 @@ def with_batch(problem: Problem, factor: float) -> Problem:
 
 
 def grouped_problems() -> Iterator[tuple[str, Problem]]:
-    for group, (dtype, precision, layout) in CONV_GROUPS.items():
-        for name, (x, w, stride, padding, dilation, groups) in CONVS.items():
-            conv = Conv(stride, padding, dilation, groups, layout, precision)
-            yield group, Problem(name, conv, (_data(_laid(x, layout), dtype, 0), _data(_laid(w, layout), dtype, 1)))
-    for layout in ("channels_last", "channels_first"):
-        for name, (kind, x, window, step, padding) in POOLS.items():
-            pool = Pool(kind, window, step, padding, layout=layout)
-            yield f"pool-{layout}", Problem(name, pool, (_data(_laid(x, layout), "float16", 0),))
+    for group, settings in CONV_GROUPS.items():
+        yield from conv_problems(group, CONVS, *settings)
+    yield from pool_problems(POOLS)
     for text, count in EXPRESSIONS.items():
-        inputs = tuple(_data((2**27,), "float16", seed) for seed in range(count))
+        inputs = tuple(normal_fill((2**27,), "float16", seed) for seed in range(count))
         yield "elementwise", Problem(text, Elementwise(text), inputs)
     for rows, length, k, dtype in TOPKS:
-        yield "topk", Problem(f"{k} of {rows} x {length} {dtype}", TopK(k), (_data((rows, length), dtype, 0),))
+        yield "topk", Problem(f"{k} of {rows} x {length} {dtype}", TopK(k), (normal_fill((rows, length), dtype, 0),))
 
 
-def _data(shape: Shape, dtype: str, seed: int) -> Fill:
+def conv_problems(
+    group: str, convs: Mapping[str, tuple[Any, ...]], dtype: str, precision: str, layout: str
+) -> Iterator[tuple[str, Problem]]:
+    for name, (x, w, stride, padding, dilation, groups) in convs.items():
+        inputs = normal_fill(_laid(x, layout), dtype, 0), normal_fill(_laid(w, layout), dtype, 1)
+        yield group, Problem(name, Conv(stride, padding, dilation, groups, layout, precision), inputs)
+
+
+def pool_problems(pools: Mapping[str, tuple[Any, ...]]) -> Iterator[tuple[str, Problem]]:
+    for layout in ("channels_last", "channels_first"):
+        for name, (kind, x, window, step, padding) in pools.items():
+            pool = Pool(kind, window, step, padding, layout=layout)
+            yield f"pool-{layout}", Problem(name, pool, (normal_fill(_laid(x, layout), "float16", 0),))
+
+
+def normal_fill(shape: Shape, dtype: str, seed: int) -> Fill:
     return Fill("normal", shape, dtype, seed=seed)
 
 
