@@ -8,7 +8,7 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._report import Element, Finding
 
-from ..reference.sums import sums_of
+from ..reference.sums import Sums, sums_of
 from ..reference.tiling import Index, widen
 from .band import bound_ratio
 from .causes import strays
@@ -24,14 +24,15 @@ def out_of_reach(subject: Subject, actual: Array, suspects: Sequence[Element]) -
         return []
     suspects = list({element.index: element for element in suspects}.values())
     index = tuple(np.transpose([element.index for element in suspects]))
-    replayed = 1.5 * np.abs(reach.replay(index) - sums_of(subject.reference.terms(index)).total)
-    if not errs_beyond(subject, actual, index, lambda _: replayed).any():  # far quicker to work out than the reach
+    sums = sums_of(subject.reference.terms(index))
+    replayed = 1.5 * np.abs(reach.replay(index) - sums.total)
+    if not _beyond(subject, actual, index, sums, replayed).any():  # far quicker to work out than the reach
         return []
-    beyond = errs_beyond(subject, actual, index, reach.possible_error)
+    beyond = _beyond(subject, actual, index, sums, reach.possible_error(index))
     if beyond.any():
         noisy = errs_beyond(subject, actual, spread_index(subject, 96), lambda blind: reach.likely_error(blind) / 2)
         if np.count_nonzero(noisy) > 1:  # the kernel may round more often, everywhere
-            beyond = errs_beyond(subject, actual, index, reach.at_its_noisiest().possible_error)
+            beyond = _beyond(subject, actual, index, sums, reach.at_its_noisiest().possible_error(index))
     return strays(suspects, beyond, "err by more than this algorithm's roundings can on their inputs")
 
 
@@ -46,7 +47,11 @@ def within_reach(subject: Subject, actual: Array, offsets: Array) -> bool:
 
 def errs_beyond(subject: SumSubject, actual: Array, index: Index, error: Callable[[Index], Array]) -> Array:
     """Which elements err by more than that in their sums, beside what a direct sum is allowed."""
-    arithmetic, sums = subject.arithmetic, sums_of(subject.reference.terms(index))
-    slack = error(index) + subject.under(replace(arithmetic, transform=None)).slack(index, sums)
+    return _beyond(subject, actual, index, sums_of(subject.reference.terms(index)), error(index))
+
+
+def _beyond(subject: SumSubject, actual: Array, index: Index, sums: Sums, error: Array) -> Array:
+    arithmetic = subject.arithmetic
+    slack = error + subject.under(replace(arithmetic, transform=None)).slack(index, sums)
     band = arithmetic.as_output(subject.finish(index, sums.total, slack))
     return np.asarray(bound_ratio(band, widen(actual[index]), arithmetic.output) > 1)
