@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from ._arguments import real, refuse
+from ._call import Actual, Call, Execution, as_device
+from ._criteria import Criteria
 from ._dtypes import Array, as_dtype
 from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._report import Report
@@ -13,7 +15,7 @@ from ._signature import check_op, input_names
 from ._tensors import as_data, as_tensor, outputs_in
 from ._timed_engine import TimedEngine
 from ._tls import TlsArgument, as_tls
-from ._transport import Actual, Call, Criteria, Execution, NodeInfo, Transport, as_device
+from ._transport import NodeInfo, Transport
 
 LOCAL = "local"
 SERVER_TIMEOUT = 600.0

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ._call import Call
 from ._dtypes import Array, DType
 from ._ops import Op
 from ._signature import Signature
 from ._tensors import Tensor
-from ._transport import Call
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from ._call import Actual, Call, Execution
+from ._criteria import Criteria
 from ._errors import DeadlineExceeded
 from ._report import Report
-from ._transport import Actual, Call, Criteria, Execution, NodeInfo, Transport
+from ._transport import NodeInfo, Transport
 
 Checkpoint = Callable[[], None]
 

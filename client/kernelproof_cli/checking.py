@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from kernelproof import Client, DeadlineExceeded, Error, InvalidArgument, Report, Unauthenticated, Unavailable
+from kernelproof._call import Execution
+from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array
 from kernelproof._errors import outcome_of
 from kernelproof._problem import Problem
 from kernelproof._report import Device
-from kernelproof._transport import Criteria, Execution
 
 from .fills import reseeded
 from .results import Result, Run

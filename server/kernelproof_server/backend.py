@@ -6,11 +6,11 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from kernelproof._call import Execution
 from kernelproof._dtypes import Array
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 from kernelproof._tensors import Tensor
-from kernelproof._transport import Execution
 
 # Called between pieces of work, from any thread. It raises if the call was cancelled or is out of time.
 Checkpoint = Callable[[], None]

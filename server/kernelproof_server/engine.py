@@ -4,10 +4,12 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from kernelproof._call import Actual, Call, Execution, as_device
+from kernelproof._criteria import Criteria
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._errors import ResourceExhausted, Unavailable
 from kernelproof._report import Report
-from kernelproof._transport import Actual, Call, Criteria, Execution, NodeInfo, as_device
+from kernelproof._transport import NodeInfo
 from kernelproof._version import __version__
 
 from .backend import Backend, Checkpoint, Sources, carry_on, host_device

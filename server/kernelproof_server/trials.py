@@ -6,9 +6,10 @@ Exactly one of `backend` and `actual` is given.
 import time
 from typing import Any, NamedTuple
 
+from kernelproof._call import Actual
+from kernelproof._criteria import Criteria
 from kernelproof._report import Device
 from kernelproof._signature import Signature
-from kernelproof._transport import Actual, Criteria
 
 from .backend import Backend, Checkpoint, Sources, host_device
 from .cuda.accelerator import Accelerator

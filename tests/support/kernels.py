@@ -1,9 +1,9 @@
 """One-line checks of the CUDA kernels: on a GPU against Verify, and without one against the compiler."""
 
 import kernelproof as kp
+from kernelproof._call import Call
 from kernelproof._problem import Problem
 from kernelproof._tensors import as_array, as_tensor
-from kernelproof._transport import Call
 from kernelproof_server.cuda import catalogue, find_gpus
 from kernelproof_server.cuda.program import Target
 

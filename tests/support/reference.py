@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 import kernelproof as kp
+from kernelproof._call import Call
 from kernelproof._tensors import as_array
-from kernelproof._transport import Call
 from kernelproof_server.backend import carry_on
 from kernelproof_server.reference.topk import top_values
 from kernelproof_server.verify.arithmetic import default_arithmetic

@@ -12,12 +12,14 @@ from typing import Any, TypeVar
 
 import grpc
 
+from .._call import Actual, Call, Execution
+from .._criteria import Criteria
 from .._errors import Error, InvalidArgument, ResourceExhausted, Unauthenticated, Unavailable, error_for_status
 from .._report import Report
 from .._targets import parse_target
 from .._timed_engine import out_of_time
 from .._tls import Tls, as_token
-from .._transport import Actual, Call, Criteria, Execution, NodeInfo
+from .._transport import NodeInfo
 from .._wire.messages import RETRY_PUSHBACK, SERVICE
 from .._wire.requests import REQUEST_TYPES, STREAMING_RPCS, Outgoing, encode_run, encode_verify
 from .._wire.responses import decode_execution, decode_info, decode_verdict

@@ -8,10 +8,10 @@ from typing import Any
 
 from .._arguments import integer, refuse
 from .._client import Client
+from .._criteria import Criteria
 from .._ops import Conv, Op
 from .._progress import progress_bar
 from .._report_text import headline
-from .._transport import Criteria
 from .cases import Case, generate
 from .result import Failure, SweepResult
 from .snippet import python_snippet

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arguments import choice
+from .._call import as_device
 from .._client import Client
 from .._dtypes import BFLOAT16, FLOATS, Array
 from .._errors import InvalidArgument, Unavailable
@@ -16,7 +17,6 @@ from .._ops import Conv, Op
 from .._report import Report
 from .._signature import input_names
 from .._tensors import as_array, outputs_in
-from .._transport import as_device
 from .cases import Case
 from .space import takes
 

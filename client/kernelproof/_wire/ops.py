@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._arguments import refuse
+from .._call import Call
 from .._errors import InvalidArgument
 from .._expression import ELEMENTWISE_NAMES, EPILOGUE_NAMES
 from .._ops import Conv, Elementwise, Op, Pool, TopK
-from .._transport import Call
 from ..v1 import kernelproof_pb2 as pb
 from .expressions import read_expression, write_expression
 from .messages import Names, present

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from .._arguments import integer
+from .._call import Actual, Call, as_device
+from .._criteria import Criteria
 from .._dtypes import DType
 from .._errors import InvalidArgument
 from .._fill import Fill
 from .._ops import Op, Pool, TopK
 from .._signature import Signature, input_names, signature_of
 from .._tensors import Tensor, TensorSpec
-from .._transport import Actual, Call, Criteria, as_device
 from ..v1 import kernelproof_pb2 as pb
 from .chunks import CHUNK_BYTES, Allocate, chunk_messages, ordinary_array, receive_tensors
 from .messages import Names, parse, present, refuse_unknown_fields

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._call import Execution
 from .._report import Report
-from .._transport import Execution, NodeInfo
+from .._transport import NodeInfo
 from ..v1 import kernelproof_pb2 as pb
 from .chunks import chunk_messages, receive_tensors
 from .messages import parse

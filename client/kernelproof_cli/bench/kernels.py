@@ -1,9 +1,9 @@
 """Finds the GPU and the peer, and measures each problem on them."""
 
 from kernelproof import InvalidArgument
+from kernelproof._call import as_device
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
-from kernelproof._transport import as_device
 from kernelproof_server.engine import Engine
 
 from .results import Results

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from kernelproof import Conv
+from kernelproof._call import Call
+from kernelproof._criteria import Criteria
 from kernelproof._dtypes import FLOAT32
 from kernelproof._problem import Problem
 from kernelproof._signature import Signature, signature_of
 from kernelproof._tensors import TensorSpec
-from kernelproof._transport import Call, Criteria
 from kernelproof_server.backend import Backend
 from kernelproof_server.cuda import catalogue
 from kernelproof_server.cuda.gpu import BoundProgram, Gpu

@@ -32,7 +32,8 @@ def check(
 
     With no PROBLEMS it runs the built-in suite, and with the names of ops, their part of it.
     """
-    from kernelproof._transport import Criteria, as_device
+    from kernelproof._call import as_device
+    from kernelproof._criteria import Criteria
 
     from ..checking import Plan
     from ..fleet import check_fleet

@@ -38,7 +38,7 @@ def verify(
     """Judge a kernel's output, and say where and why it is wrong."""
     from kernelproof import InvalidArgument
     from kernelproof._arguments import refuse
-    from kernelproof._transport import Criteria
+    from kernelproof._criteria import Criteria
 
     from ..formats.op_document import OP_TYPES
     from ..output import check_destinations, say, write_text

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof._call import Execution
 from kernelproof._ops import Conv, Elementwise, Pool, TopK
 from kernelproof._report import Device
 from kernelproof._signature import Signature
-from kernelproof._transport import Execution
 
 from ..backend import Checkpoint, Sources, carry_on, host_device
 from ..inputs import host_inputs

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from kernelproof._call import Execution
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import Array
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 from kernelproof._tensors import Tensor, TensorSpec
-from kernelproof._transport import Execution
 
 from ..backend import Checkpoint, Sources, carry_on
 from .program import Launch, Target

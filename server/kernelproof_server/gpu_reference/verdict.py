@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from kernelproof._allocator import keep_freed_memory
+from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array
 from kernelproof._ops import Elementwise, TopK
 from kernelproof._report import Element
 from kernelproof._signature import Signature
-from kernelproof._transport import Criteria
 
 from ..backend import Checkpoint
 from ..reference.tiling import Box, Index, in_parallel, split

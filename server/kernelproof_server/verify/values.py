@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array
 from kernelproof._report import Finding
 from kernelproof._signature import Signature
-from kernelproof._transport import Criteria
 
 from ..backend import Checkpoint, Inputs
 from . import causes

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array, round_to
 from kernelproof._ops import TopK
 from kernelproof._report import Element, ErrorMap, Finding, Stats, Verdict
 from kernelproof._signature import Signature
-from kernelproof._transport import Criteria
 
 from ..backend import Checkpoint, Inputs
 from .arithmetic import Arithmetic, default_arithmetic

@@ -1,0 +1,45 @@
+"""One call to an op: what goes in, and what comes out."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ._arguments import refuse
+from ._cuda_tensors import CudaTensor
+from ._dtypes import Array, DType
+from ._ops import Op
+from ._report import Device
+from ._signature import Signature, signature_of
+from ._tensors import Tensor, spec_of
+
+# The caller's outputs, however many it gave; one of two may be None. In its place, None asks for the node's own.
+Actual = tuple[Array | CudaTensor | None, ...]
+
+
+def as_device(value: object) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", str(value)):  # str() admits a torch.device
+        raise refuse("device", "auto, cpu, cuda or cuda:N", value)
+    return str(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    op: Op
+    inputs: tuple[Tensor | None, ...]
+    out_dtype: DType | None = None
+    device: str = "auto"
+
+    @cached_property
+    def signature(self) -> Signature[Any]:
+        """Raises InvalidArgument if the call is malformed."""
+        specs = [None if tensor is None else spec_of(tensor) for tensor in self.inputs]
+        return signature_of(self.op, specs, self.out_dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Execution:
+    outputs: tuple[Array, ...]
+    device: Device
+    kernel: str
+    seconds: float  # in the kernel alone

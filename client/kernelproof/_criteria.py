@@ -1,0 +1,38 @@
+"""The caller's choices about how an output is judged."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ._arguments import choice, normalise, real, refuse
+from ._report import IMPRECISE_KINDS
+
+REFERENCES = ("cpu", "gpu", "both")
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """How an output is judged. With rtol or atol the classic rule replaces the derived bound."""
+
+    allow: tuple[str, ...] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    reference: str = "cpu"
+
+    def __post_init__(self) -> None:
+        kinds: object = self.allow
+        names = kinds if isinstance(kinds, Iterable) and not isinstance(kinds, str) else (kinds,)
+        normalise(
+            self,
+            allow=tuple(dict.fromkeys(choice("allow", name, IMPRECISE_KINDS) for name in names)),
+            rtol=_tolerance("rtol", self.rtol),
+            atol=_tolerance("atol", self.atol),
+            reference=choice("reference", self.reference, REFERENCES),
+        )
+
+
+def _tolerance(argument: str, value: object) -> float | None:
+    if value is None:
+        return None
+    if real(argument, value) < 0:
+        raise refuse(argument, "a number of at least 0", value)
+    return real(argument, value)
