@@ -8,8 +8,10 @@ from collections.abc import Sequence
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in SystemExit: 0 pass, 1 verification failed, 2 bad usage or input, 3 server or device trouble."""
+    from .allocator import keep_freed_memory
     from .app import app
 
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from .._allocator import keep_freed_memory
 from .._dtypes import Array
 from .._errors import InvalidArgument
 from .._tensors import Tensor, TensorSpec
@@ -119,6 +118,3 @@ def _payload(message: bytes) -> memoryview:
     if parsed.WhichOneof("part") != "chunk":
         raise InvalidArgument("chunk: expected a chunk in every message after the header")
     return memoryview(parsed.chunk)
-
-
-keep_freed_memory()  # gRPC allocates and frees a few buffers for every chunk

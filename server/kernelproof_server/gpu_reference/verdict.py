@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof._allocator import keep_freed_memory
 from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array
 from kernelproof._ops import Elementwise, TopK
@@ -53,7 +52,6 @@ def judge_on_gpu(
     criteria: Criteria,
     checkpoint: Checkpoint,
 ) -> Judgement:
-    keep_freed_memory()
     with np.errstate(all="ignore"):
         hearing = _Hearing(signature, inputs, actual, criteria, checkpoint)
         try:

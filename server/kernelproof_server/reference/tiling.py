@@ -7,7 +7,6 @@ from typing import TypeGuard, TypeVar
 
 import numpy as np
 
-from kernelproof._allocator import keep_freed_memory
 from kernelproof._arguments import Shape
 from kernelproof._dtypes import FLOAT64, Array
 
@@ -105,6 +104,5 @@ def in_parallel(
         with np.errstate(all="ignore"):
             results[number] = work(items[number])
 
-    keep_freed_memory()
     share_out(step, len(items), min(len(items), usable_cores(), MAX_WORKERS, most_workers))
     return [results[number] for number in range(len(items))]
