@@ -1,6 +1,6 @@
 """Skips tests whose marker names something that this machine lacks.
 
-KERNELPROOF_TEST_REQUIRE=torch,nvrtc,gcc,gpu (any of them) turns those skips into a failure.
+KERNELPROOF_TEST_REQUIRE=torch,jax,nvrtc,gcc,gpu (any of them) turns those skips into a failure.
 """
 
 import functools
@@ -41,6 +41,6 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    for need in ("gpu", "nvrtc", "torch", "gcc"):
+    for need in ("gpu", "nvrtc", "torch", "jax", "gcc"):
         if item.get_closest_marker(need) and not available(need):
             pytest.skip(f"needs {need}")

@@ -5,6 +5,7 @@ Every output of the scorecard, correct or faulty, is judged by both, with its te
 
 import argparse
 import collections
+import functools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
@@ -12,7 +13,7 @@ import numpy as np
 
 import kernelproof as kp
 
-from . import correct, pytorch
+from . import correct
 from .cases import make_case
 from .plain import Plain
 from .score import Scorer
@@ -43,7 +44,7 @@ def with_torch(array):
     return bits.cuda().view(getattr(torch, array.dtype.name))
 
 
-def judge_twice(seed, to_gpu=with_torch, sources=(correct.loops, pytorch.on_cpu)):
+def judge_twice(seed, to_gpu, sources):
     """For each output: the case, then the verdict and the first finding's kind from each reference."""
     with np.errstate(all="ignore"):
         scorer = Twice(Plain(make_case(seed)), to_gpu)
@@ -55,13 +56,16 @@ def judge_twice(seed, to_gpu=with_torch, sources=(correct.loops, pytorch.on_cpu)
 
 
 def main():
+    from . import pytorch  # The tests use the rest of this module without PyTorch.
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=800)
     parser.add_argument("--seed", type=int, default=0, help="of the first case")
     parser.add_argument("--jobs", type=int, default=1)
     options, counts = parser.parse_args(), collections.Counter()
+    judge = functools.partial(judge_twice, to_gpu=with_torch, sources=(correct.loops, pytorch.on_cpu))
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for pairs in pool.map(judge_twice, range(options.seed, options.seed + options.cases)):
+        for pairs in pool.map(judge, range(options.seed, options.seed + options.cases)):
             for case, on_cpu, on_gpu in pairs:
                 counts.update(["outputs", on_cpu[0]])
                 if on_cpu != on_gpu:

@@ -14,8 +14,7 @@ from kernelproof._report import Device
 from kernelproof._tensors import spec_of
 from kernelproof_server.cpu import CpuBackend
 from kernelproof_server.cuda.accelerator import Accelerator, Computed
-from kernelproof_server.cuda.compiler import kernel_folder
-from kernelproof_server.cuda.program import Target
+from kernelproof_server.cuda.program import Target, kernel_folder
 from kernelproof_server.inputs import on_host
 
 

@@ -17,9 +17,8 @@ from cuda.bindings import nvrtc
 
 from kernelproof._errors import DeviceError
 
-from .program import Source
+from .program import Source, kernel_folder
 
-_PACKAGES = Path(__file__).parent.parent
 _INCLUDE = re.compile(r'#include "(.+)"')
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -38,10 +37,6 @@ def cubin_path(source: Source, arch: str) -> Path:
         return _store(cache_folder() / name, cubin)
     except OSError:  # a read-only or full cache costs time, not the call
         return _store(_fallback_folder() / name, cubin)
-
-
-def kernel_folder(package: str) -> Path:
-    return _PACKAGES / package / "kernels"
 
 
 def cache_folder() -> Path:

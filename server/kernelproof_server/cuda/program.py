@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from struct import Struct
 from typing import Any, Literal, NamedTuple
 
@@ -109,6 +110,10 @@ class Program:
 
 # Returns None for a problem that the kernel does not support. The output is never empty, though an input may be.
 Planner = Callable[[Signature[Any], Target], Program | None]
+
+
+def kernel_folder(package: str) -> Path:
+    return Path(__file__).parent.parent / package / "kernels"
 
 
 def source(file: str, headers: Mapping[str, str] | None = None, **defines: int | str | DType) -> Source:
