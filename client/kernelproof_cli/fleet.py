@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernelproof import Error, InvalidArgument, Unavailable
 from kernelproof._progress import progress_bar
 from kernelproof._report import Device
-from kernelproof._report_text import device_text
+from kernelproof._report.text import device_text
 from kernelproof._targets import parse_target
 
 from .checking import Plan, check_device, error_result

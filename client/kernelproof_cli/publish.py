@@ -23,7 +23,7 @@ def write_files(runs: Sequence[Run], html: Path | None, junit: Path | None) -> N
     if junit:
         write_text(junit, junit_xml(runs))
     if html:
-        from kernelproof._report_html import render
+        from kernelproof._report.html import render
 
         from .results import overall, tally
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from kernelproof import Report
 from kernelproof._report import Device, report_document
-from kernelproof._report_text import headline
+from kernelproof._report.text import headline
 
 # "fail" is a failure that no report shows, such as a missing output. "error" means that no verdict was reached.
 Status = Literal["pass", "imprecise", "wrong", "fail", "error", "skipped"]

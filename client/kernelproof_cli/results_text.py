@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from kernelproof._report_text import figure
+from kernelproof._report.text import figure
 
 from .output import print_table, say
 from .results import Result, Run, overall, tally

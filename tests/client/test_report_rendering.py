@@ -7,7 +7,7 @@ import pytest
 
 import kernelproof as kp
 from kernelproof._report import Element, Finding
-from kernelproof._report_text import element_cells
+from kernelproof._report.text import element_cells
 
 X = kp.Fill("normal", (2, 4, 200, 8), seed=0).array()
 RELU = kp.Elementwise("relu")

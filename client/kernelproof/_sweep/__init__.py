@@ -11,7 +11,7 @@ from .._client import Client
 from .._criteria import Criteria
 from .._ops import Conv, Op
 from .._progress import progress_bar
-from .._report_text import headline
+from .._report.text import headline
 from .cases import Case, generate
 from .result import Failure, SweepResult
 from .snippet import python_snippet

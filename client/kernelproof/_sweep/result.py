@@ -7,7 +7,7 @@ from pathlib import Path
 from .._dtypes import Array
 from .._ops import Op
 from .._report import Report
-from .._report_text import headline
+from .._report.text import headline
 from .trial import Misbehaviour, Trial
 
 _LONGEST_SNIPPET = 4000

@@ -25,7 +25,7 @@ def run(
     access: Access,
 ) -> None:
     """Run an op on tensors in files."""
-    from kernelproof._report_text import device_text
+    from kernelproof._report.text import device_text
     from kernelproof._tensors import spec_of
 
     from ..output import check_destinations, print_json, say

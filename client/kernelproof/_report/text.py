@@ -4,12 +4,12 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from ._report import AxisErrors, Device, Element, Finding, Report, Stats
+from .data import AxisErrors, Device, Element, Finding, ReportData, Stats
 
 _MOST_RANGES = 4
 
 
-def report_text(report: Report) -> str:
+def report_text(report: ReportData) -> str:
     lines = [f"{report.verdict.upper()}: {report.problem}"]
     lines += [_line(label, f"{cause.kind}: {text}" if cause else text) for label, cause, text in explanation(report)]
     if report.stats and report.worst and not report.passed:
@@ -22,7 +22,7 @@ def report_text(report: Report) -> str:
     return "\n".join(lines)
 
 
-def explanation(report: Report) -> Iterator[tuple[str, Finding | None, str]]:
+def explanation(report: ReportData) -> Iterator[tuple[str, Finding | None, str]]:
     """Labelled sentences, the most useful first, each with the finding that it comes from."""
     causes = [finding for finding in report.findings if finding.severity != "note"]
     for rank, finding in enumerate(causes):
@@ -34,13 +34,13 @@ def explanation(report: Report) -> Iterator[tuple[str, Finding | None, str]]:
     yield from (("Note", finding, finding.message) for finding in report.findings if finding.severity == "note")
 
 
-def headline(report: Report) -> str:
+def headline(report: ReportData) -> str:
     """The likeliest cause of a failure, in one line."""
     causes = [finding for finding in report.findings if finding.severity != "note"]
     return f"{causes[0].kind}: {causes[0].message}" if causes else _where(report) or report.verdict
 
 
-def _remedy(report: Report) -> str | None:
+def _remedy(report: ReportData) -> str | None:
     """What to pass to accept an imprecise result."""
     kinds = list(dict.fromkeys(finding.kind for finding in report.findings if finding.severity == "imprecise"))
     if report.verdict != "imprecise" or not kinds:
@@ -50,7 +50,7 @@ def _remedy(report: Report) -> str | None:
     return f"If that arithmetic is intended, pass allow=[{listed}] (on the command line, {flags})."
 
 
-def _where(report: Report) -> str | None:
+def _where(report: ReportData) -> str | None:
     """How many values mismatch, and each axis along which they are confined."""
     stats = report.stats
     if stats is None or not stats.mismatches:

@@ -1,12 +1,7 @@
-"""The result of a verification. Rendering lives in _report_text and _report_html."""
+"""What a verification finds, as plain data."""
 
-import dataclasses
-import json
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
-
-SCHEMA_VERSION = 1
 
 Verdict = Literal["pass", "imprecise", "wrong"]
 Severity = Literal["wrong", "imprecise", "note"]
@@ -87,8 +82,8 @@ class ErrorMap:
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    """A verdict and its evidence. True if the verdict is "pass"."""
+class ReportData:
+    """The fields of a Report."""
 
     verdict: Verdict
     problem: str
@@ -110,37 +105,3 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report {self.verdict}: {self.findings[0].message if self.findings else self.problem}>"
-
-    def __str__(self) -> str:
-        from ._report_text import report_text
-
-        return report_text(self)
-
-    def to_json(self) -> str:
-        """Strict JSON: NaN and the infinities are the strings "NaN", "Infinity" and "-Infinity"."""
-        return json.dumps(report_document(self), indent=2, allow_nan=False)
-
-    def to_html(self) -> str:
-        """One self-contained page."""
-        from ._report_html import render
-
-        return render("report.html", report=self)
-
-    def _repr_html_(self) -> str:
-        from ._report_html import render
-
-        return render("notebook.html", report=self)
-
-
-def report_document(report: Report) -> dict[str, Any]:
-    return {"schema_version": SCHEMA_VERSION, "passed": report.passed, **strict_json(dataclasses.asdict(report))}
-
-
-def strict_json(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    if isinstance(value, dict):
-        return {key: strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict_json(item) for item in value]
-    return value

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from . import _report_text as words
-from ._report import AxisErrors, ErrorMap
+from . import text as words
+from .data import AxisErrors, ErrorMap
 
 # The upper end of each colour's range of error over bound. The first three are within the bound.
 _LEVELS = (0.1, 0.5, 1.0, 10.0, 1000.0)
