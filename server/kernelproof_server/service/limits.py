@@ -1,11 +1,9 @@
 """What a node will take on. A call is measured from its header, before anything is allocated or computed."""
 
-import contextlib
 import math
 import os
 import resource
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from kernelproof._arguments import INT32_MAX, INT64_MAX, MAX_RANK, integer
@@ -17,6 +15,8 @@ from kernelproof._tensors import TensorSpec
 from kernelproof._wire.chunks import CHUNK_BYTES
 from kernelproof._wire.requests import Header
 
+from ..cgroups import memory_limit
+
 # A Conv's multiply-adds run on tensor cores or BLAS. Every other step costs about this many of them.
 _STEP = 32
 _RANGES = {
@@ -27,16 +27,12 @@ _RANGES = {
     "max_calls_in_flight": (1, 4096),
     "max_queued_calls": (0, 4096),
 }
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def half_of_memory() -> int:
     """Of what this process may use. The other half is for working copies, which grow with the tensors."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
-    return min(size for size in sizes if size > 0) // 2
+    return min(size for size in (*sizes, memory_limit() or 0) if size > 0) // 2
 
 
 @dataclass(frozen=True)
