@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ._arguments import Shape
-from ._dlpack import CUDA, describe, export
+from ._dlpack import CUDA, describe
 from ._dtypes import TENSOR_DTYPES, DType, as_dtype
 
 _LEGACY_DEFAULT_STREAM = 1
@@ -70,7 +70,7 @@ def _of_cupy(cupy: Any, value: Any) -> CudaTensor | None:
 def _of_dlpack(value: Any) -> CudaTensor | None:
     if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] != CUDA:
         return None
-    capsule = export(value, stream=_LEGACY_DEFAULT_STREAM)  # the producer makes that stream wait for its own
+    capsule = value.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)  # the producer makes that stream wait for its own
     device, address, shape, strides, dtype = describe(capsule)
     strides = strides or dense_strides(shape)
     return CudaTensor(device, address, shape, strides, dtype, capsule, value, _LEGACY_DEFAULT_STREAM)

@@ -9,7 +9,6 @@ from ._arguments import Shape
 from ._dtypes import BFLOAT16, TENSOR_DTYPES, Array, DType, as_dtype
 
 CUDA = 2
-_HOST = (1, 0)
 _HOST_READABLE = (1, 3, 11)  # CPU memory, and that pinned by CUDA or ROCm
 _UINT, _BFLOAT = 1, 4
 _KINDS = {0: "int", _UINT: "uint", 2: "float", _BFLOAT: "bfloat"}
@@ -29,38 +28,31 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-class _Exported:
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
+class _BitsOfBfloat16:
+    """Passes a producer on to NumPy, which has no bfloat16, with such a tensor described as unsigned integers."""
 
-    def __dlpack__(self, **_: object) -> Any:
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
+        self.relabelled: _DLTensor | None = None
+
+    def __dlpack__(self, **options: object) -> Any:
+        self._capsule = self._producer.__dlpack__(**options)  # it owns the description until NumPy takes that over
+        if (tensor := _tensor_in(self._capsule)).code == _BFLOAT:
+            tensor.code, self.relabelled = _UINT, tensor
         return self._capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _HOST
 
 
 def array_from_dlpack(value: Any) -> Array:
-    if value.__dlpack_device__()[0] in _HOST_READABLE:
-        capsule = export(value)
-    else:
-        capsule = value.__dlpack__(max_version=(1, 0), dl_device=_HOST, copy=True)
-    head = _tensor_in(capsule)
-    if head.code != _BFLOAT:
-        return np.from_dlpack(_Exported(capsule))
-    head.code = _UINT
+    source: Any = _BitsOfBfloat16(value)
     try:
-        array = np.from_dlpack(_Exported(capsule))
+        if value.__dlpack_device__()[0] in _HOST_READABLE:
+            array = np.from_dlpack(source)
+        else:
+            array = np.from_dlpack(source, device="cpu", copy=True)
     finally:
-        head.code = _BFLOAT  # the producer may hand out the same description again
-    return array.view(BFLOAT16)
-
-
-def export(value: Any, **options: object) -> object:
-    try:
-        return value.__dlpack__(max_version=(1, 0), **options)
-    except TypeError:  # a producer from before DLPack 1.0
-        return value.__dlpack__(**options)
+        if source.relabelled is not None:
+            source.relabelled.code = _BFLOAT  # the producer may hand out the same description again
+    return array if source.relabelled is None else array.view(BFLOAT16)
 
 
 def describe(capsule: object) -> tuple[int, int, Shape, Shape | None, DType]:

@@ -85,5 +85,9 @@ def _to_numpy(argument: str, value: Any) -> Array:
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
         return np.asarray(value.get())
     if hasattr(value, "__dlpack__"):
-        return array_from_dlpack(value)
+        try:
+            return array_from_dlpack(value)
+        except (TypeError, ValueError, RuntimeError, BufferError):
+            if not hasattr(value, "__array__"):  # which is how JAX gives an array that is sharded, or on a TPU
+                raise
     return np.asarray(value)

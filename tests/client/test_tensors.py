@@ -22,6 +22,12 @@ def test_a_read_only_dlpack_tensor():
     assert as_array("x", OnlyDLPack(np.frombuffer(bytes([1, 2]), np.uint8))).tolist() == [1, 2]
 
 
+def test_a_producer_from_before_dlpack_1():
+    tensor = OnlyDLPack(array := np.float32([1, 2]))
+    tensor.__dlpack__ = lambda stream=None: array.__dlpack__()
+    assert as_array("x", tensor).tolist() == [1, 2]
+
+
 @pytest.mark.parametrize("value", ["text", object(), {"a": 1}, [[1], [2, 3]], np.zeros(2, "V2")])
 def test_what_is_no_tensor_is_refused_by_name(value):
     with pytest.raises(kp.InvalidArgument, match=r"^bias: "):
