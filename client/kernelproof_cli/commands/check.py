@@ -1,11 +1,9 @@
-import re
+import contextlib
 from typing import Annotated
 
 from typer import Exit, Option
 
 from ..options import Access, Allow, Device, Html, Json, Junit, Problems, Reference, Seed, default_server, split_commas
-
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def check(
@@ -65,9 +63,11 @@ def check(
 
 
 def _seconds(text: str) -> float:
+    from humanfriendly import InvalidTimespan, parse_timespan
+
     from kernelproof._arguments import refuse
 
-    match = re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,9})([smhd]?)", text)
-    if not match or not float(match[1]):
-        raise refuse("--duration", "a time above zero, like 90, 30m or 8h", text)
-    return float(match[1]) * _SECONDS[match[2]]
+    with contextlib.suppress(InvalidTimespan):
+        if seconds := float(parse_timespan(text)):
+            return seconds
+    raise refuse("--duration", "a time above zero, like 90, 30m or 8h", text)
