@@ -1,7 +1,9 @@
-# Each target sets up .venv by itself, with the CUDA packages that match the driver if there is one.
+# Each target sets up .venv by itself, with the CUDA packages that match the driver and the GPU if there is one.
 PYTHON ?= python3
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
-GPU_EXTRA ?= $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13))
+# CUDA 13 needs a driver that has it, and compiles for no GPU below compute capability 7.5.
+OLD_GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | awk '/^[0-9]/ && $$1 < 7.5')
+GPU_EXTRA ?= $(if $(DRIVER_CUDA),$(if $(filter 11 12,$(DRIVER_CUDA))$(OLD_GPUS),cuda12,cuda13))
 comma := ,
 
 .PHONY: check test

@@ -3,7 +3,7 @@
 name: kernelproof
 
 x-node: &node
-  # Loopback only. Before you publish this further, set a token and TLS: see docs/deploy.md.
+  # Loopback only. Before you publish this further, replace KERNELPROOF_INSECURE with TLS: see docs/deploy.md.
   ports: ["127.0.0.1:50051:50051"]
   volumes: ["kernel-cache:/var/cache/kernelproof"]
   restart: unless-stopped
@@ -14,6 +14,7 @@ x-node: &node
   security_opt: ["no-new-privileges"]
 
 x-environment: &environment
+  KERNELPROOF_INSECURE: "1" # the node listens on every interface of its container, but only loopback is published
   KERNELPROOF_TOKEN: # passed on, if the shell has it
   KERNELPROOF_HEALTH_PORT: "50052" # so that the health check still works under TLS
 

@@ -4,6 +4,8 @@ metadata:
   name: kernelproof
 spec:
   replicas: 2 # one for each GPU
+  # Clients must learn a new pod's address before the next old pod goes, and cluster DNS caches for 30 s.
+  minReadySeconds: 45
   strategy:
     rollingUpdate:
       maxSurge: 0 # there may be no spare GPU for a new pod until an old one has gone
@@ -46,6 +48,10 @@ spec:
                 secretKeyRef:
                   name: kernelproof
                   key: token
+            - name: KERNELPROOF_TLS_CERT
+              value: /etc/kernelproof/tls/tls.crt
+            - name: KERNELPROOF_TLS_KEY
+              value: /etc/kernelproof/tls/tls.key
           ports:
             - name: grpc
               containerPort: 50051
@@ -85,8 +91,15 @@ spec:
               mountPath: /var/cache/kernelproof
             - name: tmp
               mountPath: /tmp
+            - name: tls
+              mountPath: /etc/kernelproof/tls
+              readOnly: true
       volumes:
         - name: kernel-cache
           emptyDir: {}
         - name: tmp
           emptyDir: {}
+        - name: tls
+          secret:
+            secretName: kernelproof-tls
+            defaultMode: 0440 # the node reads it through fsGroup

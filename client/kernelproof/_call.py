@@ -17,6 +17,10 @@ from ._tensors import Tensor, spec_of
 Actual = tuple[Array | CudaTensor | None, ...]
 
 
+class NodeOutputs(tuple[Array, ...]):
+    """Outputs that a node computed, sent back to it to be judged. It counts the verdict as one on its own kernel."""
+
+
 def as_device(value: object) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", str(value)):  # str() admits a torch.device
         raise refuse("device", "auto, cpu, cuda or cuda:N", value)

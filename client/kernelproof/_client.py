@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from ._arguments import real, refuse
-from ._call import Actual, Call, Execution, as_device
+from ._call import Actual, Call, Execution, NodeOutputs, as_device
 from ._criteria import Criteria
 from ._dtypes import Array, as_dtype
 from ._ops import Conv, Elementwise, Op, Pool, TopK
@@ -28,6 +28,7 @@ class Client:
     timeout: seconds for each call, retries included. Default: 600 on a server, and no limit in this process.
     token: the server's bearer token. Default: $KERNELPROOF_TOKEN.
     tls: True to trust the usual authorities, the path of a CA's certificate, or a Tls.
+    insecure: True to send the token without TLS to an address other than loopback. Default: $KERNELPROOF_INSECURE.
     """
 
     def __init__(
@@ -38,10 +39,12 @@ class Client:
         timeout: float | None = None,
         token: str | None = None,
         tls: TlsArgument = None,
+        insecure: bool | None = None,
+        _host_name: str | None = None,  # `check` dials each address of a name, and no_proxy may list only the name
     ) -> None:
         self._device = as_device(device)
         target = _default_target() if target is None else target
-        self._transport = _connect(target, _as_timeout(timeout), token, tls)
+        self._transport = _connect(target, _as_timeout(timeout), token, tls, insecure, _host_name)
         self._embedded = target == LOCAL
 
     def __enter__(self) -> Self:
@@ -158,14 +161,22 @@ def _shared_client(target: str) -> Client:
     return Client(target)
 
 
-def _connect(target: str, timeout: float | None, token: str | None, tls: TlsArgument) -> Transport:
+def _connect(
+    target: str,
+    timeout: float | None,
+    token: str | None,
+    tls: TlsArgument,
+    insecure: bool | None,
+    host_name: str | None,
+) -> Transport:
     if target == LOCAL:
         from kernelproof_server.engine import Engine
 
         return Engine() if timeout is None else TimedEngine(Engine(), timeout)
     from ._grpc import GrpcTransport
 
-    return GrpcTransport(target, SERVER_TIMEOUT if timeout is None else timeout, token, as_tls(tls))
+    timeout = SERVER_TIMEOUT if timeout is None else timeout
+    return GrpcTransport(target, timeout, token, as_tls(tls), insecure, host_name)
 
 
 def _as_timeout(timeout: object) -> float | None:
@@ -181,4 +192,6 @@ def _criteria(allow: Any, rtol: float | None, atol: float | None, reference: str
 
 
 def _as_actual(actual: Any, in_place: bool) -> Actual:
+    if isinstance(actual, NodeOutputs):
+        return actual
     return tuple(None if output is None else as_data("actual", output, in_place) for output in outputs_in(actual))

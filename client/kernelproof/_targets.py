@@ -4,14 +4,13 @@ import ipaddress
 import re
 import socket
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from ._arguments import refuse
 from ._errors import Unavailable
 
 DEFAULT_PORT = 50051
-_ENDPOINT = re.compile(
-    r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+(?:%\w+)?)\]|(?P<name>[\w.-]+))(?::(?P<port>[0-9]{1,5}))?", re.ASCII
-)
+_HOST = re.compile(r"[\w.:%-]+", re.ASCII)
 _GRPC_SCHEMES = re.compile(r"^(dns:///|dns:(?!\d+$)|ipv[46]:)")
 
 
@@ -43,15 +42,17 @@ def parse_target(target: object) -> list[Endpoint]:
     expected = "'local', 'host:port', or several of those addresses with commas between"
     if not isinstance(target, str):
         raise refuse("target", expected, target)
-    endpoints = []
-    for part in _GRPC_SCHEMES.sub("", target).split(","):
-        match = _ENDPOINT.fullmatch(part.strip())
-        if not match or not 0 < (port := int(match["port"] or DEFAULT_PORT)) < 2**16:
-            raise refuse("target", expected, target)
-        endpoints.append(Endpoint(match["ipv6"] or match["name"], port))
-    return endpoints
+    try:
+        return [_parse_endpoint(part.strip()) for part in _GRPC_SCHEMES.sub("", target).split(",")]
+    except ValueError:
+        raise refuse("target", expected, target) from None
 
 
-def addresses_of(target: str) -> list[str]:
-    """A target for each address behind this one."""
-    return list(dict.fromkeys(str(address) for endpoint in parse_target(target) for address in endpoint.resolve()))
+def _parse_endpoint(text: str) -> Endpoint:
+    url = urlsplit(f"//{text}")
+    endpoint = Endpoint(url.hostname or "", url.port or DEFAULT_PORT)
+    # A URL may hold more than a host and a port, and then the endpoint does not spell it.
+    spellings = str(endpoint).lower(), str(endpoint).lower().removesuffix(f":{DEFAULT_PORT}")
+    if not _HOST.fullmatch(endpoint.host) or text.lower() not in spellings:
+        raise ValueError(text)
+    return endpoint

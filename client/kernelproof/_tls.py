@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ._arguments import refuse
 from ._errors import InvalidArgument
+from ._targets import Endpoint
 
 FilePath = str | os.PathLike[str]
 
@@ -58,6 +59,25 @@ def as_token(argument: str, value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[!-~]{1,4096}", value.strip()):
         raise InvalidArgument(f"{argument}: expected 1 to 4096 printable ASCII characters with no spaces")
     return value.strip()
+
+
+def client_token(token: object, insecure: object, endpoints: list[Endpoint], tls: Tls | None) -> str | None:
+    """The token to send, if any. The environment decides what is None."""
+    if insecure is None:
+        insecure = os.environ.get("KERNELPROOF_INSECURE", "").lower() in ("1", "true", "t", "yes", "y", "on")
+    elif not isinstance(insecure, bool):
+        raise refuse("insecure", "True or False", insecure)
+    if token is None:
+        token = os.environ.get("KERNELPROOF_TOKEN")
+    if token in (None, ""):
+        return None
+    remote = [str(endpoint) for endpoint in endpoints if not endpoint.is_loopback]
+    if remote and tls is None and not insecure:
+        raise InvalidArgument(
+            f"token: it would cross the network to {remote[0]} unencrypted. Use TLS (tls=, --tls-ca or "
+            "KERNELPROOF_TLS_CA), or allow this with insecure=True, --insecure or KERNELPROOF_INSECURE=1"
+        )
+    return as_token("token", token)
 
 
 def read_secret(argument: str, path: FilePath) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelproof import Client, DeadlineExceeded, Error, InvalidArgument, Report, Unauthenticated, Unavailable
-from kernelproof._call import Execution
+from kernelproof._call import Execution, NodeOutputs
 from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array
 from kernelproof._errors import outcome_of
@@ -92,7 +92,7 @@ def _judge(client: Client, device: Device | None, problem: Problem, plan: Plan) 
         return execution
 
     def verify(outputs: tuple[Array, ...]) -> Report:
-        return client.verify(problem.op, *problem.inputs, actual=outputs, **options)
+        return client.verify(problem.op, *problem.inputs, actual=NodeOutputs(outputs), **options)
 
     if plan.duration is None and problem.known_outputs is None:
         report = client.check(problem.op, *problem.inputs, **options)

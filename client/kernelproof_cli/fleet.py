@@ -74,16 +74,36 @@ def _addresses(server: str) -> list[tuple[str, str | None]]:
 def _seats(address: str, host_name: str | None, device: str, access: Access) -> list[_Seat]:
     try:
         with access.client(address, device, host_name) as client:
-            chosen = _chosen(client.info().devices, device, address)
+            devices = client.info().devices
+        if address == LOCAL and device != "cpu" and devices[0].kind == "cpu":
+            _refuse_unusable_gpu("auto")
+        chosen = _chosen(devices, device, address)
     except InvalidArgument:
         raise
     except Error as error:
         run = Run(address, address)
         run.add(error_result("no case ran", error))
         return [_Seat(run)]
-    return [
-        _Seat(Run(_title(found, address), address, found), address, name, host_name) for name, found in chosen.items()
-    ]
+    return [_seat(found, address, name, host_name) for name, found in chosen.items()]
+
+
+def _seat(device: Device, address: str, name: str, host_name: str | None) -> _Seat:
+    title = _title(device, address)
+    try:
+        if address == LOCAL and device.kind == "cuda":
+            _refuse_unusable_gpu(name)
+    except Error as error:
+        run = Run(title, address)
+        run.add(error_result("no case ran", error))
+        return _Seat(run)
+    return _Seat(Run(title, address, device), address, name, host_name)
+
+
+def _refuse_unusable_gpu(name: str) -> None:
+    from kernelproof_server.cuda import refuse_unusable_gpu
+    from kernelproof_server.engine import Engine
+
+    refuse_unusable_gpu(Engine().backend(name))
 
 
 def _title(device: Device, address: str) -> str:

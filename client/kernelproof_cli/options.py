@@ -53,6 +53,9 @@ class Access:
     tls_server_name: Annotated[
         str | None, Option(metavar="NAME", help="The name on the server's certificate, if not its host.")
     ] = None
+    insecure: Annotated[
+        bool, Option("--insecure", help="Send the token without TLS, even to an address other than loopback.")
+    ] = False
 
     def client(self, server: str | None, device: str = "auto", host_name: str | None = None) -> "Client":
         """`host_name` is the DNS name that `server` is an address of."""
@@ -64,7 +67,15 @@ class Access:
         key = self.tls_client_key or ambient.key
         if self.tls or self.tls_server_name or ca or cert or key:
             tls = Tls(ca, cert, key, self.tls_server_name or host_name)
-        return Client(server, device=device, timeout=self.timeout, token=self.token, tls=tls)
+        return Client(
+            server,
+            device=device,
+            timeout=self.timeout,
+            token=self.token,
+            tls=tls,
+            insecure=self.insecure or None,
+            _host_name=host_name,
+        )
 
 
 def default_server() -> str:

@@ -1,26 +1,21 @@
 """kernelproof serve. Every flag can also be set in the environment: --max-rank is KERNELPROOF_MAX_RANK."""
 
 import os
-import re
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-_UNITS = {"": 1} | {
-    prefix + suffix: base ** (power + 1)
-    for power, prefix in enumerate("kmgt")
-    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
-}
 _LONGEST_WAIT = 1e6
 
 
 def _amount(text: str | int) -> int:
-    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,20})?(?:e[0-9]{1,2})?) ?([a-z]*)", str(text).lower())
-    if not match or match[2] not in _UNITS:
-        raise BadParameter(f"expected a number like 1000000, 1e6, 1MB or 1MiB, got {text!r}")
-    return int(Decimal(match[1]) * _UNITS[match[2]])
+    import bitmath
+
+    try:
+        return round(float(bitmath.parse_string(text, strict=False, system=bitmath.SI).bytes))
+    except (ValueError, OverflowError):
+        raise BadParameter(f"expected a number like 1000000, 1e6, 1MB or 1MiB, got {text!r}") from None
 
 
 def _flag(name: str, metavar: str, help: str, **more: Any) -> Any:
@@ -28,6 +23,11 @@ def _flag(name: str, metavar: str, help: str, **more: Any) -> Any:
     return Option(
         "--" + name.replace("_", "-"), envvar=f"KERNELPROOF_{name.upper()}", metavar=metavar, help=help, **more
     )
+
+
+def _secret(name: str, metavar: str, help: str) -> Any:
+    # load_security reads the variable, because typer would take an empty one for an unset one.
+    return Option("--" + name.replace("_", "-"), metavar=metavar, help=f"{help}  [env var: KERNELPROOF_{name.upper()}]")
 
 
 def _port(name: str, help: str) -> Any:
@@ -42,13 +42,16 @@ def serve(
     host: Annotated[str, _flag("host", "ADDRESS", "Where to listen; 0.0.0.0 is every interface.")] = "127.0.0.1",
     port: Annotated[int, _port("port", "0 takes a free one, and prints it.")] = 50051,
     device: Annotated[str, _flag("device", "NAME", "auto, cpu, cuda or cuda:N.")] = "auto",
-    token: Annotated[str | None, _flag("token", "TEXT", "Require this bearer token. Others can see a flag.")] = None,
-    token_file: Annotated[Path | None, _flag("token_file", "FILE", "Require the bearer token in this file.")] = None,
-    tls_cert: Annotated[Path | None, _flag("tls_cert", "FILE", "Serve TLS with this PEM certificate chain.")] = None,
-    tls_key: Annotated[Path | None, _flag("tls_key", "FILE", "The certificate's private key.")] = None,
+    token: Annotated[str | None, _secret("token", "TEXT", "Require this bearer token. Others can see a flag.")] = None,
+    token_file: Annotated[Path | None, _secret("token_file", "FILE", "Require the bearer token in this file.")] = None,
+    tls_cert: Annotated[Path | None, _secret("tls_cert", "FILE", "Serve TLS with this PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, _secret("tls_key", "FILE", "The certificate's private key.")] = None,
     tls_client_ca: Annotated[
-        Path | None, _flag("tls_client_ca", "FILE", "Require client certificates that this authority signed.")
+        Path | None, _secret("tls_client_ca", "FILE", "Require client certificates that this authority signed.")
     ] = None,
+    insecure: Annotated[
+        bool, _flag("insecure", "", "Listen off loopback without mutual TLS, or TLS and a token.")
+    ] = False,
     health_port: Annotated[int | None, _port("health_port", "Also answer health checks here, without TLS.")] = None,
     metrics_port: Annotated[int | None, _port("metrics_port", "Serve Prometheus metrics here.")] = None,
     log_level: Annotated[str, _flag("log_level", "LEVEL", "info (every call), warning or error.")] = "info",
@@ -76,6 +79,7 @@ def serve(
     from kernelproof import __version__
     from kernelproof._arguments import choice, refuse
     from kernelproof._targets import Endpoint
+    from kernelproof_server.cuda import refuse_unusable_gpu
     from kernelproof_server.engine import Engine
     from kernelproof_server.service.limits import Limits, half_of_memory
     from kernelproof_server.service.logs import json_logging
@@ -99,10 +103,16 @@ def serve(
         max_queued_calls=max_queued_calls,
     )
     security = load_security(token, token_file, tls_cert, tls_key, tls_client_ca)
-    address = Endpoint(host.strip("[]"), port)
+    # One address: given a name with two, gRPC is content if either of them is free.
+    address = Endpoint(host.strip("[]"), port).resolve()[0]
+    if not insecure:
+        security.refuse_exposure_at(address)
     settings = Settings(address, health_port, metrics_port, stall_seconds, drain_seconds, limits, security)
     with json_logging(choice("--log-level", log_level.lower(), ("info", "warning", "error"))):
-        node = Node(Engine(device, pinned=True), settings)
+        engine = Engine(device, pinned=True)
+        if device != "cpu":
+            refuse_unusable_gpu(engine.backend(device))
+        node = Node(engine, settings)
         others = "".join(f", {name} on {where}" for name, where in node.addresses.items() if name != "grpc")
         hardware = node.device.name if node.device.kind == "cuda" else "the CPU"
         print(f"kernelproof {__version__} listening on {node.addresses['grpc']}, using {hardware}{others}", flush=True)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import kernelproof as kp
-from kernelproof._targets import addresses_of, parse_target
+from kernelproof._targets import parse_target
 from tests.support.servers import environment
 
 
@@ -13,6 +13,7 @@ from tests.support.servers import environment
     ("target", "expected"),
     [
         ("node", ["node:50051"]),
+        ("[fe80::1%eth0]", ["[fe80::1%eth0]:50051"]),
         ("dns:7", ["dns:7"]),
         ("dns:///node.example:7", ["node.example:7"]),
         ("[::1]:7, 127.0.0.1:8", ["[::1]:7", "127.0.0.1:8"]),
@@ -23,14 +24,15 @@ def test_targets(target, expected):
     assert [str(endpoint) for endpoint in parse_target(target)] == expected
 
 
-def test_a_name_expands_to_its_addresses():
-    assert addresses_of("localhost:7,127.0.0.1:7").count("127.0.0.1:7") == 1
-
-
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
         *[({"target": bad}, "target: expected") for bad in ("", "http://localhost:1", "localhost:99999", ",", 50051)],
+        *[
+            ({"target": bad}, "target: expected")
+            for bad in ("a:0", "a:", "a b", "me@a:1", "a:1/x", "a?x", "::1", "[a]")
+        ],
+        ({"insecure": "no"}, "insecure: expected"),
         *[({"timeout": bad}, "timeout: expected") for bad in (0, -1, math.nan, "1")],
         ({"token": "top\nsecret"}, "token: expected"),
         ({"tls": 3}, "tls: expected"),

@@ -6,9 +6,10 @@ import socket
 import subprocess
 
 import pytest
+import yaml
 
 from tests.support.rpc import health_of
-from tests.support.servers import COMMAND, environment, wait_until
+from tests.support.servers import COMMAND, ROOT, environment, wait_until
 
 IMAGE = os.environ.get("KERNELPROOF_TEST_IMAGE")
 TOKEN = "image-test"
@@ -46,6 +47,41 @@ def node():
     try:
         wait_until(lambda: health_of(f"127.0.0.1:{port}") == "SERVING", 60)
         yield container, f"127.0.0.1:{port}"
+    finally:
+        print(container.logs(tail=20).decode())
+        container.remove(force=True, v=True)
+
+
+def test_the_bare_image_refuses_to_serve_strangers():
+    import docker
+
+    container = docker.from_env().containers.run(IMAGE, detach=True, network_mode="none")
+    try:
+        assert container.wait(timeout=60)["StatusCode"] == 2
+        assert b"KERNELPROOF_INSECURE=1" in container.logs()
+        assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in container.attrs["Config"]["Env"]
+    finally:
+        container.remove(force=True, v=True)
+
+
+def test_the_compose_file_starts_a_node_that_the_readme_can_check():
+    import docker
+
+    service = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["cpu"]
+    assert all(port.startswith("127.0.0.1:") for port in service["ports"])
+    container = docker.from_env().containers.run(
+        IMAGE,
+        detach=True,
+        network_mode="none",
+        environment={name: value for name, value in service["environment"].items() if value is not None},
+        tmpfs=dict.fromkeys(service["tmpfs"], ""),
+        **{setting: service[setting] for setting in ("read_only", "cap_drop", "security_opt")},
+    )
+    try:
+        _, *probe = container.attrs["Config"]["Healthcheck"]["Test"]
+        wait_until(lambda: container.exec_run(probe).exit_code == 0, 60)
+        result = container.exec_run("kernelproof check topk --server 127.0.0.1:50051 --device cpu")
+        assert result.exit_code == 0, result.output
     finally:
         print(container.logs(tail=20).decode())
         container.remove(force=True, v=True)

@@ -68,11 +68,14 @@ class Server:
 
     def metric(self, name, **labels):
         """Summed over the samples with these labels. The server needs --metrics-port."""
+        return sum(sample.value for sample in self.samples(name, **labels))
+
+    def samples(self, name, **labels):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{self.addresses['metrics']}/metrics", timeout=30) as page:
             families = list(text_string_to_metric_families(page.read().decode()))
         samples = [sample for family in families for sample in family.samples if sample.name == name]
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return [sample for sample in samples if labels.items() <= sample.labels.items()]
 
 
 @contextlib.contextmanager

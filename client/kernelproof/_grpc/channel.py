@@ -1,6 +1,8 @@
 """Opens a channel to a target, spread over all its addresses."""
 
 import json
+import os
+import urllib.request
 from typing import Any
 
 import grpc
@@ -26,15 +28,31 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def open_channel(endpoints: list[Endpoint], tls: Tls | None) -> grpc.Channel:
-    options = dict(_OPTIONS)
-    if len(endpoints) > 1 or all(endpoint.is_loopback for endpoint in endpoints):
-        options["grpc.enable_http_proxy"] = 0
-    if tls is None:
-        return grpc.insecure_channel(_uri(endpoints), list(options.items()))
-    if tls.server_name or len(endpoints) > 1:
-        options["grpc.ssl_target_name_override"] = tls.server_name or str(endpoints[0])
-    return grpc.secure_channel(_uri(endpoints), _credentials(tls), list(options.items()))
+class Dialler:
+    """Opens channels to one target. Files, and the names in a list, are read once.
+
+    `host_name` is the name that the target is an address of, if the caller looked it up.
+    """
+
+    def __init__(self, endpoints: list[Endpoint], tls: Tls | None, host_name: str | None = None) -> None:
+        options = dict(_OPTIONS)
+        if len(endpoints) > 1 or endpoints[0].is_loopback or (host_name and _bypasses_proxy(host_name)):
+            options["grpc.enable_http_proxy"] = 0
+        if tls and (tls.server_name or len(endpoints) > 1):
+            options["grpc.ssl_target_name_override"] = tls.server_name or str(endpoints[0])
+        self._uri, self._options = _uri(endpoints), list(options.items())
+        self._credentials = None if tls is None else _credentials(tls)
+
+    def open(self) -> grpc.Channel:
+        if self._credentials is None:
+            return grpc.insecure_channel(self._uri, self._options)
+        return grpc.secure_channel(self._uri, self._credentials, self._options)
+
+
+def _bypasses_proxy(name: str) -> bool:
+    # These are the two that gRPC reads, and it reads them only in lower case.
+    exceptions = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
+    return bool(urllib.request.proxy_bypass_environment(name, {"no": exceptions}))  # type: ignore[attr-defined]
 
 
 def _uri(endpoints: list[Endpoint]) -> str:

@@ -13,6 +13,8 @@ MessageType = TypeVar("MessageType", bound=Message)
 SERVICE = pb.DESCRIPTOR.services_by_name["KernelService"].full_name
 # gRPC's own trailer for "try again after so many milliseconds"; a negative number says not to.
 RETRY_PUSHBACK = "grpc-retry-pushback-ms"
+# Marks a Verify whose `actual` the node itself computed. It is metadata because an older node refuses unknown fields.
+NODE_SUBJECT = ("kernelproof-subject", "node")
 
 
 def parse(kind: type[MessageType], data: bytes) -> MessageType:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kernelproof._call import Execution
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import Array
+from kernelproof._fill import Fill
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 from kernelproof._tensors import Tensor, TensorSpec
@@ -37,6 +38,11 @@ class Accelerator(ABC):
         with self.stream():
             outputs, name, seconds = self.compute(signature, inputs, checkpoint, kernel)
             return Execution(tuple(self.fetch(output, pinned) for output in outputs), self.device, name, seconds)
+
+    def self_test(self) -> None:
+        """Compiles and runs a small kernel, which fails if the driver or the compiler does not suit this GPU."""
+        with self.stream():
+            self.fetch(self.place(Fill("sequence", (4,))))
 
     @property
     @abstractmethod

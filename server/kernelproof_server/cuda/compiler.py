@@ -49,7 +49,7 @@ def cache_folder() -> Path:
 
 
 def compile_cubin(source: Source, arch: str) -> bytes:
-    _compiler_version()
+    _check_supported(arch)
     headers = [(name.encode(), text.encode()) for name, text in _headers(source)]
     text = _file_text(source.package, source.file).encode()
     names, texts = [name for name, _ in headers], [text for _, text in headers]
@@ -65,6 +65,17 @@ def compile_cubin(source: Source, arch: str) -> bytes:
         return bytes(cubin)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _check_supported(arch: str) -> None:
+    version = ".".join(map(str, _compiler_version()))
+    supported, wanted = _checked(nvrtc.nvrtcGetSupportedArchs()), int(arch.removeprefix("sm_").removesuffix("a"))
+    if not min(supported) <= wanted <= max(supported):
+        cure = "kernelproof[cuda12]" if wanted < min(supported) else "the newest kernelproof[cuda13]"
+        raise DeviceError(
+            f"NVRTC {version} compiles for sm_{min(supported)} to sm_{max(supported)}, and this GPU is {arch}; "
+            f"install {cure} in a fresh environment"
+        )
 
 
 def _options(source: Source, arch: str) -> list[str]:

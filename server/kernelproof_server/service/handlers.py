@@ -19,7 +19,7 @@ from kernelproof._errors import (
     outcome_of,
 )
 from kernelproof._wire.chunks import Allocate
-from kernelproof._wire.messages import RETRY_PUSHBACK, SERVICE
+from kernelproof._wire.messages import NODE_SUBJECT, RETRY_PUSHBACK, SERVICE
 from kernelproof._wire.requests import REQUEST_TYPES, STREAMING_RPCS, Header, decode_header
 from kernelproof._wire.responses import encode_execution, encode_info, encode_verdict
 
@@ -32,6 +32,7 @@ from .limits import Limits
 from .logs import log
 from .metrics import Metrics
 
+_RPCS = (*REQUEST_TYPES, "GetInfo")
 _LONGEST_MESSAGE = 2000  # a status travels in a trailer, and clients refuse trailers over 8 KiB
 _ROOM_BESIDE_TENSORS = 4096  # in a unary answer
 _KEEP_MEMORY_SECONDS = 3.0
@@ -48,7 +49,7 @@ class KernelService:
         # Faulting fresh pages in can take as long as the upload. The C library itself reuses smaller blocks.
         self._landing = BlockPool(OrdinaryBlock, min(limits.max_bytes_in_flight // 4, 1 << 30), smallest=16 << 20)
         self._exchanges: set[Exchange] = set()
-        self.metrics = Metrics(self._gate)
+        self.metrics = Metrics(self._gate, _RPCS)
         self.accepting = True
         self.broken = threading.Event()
 
@@ -60,8 +61,7 @@ class KernelService:
         # A unary request is a stream of one on the wire. Taken as a stream of raw bytes, it is not read before the
         # token is checked, it can be dropped if it stalls, and a malformed one gets our error rather than INTERNAL.
         methods: dict[str, Any] = {
-            rpc: grpc.stream_unary_rpc_method_handler(functools.partial(self._answer_once, rpc))
-            for rpc in (*REQUEST_TYPES, "GetInfo")
+            rpc: grpc.stream_unary_rpc_method_handler(functools.partial(self._answer_once, rpc)) for rpc in _RPCS
         }
         methods["RunStream"] = grpc.stream_stream_rpc_method_handler(functools.partial(self._answer, "RunStream"))
         return grpc.method_handlers_generic_handler(SERVICE, methods)
@@ -129,7 +129,11 @@ class KernelService:
             exchange.facts["kernel"] = execution.kernel
             return encode_execution(exchange.rpc, execution)
         report = self._engine.verify(call, actual, header.criteria, exchange.checkpoint)
-        exchange.facts.update(verdict=report.verdict, kernel=report.kernel)
+        own = actual is None or NODE_SUBJECT in exchange.context.invocation_metadata()
+        exchange.facts.update(subject="node" if own else "caller", verdict=report.verdict, kernel=report.kernel)
+        if own and report.verdict == "wrong":
+            facts = {"problem": report.problem, "kernel": report.kernel, "peer": exchange.peer}
+            log.warning("wrong_answer", extra={"facts": facts})
         return iter([encode_verdict(report)])
 
     def _allocator(self, header: Header) -> Allocate:

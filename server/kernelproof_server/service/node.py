@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -18,6 +19,7 @@ from kernelproof._targets import Endpoint
 from kernelproof._version import __version__
 from kernelproof._wire.messages import SERVICE
 
+from ..cores import usable_cores
 from ..engine import Engine
 from .handlers import KernelService
 from .limits import Limits
@@ -42,7 +44,7 @@ _OPTIONS = {
 
 @dataclass(frozen=True)
 class Settings:
-    address: Endpoint
+    address: Endpoint  # an IP address, not a name
     health_port: int | None
     metrics_port: int | None
     stall_seconds: float
@@ -62,8 +64,7 @@ class Node:
         self._health = health.HealthServicer()
         self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
         self._servers: list[grpc.Server] = []
-        # One address: given a name with two, gRPC is content if either of them is free.
-        self._host = settings.address.resolve()[0].host
+        self._host = settings.address.host
         self.addresses = {"grpc": self._listen("--port", settings.address.port, settings.security.credentials)}
         self._servers[0].add_generic_rpc_handlers([self._service.handler()])
         reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._servers[0])
@@ -129,8 +130,10 @@ class Node:
             raise _cannot_listen(flag, address) from None
 
     def _serve_metrics(self, port: int) -> Endpoint:
+        # gRPC takes 0.0.0.0 to mean IPv6 as well, and a cluster may have nothing else.
+        host = "::" if self._host == "0.0.0.0" and socket.has_dualstack_ipv6() else self._host
         try:
-            server, _ = start_http_server(port, self._host, self._service.metrics.registry)
+            server, _ = start_http_server(port, host, self._service.metrics.registry)
         except OSError:
             raise _cannot_listen("--metrics-port", Endpoint(self._host, port)) from None
         return Endpoint(self._host, server.server_port)
@@ -146,14 +149,14 @@ class Node:
             "limits": asdict(self._settings.limits),
         }
         log.info("listening", extra={"facts": facts})
-        if warning := security.warning_for(self.addresses["grpc"]):
+        if warning := security.exposure_at(self.addresses["grpc"]):
             log.warning("open_address", extra={"facts": {"warning": warning}})
 
 
 def _share_heaps() -> None:
     """One heap a core, where glibc would make eight: each keeps what its own calls have freed."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, len(os.sched_getaffinity(0)))
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, usable_cores())
 
 
 def _cannot_listen(flag: str, address: Endpoint) -> Unavailable:

@@ -1,32 +1,14 @@
-import shutil
-import subprocess
-
 import grpc
 import numpy as np
 import pytest
 
 import kernelproof as kp
-from kernelproof._targets import Endpoint
 from kernelproof_server.service.security import load_security
 from tests.support.rpc import COMPUTE_RPCS, channel_to, good_requests, health_of, start, status_of
 from tests.support.servers import running_server, wait_until
 
 TOKEN = "correct-horse-battery"
 SMALL, LARGE = np.float32([1, 31337.5]), np.ones(1 << 19, np.float32)
-
-
-@pytest.fixture(scope="module")
-def pki(tmp_path_factory):
-    """server and client are signed by ca; stranger signed itself."""
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    folder = tmp_path_factory.mktemp("pki")
-    signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost"
-    for name, more in {"ca": "", "stranger": "", "server": signed, "client": signed}.items():
-        command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name}"
-        command += f" -keyout {name}.key -out {name}.pem {more}"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -125,17 +107,6 @@ def test_logs_and_metrics_tell_of_calls_but_hold_no_data_or_secrets(node, pki):
     assert node.metric("kernelproof_call_seconds_count", rpc="Verify") >= 1
     assert all(line.startswith("{") for line in node.log().splitlines())
     assert not any(secret in node.log() for secret in (TOKEN[:-1], "31337", "PRIVATE"))
-
-
-def test_an_open_address_draws_a_warning(pki):
-    def warning(host, token=None, tls=False, mutual=False):
-        files = (pki / "server.pem", pki / "server.key") if tls else (None, None)
-        return load_security(token, None, *files, pki / "ca.pem" if mutual else None).warning_for(Endpoint(host, 1))
-
-    assert "anyone" in warning("0.0.0.0")
-    assert "anyone" in warning("::", tls=True)
-    assert "unencrypted" in warning("0.0.0.0", TOKEN)
-    assert not any([warning("127.0.0.1"), warning("::", TOKEN, tls=True), warning("::", tls=True, mutual=True)])
 
 
 @pytest.mark.parametrize(
