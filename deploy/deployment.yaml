@@ -79,7 +79,7 @@ spec:
               cpu: "8" # the float64 reference runs on these
               memory: 32Gi
             limits:
-              memory: 32Gi # --max-bytes-in-flight defaults to half of this
+              memory: 32Gi # --max-bytes-in-flight defaults to about half of this
               nvidia.com/gpu: 1
           securityContext:
             allowPrivilegeEscalation: false

@@ -69,7 +69,7 @@ def serve(
     max_expression_depth: Annotated[int, _limit("expression_depth", "Levels of nesting.")] = 100,
     max_work: Annotated[int, _limit("work", "Multiply-adds a call, or their like.", show_default="1e13")] = 10**13,
     max_bytes_in_flight: Annotated[
-        int | None, _limit("bytes_in_flight", "Of all running calls' tensors.", show_default="half of memory")
+        int | None, _limit("bytes_in_flight", "Of all running calls' memory.", show_default="half of memory")
     ] = None,
     max_calls_in_flight: Annotated[int, _limit("calls_in_flight", "Calls that run at once.")] = 16,
     max_queued_calls: Annotated[int, _limit("queued_calls", "Calls that wait; any more are refused.")] = 256,

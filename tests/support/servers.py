@@ -59,6 +59,10 @@ class Server:
     def port(self):
         return int(self.target.rpartition(":")[2])
 
+    def peak_bytes(self):
+        """The most memory that the process has ever had resident."""
+        return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{self.process.pid}/status").read_text())[1]) << 10
+
     def log(self):
         return self._log_path.read_text()
 

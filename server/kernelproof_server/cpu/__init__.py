@@ -15,12 +15,18 @@ from kernelproof._signature import Signature
 
 from ..backend import Checkpoint, Sources, carry_on, host_device
 from ..inputs import host_inputs
-from .conv import conv
+from .conv import conv, conv_copies
 from .elementwise import elementwise
-from .pool import pool
-from .topk import topk
+from .pool import pool, pool_copies
+from .topk import topk, topk_copies
 
 _KERNELS = {Conv: conv, Pool: pool, Elementwise: elementwise, TopK: topk}
+_COPIES = {conv: conv_copies, pool: pool_copies, elementwise: lambda _: 0, topk: topk_copies}
+
+
+def working_bytes(signature: Signature[Any]) -> int:
+    """The most memory that a kernel takes beyond its tensors and its pieces, given contiguous inputs."""
+    return _COPIES[_KERNELS[type(signature.op)]](signature) if signature.outputs[0].size else 0
 
 
 class CpuBackend:

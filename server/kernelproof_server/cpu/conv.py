@@ -41,6 +41,13 @@ def conv(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], ch
         apply_expression(signature.tree, [y, *extras], outputs[0], dtype, checkpoint)
 
 
+def conv_copies(signature: Signature[Any]) -> int:
+    """The bytes of x transposed, of w widened, transposed and sliced, of a cell's sums, and of y before an epilogue."""
+    x, w, itemsize = signature.input(0), signature.input(1), signature.compute_dtype.itemsize
+    before_epilogue = 0 if signature.tree is None else signature.outputs[0].size
+    return x.nbytes * signature.geometry.channels_last + itemsize * (3 * w.size + 8 * w.shape[0] + before_epilogue)
+
+
 class _Products:
     def __init__(self, geometry: Geometry, x: Array, w: Array, checkpoint: Checkpoint) -> None:
         self._axes, self._checkpoint = geometry.axes, checkpoint

@@ -46,6 +46,11 @@ def pool(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], ch
         values[piece] = round_to(result, values.dtype)
 
 
+def pool_copies(signature: Signature[Any]) -> int:
+    """The bytes of x transposed."""
+    return signature.input(0).nbytes if signature.geometry.channels_last else 0
+
+
 def _select(kind: str, windows: Windows) -> tuple[Array, Array]:
     winners = [_winner(kind, np.abs(cells) if kind == "absmax" else cells, offsets) for cells, offsets, _ in windows]
     if len(winners) == 1:

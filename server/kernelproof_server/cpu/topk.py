@@ -12,6 +12,7 @@ from ..backend import Checkpoint, Inputs
 from .pieces import PIECE, pieces
 
 _SORT_UP_TO = 32  # a row this short is quicker to sort
+_BYTES_A_CANDIDATE = 64  # at the peak of _best, on 64-bit data
 
 
 def topk(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], checkpoint: Checkpoint) -> None:
@@ -24,6 +25,12 @@ def topk(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], ch
         chosen = _best(rows, op.k, op.largest, checkpoint)
         indices[piece] = chosen.reshape(indices[piece].shape)
         values[piece] = round_to(rows[np.arange(len(rows))[:, None], chosen], values.dtype).reshape(values[piece].shape)
+
+
+def topk_copies(signature: Signature[Any]) -> int:
+    """The bytes of one row's candidates: the best k so far, and as many fresh ones, each with its rank and index."""
+    k, length = signature.op.k, signature.input(0).shape[signature.op.axis]
+    return int(min(2 * k, length) * _BYTES_A_CANDIDATE)
 
 
 def _best(rows: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array:

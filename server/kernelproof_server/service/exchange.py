@@ -47,7 +47,9 @@ class Exchange:
                 return
             if len(message) > 2:  # an empty chunk is not progress
                 waited = 0.0
-            yield message
+            unread = [message]
+            del message  # or this frame would hold a copy of the request for as long as the call waits and runs
+            yield unread.pop()
 
     def send(self, messages: Iterable[bytes]) -> Iterator[bytes]:
         for message in messages:

@@ -9,6 +9,7 @@ from kernelproof._errors import ResourceExhausted
 
 from ..backend import Checkpoint
 from .limits import Limits
+from .memory import Footprint, queue_bytes
 
 
 class Gate:
@@ -25,8 +26,9 @@ class Gate:
         return len(self._queue)
 
     @contextlib.contextmanager
-    def admit(self, nbytes: int, held_bytes: int, checkpoint: Checkpoint) -> Iterator[None]:
-        """Wait for room for a call of `nbytes`. It already holds `held_bytes`, which count against the queue."""
+    def admit(self, footprint: Footprint, checkpoint: Checkpoint) -> Iterator[None]:
+        """Waits for room. A call that needs more than max_bytes_in_flight waits until it can run alone."""
+        held_bytes, nbytes = footprint
         with self._changed:
             if self._queue or not self._has_room(nbytes):
                 self._wait(nbytes, held_bytes, checkpoint)
@@ -47,12 +49,13 @@ class Gate:
 
     def _has_room(self, nbytes: int) -> bool:
         limits = self._limits
-        return self.calls < limits.max_calls_in_flight and self.bytes + nbytes <= limits.max_bytes_in_flight
+        fits = self.calls < limits.max_calls_in_flight and self.bytes + nbytes <= limits.max_bytes_in_flight
+        return fits or not self.calls
 
     def _wait(self, nbytes: int, held_bytes: int, checkpoint: Checkpoint) -> None:
         if self.queued >= self._limits.max_queued_calls:
             raise self._busy("max_queued_calls")
-        if self._queued_bytes + held_bytes > self._limits.max_bytes_in_flight:
+        if self._queued_bytes + held_bytes > queue_bytes(self._limits):
             raise self._busy("max_bytes_in_flight")
         ticket = object()
         self._queue.append(ticket)

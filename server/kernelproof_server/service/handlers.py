@@ -28,8 +28,10 @@ from ..cuda.accelerator import Accelerator
 from ..engine import Engine
 from .exchange import Abandoned, Exchange
 from .gate import Gate
+from .intake import Intake
 from .limits import Limits
 from .logs import log
+from .memory import footprint_of
 from .metrics import Metrics
 
 _RPCS = (*REQUEST_TYPES, "GetInfo")
@@ -46,6 +48,7 @@ class KernelService:
     def __init__(self, engine: Engine, limits: Limits, token: str | None) -> None:
         self._engine, self._limits, self._token = engine, limits, token
         self._gate = Gate(limits)
+        self._intake = Intake(limits.readers)
         # Faulting fresh pages in can take as long as the upload. The C library itself reuses smaller blocks.
         self._landing = BlockPool(OrdinaryBlock, min(limits.max_bytes_in_flight // 4, 1 << 30), smallest=16 << 20)
         self._exchanges: set[Exchange] = set()
@@ -101,21 +104,26 @@ class KernelService:
         self._authenticate(exchange.context)
         if not self.accepting or self.broken.is_set():
             raise Leaving("the server is shutting down")
-        if (first := next(messages, None)) is None:
-            exchange.checkpoint()
-            raise InvalidArgument("message: expected a request, but the stream ended")
-        if exchange.rpc == "GetInfo":
+        with self._intake.turn(exchange.checkpoint):
+            if (first := next(messages, None)) is None:
+                exchange.checkpoint()
+                raise InvalidArgument("message: expected a request, but the stream ended")
+            most_nodes, message_bytes = self._limits.max_expression_nodes, len(first)
+            header = None if exchange.rpc == "GetInfo" else decode_header(exchange.rpc, first, most_nodes)
+            del first
+        if header is None:
             yield encode_info(dataclasses.replace(self._engine.info(), limits=dataclasses.asdict(self._limits)))
             return
-        header = decode_header(exchange.rpc, first, self._limits.max_expression_nodes)
-        held_bytes = len(first)
-        del first
         nbytes = self._limits.measure(header)
         exchange.facts.update(op=type(header.op).__name__, bytes=nbytes)
         self._check_answerable(exchange.rpc, header)
-        with self._gate.admit(nbytes, held_bytes, exchange.checkpoint):
+        on_cpu = not header.actual and self._engine.backend(header.device).device.kind == "cpu"
+        footprint = footprint_of(header, message_bytes, nbytes, on_cpu, self._limits)
+        with self._gate.admit(footprint, exchange.checkpoint):
             if self.broken.is_set():
                 raise Leaving("the server's GPU has failed")
+            if footprint.running > self._limits.max_bytes_in_flight * 3 // 2:
+                self._landing.release_if_quiet(0)  # this call needs the pool's share too
             try:
                 yield from self._compute(exchange, header, messages if exchange.rpc in STREAMING_RPCS else None)
             except DeviceError:

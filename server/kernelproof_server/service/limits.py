@@ -6,7 +6,7 @@ import resource
 from dataclasses import dataclass
 from typing import Any
 
-from kernelproof._arguments import INT32_MAX, INT64_MAX, MAX_RANK, integer
+from kernelproof._arguments import INT32_MAX, INT64_MAX, MAX_RANK, integer, normalise
 from kernelproof._errors import ResourceExhausted
 from kernelproof._expression import MAX_DEPTH, Apply, Node, walk
 from kernelproof._ops import Conv, Pool
@@ -19,6 +19,9 @@ from ..cgroups import memory_limit
 
 # A Conv's multiply-adds run on tensor cores or BLAS. Every other step costs about this many of them.
 _STEP = 32
+_BESIDE_CALLS = 256 << 20
+# A message is copied several times as it is read, so one may be only this share of max_bytes_in_flight.
+_MESSAGES_IN_FLIGHT = 16
 _RANGES = {
     "max_message_bytes": (2 * CHUNK_BYTES, INT32_MAX),
     "max_rank": (1, MAX_RANK),
@@ -30,9 +33,10 @@ _RANGES = {
 
 
 def half_of_memory() -> int:
-    """Of what this process may use. The other half is for working copies, which grow with the tensors."""
+    """The largest max_bytes_in_flight whose peak, twice that and 256 MiB, fits in what this process may use."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    return min(size for size in (*sizes, memory_limit() or 0) if size > 0) // 2
+    memory = min(size for size in (*sizes, memory_limit() or 0) if size > 0)
+    return max((memory - _BESIDE_CALLS) // 2, memory // 8)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,13 @@ class Limits:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             integer("--" + name.replace("_", "-"), value, *_RANGES.get(name, (1, INT64_MAX)))
+        affordable = max(self.max_bytes_in_flight // _MESSAGES_IN_FLIGHT, 2 * CHUNK_BYTES)
+        normalise(self, max_message_bytes=min(self.max_message_bytes, affordable))
+
+    @property
+    def readers(self) -> int:
+        """How many calls may be reading a first message, each of which may be of the largest size."""
+        return max(self.max_bytes_in_flight // (_MESSAGES_IN_FLIGHT * self.max_message_bytes), 1)
 
     def measure(self, header: Header) -> int:
         """The bytes of all the call's tensors. Raises ResourceExhausted if it is over any limit."""

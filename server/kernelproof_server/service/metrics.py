@@ -35,7 +35,7 @@ class Metrics:
         self._stalled = Counter("kernelproof_stalled_calls", "Calls dropped for stalling.", registry=registry)
         for name, description, read in (
             ("calls_in_flight", "Admitted calls.", lambda: gate.calls),
-            ("bytes_in_flight", "Bytes of the admitted calls' tensors.", lambda: gate.bytes),
+            ("bytes_in_flight", "Tensors and working memory of the admitted calls.", lambda: gate.bytes),
             ("queued_calls", "Calls waiting to be admitted.", lambda: gate.queued),
         ):
             Gauge(f"kernelproof_{name}", description, registry=registry).set_function(read)

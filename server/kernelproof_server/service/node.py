@@ -1,8 +1,5 @@
 """A node from start to finish: its ports, its health, and how it stops."""
 
-import ctypes
-import os
-import platform
 import signal
 import socket
 import time
@@ -19,14 +16,13 @@ from kernelproof._targets import Endpoint
 from kernelproof._version import __version__
 from kernelproof._wire.messages import SERVICE
 
-from ..cores import usable_cores
 from ..engine import Engine
 from .handlers import KernelService
 from .limits import Limits
 from .logs import log
+from .memory import limit_heaps, reads_ahead
 from .security import Security
 
-_M_ARENA_MAX = -8  # from <malloc.h>
 _TICK = 0.1
 _NOTICE_SECONDS = 1.0  # how long health says NOT_SERVING before the port closes
 _LAST_ANSWER_SECONDS = 2.0
@@ -57,7 +53,7 @@ class Node:
     """Listens from the moment it is made. Make it on the main thread, which is where signals arrive."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        _share_heaps()
+        limit_heaps(settings.limits)
         self._settings, self._stop_requests = settings, 0
         self.device = engine.backend("auto").device
         self._service = KernelService(engine, settings.limits, settings.security.token)
@@ -118,7 +114,10 @@ class Node:
     def _listen(self, flag: str, port: int, credentials: grpc.ServerCredentials | None) -> Endpoint:
         limits, address = self._settings.limits, Endpoint(self._host, port)
         threads = ThreadPoolExecutor(limits.max_calls_in_flight + limits.max_queued_calls + _SPARE_THREADS, "call")
-        options = _OPTIONS | {"grpc.max_receive_message_length": limits.max_message_bytes}
+        options = _OPTIONS | {
+            "grpc.max_receive_message_length": limits.max_message_bytes,
+            "grpc.http2.bdp_probe": int(reads_ahead(limits)),
+        }
         server = grpc.server(threads, options=list(options.items()))
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         self._servers.append(server)
@@ -151,12 +150,6 @@ class Node:
         log.info("listening", extra={"facts": facts})
         if warning := security.exposure_at(self.addresses["grpc"]):
             log.warning("open_address", extra={"facts": {"warning": warning}})
-
-
-def _share_heaps() -> None:
-    """One heap a core, where glibc would make eight: each keeps what its own calls have freed."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, usable_cores())
 
 
 def _cannot_listen(flag: str, address: Endpoint) -> Unavailable:
