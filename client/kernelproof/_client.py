@@ -1,5 +1,6 @@
 """The Python entry point: Client, and the module-level shortcuts that use a default one."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable
@@ -78,7 +79,7 @@ class Client:
     ) -> Report:
         """Judge `actual`, the caller's output of `op` on `inputs`."""
         call = self._call(op, inputs, out_dtype)
-        return self._transport.verify(call, _as_actual(actual, self._embedded), _criteria(allow, rtol, atol, reference))
+        return self._judge(call, _as_actual(actual, self._embedded), _criteria(allow, rtol, atol, reference))
 
     def check(
         self,
@@ -91,7 +92,7 @@ class Client:
         reference: str = "cpu",
     ) -> Report:
         """Run the node's own kernel, and judge its output there."""
-        return self._transport.verify(self._call(op, inputs, out_dtype), None, _criteria(allow, rtol, atol, reference))
+        return self._judge(self._call(op, inputs, out_dtype), None, _criteria(allow, rtol, atol, reference))
 
     def conv(
         self, x: object, w: object, bias: object = None, *extras: object, out_dtype: object = None, **parameters: Any
@@ -109,6 +110,10 @@ class Client:
     def topk(self, x: object, k: int, *, out_dtype: object = None, **parameters: Any) -> tuple[Array, Array]:
         values, indices = self.run(TopK(k, **parameters), x, out_dtype=out_dtype)
         return values, indices
+
+    def _judge(self, call: Call, actual: Actual | None, criteria: Criteria) -> Report:
+        report = self._transport.verify(call, actual, criteria)
+        return dataclasses.replace(report, allow=criteria.allow, rtol=criteria.rtol, atol=criteria.atol)
 
     def _execute(self, op: Op, *inputs: object, out_dtype: object = None) -> Execution:
         return self._transport.run(self._call(op, inputs, out_dtype))

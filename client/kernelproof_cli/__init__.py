@@ -19,8 +19,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Exception as error:
         if os.environ.get("KERNELPROOF_TRACEBACK"):
             raise
+        from kernelproof._printable import printable_lines
+
         message, exit_code = _explain(error)
-        print(f"error: {message}", file=sys.stderr)
+        print(f"error: {printable_lines(message)}", file=sys.stderr)
         sys.exit(exit_code)
 
 

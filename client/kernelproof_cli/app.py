@@ -11,8 +11,9 @@ from .commands.info import info
 from .commands.run import run
 from .commands.sweep import sweep
 from .commands.verify import verify
-from .options import with_option_groups
+from .option_groups import with_option_groups
 from .serve import serve
+from .signals import stopping_on_signals
 
 app = Typer(
     add_completion=False,
@@ -41,5 +42,6 @@ def _root(
     """Is this Conv, Pool, Elementwise or TopK output right, and if not, where and why?"""
 
 
-for command in (check, verify, sweep, cases, run, info, bench, serve):
-    app.command()(with_option_groups(command))
+for command in (check, verify, sweep, cases, run, info, bench):
+    app.command()(stopping_on_signals()(with_option_groups(command)))
+app.command()(serve)  # It has its own way with signals.

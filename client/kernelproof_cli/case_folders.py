@@ -1,9 +1,10 @@
 """Cases as folders of raw files, for kernels in any language: written by `cases`, judged by `verify FOLDER`."""
 
-import hashlib
+import contextlib
 import json
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,16 @@ from kernelproof._sweep.trial import ChangedInput, Misbehaviour, NoAnswer
 from kernelproof._tensors import TensorSpec, as_array
 
 from .case_params import params_text
-from .formats import decode, own_json
+from .formats import own_json
+from .formats.encoding import decode
 from .formats.lines import Skipped
+from .formats.named_files import inside, sha256
 from .formats.op_document import check_keys, op_name, op_to_document
-from .output import write_text
-from .results import Result, Run
-from .tensor_files import read_raw, write_raw
+from .results import Result, Run, interrupted
+from .tensor_files import raw_bytes, read_raw
 
 MANIFEST = "manifest.json"
+_PARAMS = "params.txt"
 _OUTPUT_FILES = {"values": ("actual.bin", "expected.bin"), "indices": ("actual_indices.bin", "expected_indices.bin")}
 
 
@@ -34,12 +37,12 @@ def claim_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def write_cases(root: Path, problems: Sequence[Problem], skipped: Sequence[Skipped] = ()) -> list[str]:
+def write_cases(root: Path, problems: Sequence[Problem], seed: int, skipped: Sequence[Skipped] = ()) -> list[str]:
     """Returns the folders' names."""
     claim_folder(root)
     names = [f"{number:04}-{op_name(problem.op)}" for number, problem in enumerate(problems, 1)]
     # The list comes first, so that a set that was cut short cannot pass.
-    _write_manifest(root, {"cases": names, "skipped": [entry._asdict() for entry in skipped]})
+    _write_manifest(root, {"seed": seed, "cases": names, "skipped": [entry._asdict() for entry in skipped]})
     with progress_bar("Writing", len(problems)) as advance:
         for name, problem in zip(names, problems, strict=True):
             write_case(root / name, problem)
@@ -56,14 +59,14 @@ def write_case(folder: Path, problem: Problem) -> None:
         if array is None:
             inputs.append(None)
             continue
-        write_raw(file := folder / f"{name}.bin", array)
-        inputs.append(_entry(name, TensorSpec(array.shape, array.dtype), file.name) | {"sha256": _digest(file)})
+        (file := folder / f"{name}.bin").write_bytes(raw_bytes(array))
+        inputs.append(_entry(name, TensorSpec(array.shape, array.dtype), file.name) | {"sha256": sha256(file)})
     outputs = []
     for name, spec, array in zip(_OUTPUT_FILES, signature.outputs, _expected(signature, arrays), strict=False):
         actual, expected = _OUTPUT_FILES[name]
-        write_raw(folder / expected, array)
+        (folder / expected).write_bytes(raw_bytes(array))
         outputs.append(_entry(name, spec, actual) | {"expected": expected})
-    write_text(folder / "params.txt", params_text(signature))
+    (folder / _PARAMS).write_text(params_text(signature), encoding="utf-8")
     header = {"name": problem.name, "op": op_to_document(signature.op), "out_dtype": signature.outputs[0].dtype.name}
     _write_manifest(folder, header | {"inputs": inputs, "outputs": outputs})
 
@@ -71,7 +74,7 @@ def write_case(folder: Path, problem: Problem) -> None:
 def read_answer(folder: Path, signature: Signature[Any]) -> tuple[Array, ...]:
     outputs = []
     for (name, _), spec in zip(_OUTPUT_FILES.values(), signature.outputs, strict=False):
-        if not (folder / name).is_file():
+        if not inside(folder, name).is_file():
             raise NoAnswer(f"{name} is missing; expected {spec.nbytes:,} bytes for {spec}")
         try:
             outputs.append(read_raw(folder / name, spec))
@@ -85,13 +88,13 @@ def check_inputs_unchanged(folder: Path, manifest: dict[str, Any]) -> None:
     entries = manifest.get("inputs")
     for entry in entries if isinstance(entries, list) else ():
         if isinstance(entry, dict) and "sha256" in entry and isinstance(entry.get("file"), str):
-            file = folder / entry["file"]
-            if not file.is_file() or _digest(file) != entry["sha256"]:
+            file = inside(folder, entry["file"])
+            if not file.is_file() or sha256(file) != str(entry["sha256"]).lower():
                 raise ChangedInput(f"the input {file.name} was changed or removed after the case was written")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    if not (folder / MANIFEST).is_file():
+    if not inside(folder, MANIFEST).is_file():
         raise InvalidArgument(
             f"FOLDER: expected a folder that `kernelproof cases` wrote, but {folder} has no {MANIFEST}"
         )
@@ -101,16 +104,42 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise InvalidArgument(f"{folder / MANIFEST}: {error}") from None
 
 
-def verify_folder(client: Client, root: Path, criteria: dict[str, Any]) -> Run:
-    """`root` is one case, or a set of them."""
-    manifest, run = read_manifest(root), Run(str(root))
+def case_files(root: Path) -> Iterator[Path]:
+    """The files that make up one case or a set of them. A report that lies among them is not one."""
+    yield root / MANIFEST
+    for name in _contents(root)[0]:
+        yield from (root / name / file for file in (MANIFEST, _PARAMS))
+        with contextlib.suppress(InvalidArgument, OSError):  # The case's own row will say what is wrong with it.
+            yield from own_json.named_files(read_manifest(inside(root, name)), root / name)
+        yield from (root / name / actual for actual, _ in _OUTPUT_FILES.values())
+
+
+def recorded_seed(root: Path) -> int | None:
+    """A single case has none, and nor has a set that release 0.1.0 wrote."""
+    seed = read_manifest(root).get("seed")
+    return seed if isinstance(seed, int) else None
+
+
+def _contents(root: Path) -> tuple[list[str], list[Any]]:
+    """The cases' folders, and the problems that were skipped."""
+    manifest = read_manifest(root)
     names, skipped = manifest.get("cases", ["."]), manifest.get("skipped", [])
     if not isinstance(names, list) or not isinstance(skipped, list) or not all(isinstance(n, str) for n in names):
         raise refuse(str(root / MANIFEST), "a list of folders in cases, and a list in skipped", manifest)
+    return names, skipped
+
+
+def verify_folder(client: Client, root: Path, criteria: dict[str, Any]) -> Run:
+    """`root` is one case, or a set of them."""
+    (names, skipped), run = _contents(root), Run(str(root))
+    folders = [inside(root, name) for name in names]
     with progress_bar("Verifying", len(names)) as advance:
-        for name in names:
-            run.add(_verify_case(client, root / name, criteria))
-            advance()
+        try:
+            for folder in folders:
+                run.add(_verify_case(client, folder, criteria))
+                advance()
+        except KeyboardInterrupt as interrupt:
+            run.add(interrupted(interrupt))
     for entry in skipped:
         check_keys(f"{root / MANIFEST}: skipped", entry, ["name", "reason"], [])
         run.add(Result(str(entry["name"]), "skipped", reason=str(entry["reason"])))
@@ -118,7 +147,7 @@ def verify_folder(client: Client, root: Path, criteria: dict[str, Any]) -> Run:
 
 
 def _verify_case(client: Client, folder: Path, criteria: dict[str, Any]) -> Result:
-    name, started = folder.resolve().name, time.perf_counter()
+    name, started = Path(os.path.realpath(folder)).name, time.perf_counter()
     if not folder.is_dir():
         return Result(name, "fail", reason="the case's folder is missing")
     try:
@@ -146,10 +175,5 @@ def _entry(name: str, spec: TensorSpec, file: str) -> dict[str, Any]:
     return {"name": name, "file": file, "dtype": spec.dtype.name, "shape": spec.shape}
 
 
-def _digest(file: Path) -> str:
-    with file.open("rb") as contents:
-        return hashlib.file_digest(contents, "sha256").hexdigest()
-
-
 def _write_manifest(folder: Path, document: dict[str, Any]) -> None:
-    write_text(folder / MANIFEST, json.dumps({"schema_version": own_json.FORMAT_VERSION, **document}, indent=2) + "\n")
+    (folder / MANIFEST).write_text(json.dumps({"schema_version": own_json.FORMAT_VERSION, **document}, indent=2) + "\n")

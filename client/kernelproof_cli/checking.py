@@ -18,10 +18,15 @@ from kernelproof._problem import Problem
 from kernelproof._report import Device
 
 from .fills import reseeded
+from .output import remark
 from .results import Result, Run
 from .suite.composable_kernel import matches_known_answer
 
-_INTERRUPTED = 130  # what a shell reports after Ctrl-C
+_SECONDS_BETWEEN_PROBES = 1
+
+
+class _OtherDevice(Unavailable):
+    pass
 
 
 @dataclass(frozen=True)
@@ -43,10 +48,7 @@ def check_device(client: Client, run: Run, plan: Plan, advance: Callable[[], Non
         cases = [(_validate_reference, problem) for problem in plan.of_reference if on_gpu and run.rounds == 1]
         cases += [(_judge, problem) for problem in plan.problems]
         for position, (judge, problem) in enumerate(cases):
-            if plan.stop.is_set():
-                run.add(Result("the rest", "error", reason="interrupted", error_exit_code=_INTERRUPTED))
-                return
-            if run.rounds > 1 and time.monotonic() >= deadline:
+            if plan.stop.is_set() or (run.rounds > 1 and time.monotonic() >= deadline):
                 return
             name = problem.name if plan.duration is None else f"{problem.name} (seed {seed})"
             name = name if judge is _judge else f"gpu reference/{name}"
@@ -54,9 +56,16 @@ def check_device(client: Client, run: Run, plan: Plan, advance: Callable[[], Non
             try:
                 result = judge(client, run.device, reseeded(problem, seed), plan)
             except (Unavailable, Unauthenticated, DeadlineExceeded) as error:  # each later case would wait as long
-                left = len(cases) - position - 1
-                run.add(error_result(name, error, f"; the {left} case(s) after it did not run" if left else ""))
-                return
+                if plan.duration is None or not _may_mend(error, client, run):
+                    left = len(cases) - position - 1
+                    run.add(error_result(name, error, f"; the {left} case(s) after it did not run" if left else ""))
+                    return
+                run.add(error_result(name, error))
+                remark(f"{run.title}: {error}; waiting for it to come back")
+                if not _wait_for_node(client, plan, deadline):
+                    run.add(error_result("the rest", Unavailable("the node did not come back before the end")))
+                    return
+                continue
             except Error as error:
                 result = error_result(name, error)
             run.add(dataclasses.replace(result, name=name, seconds=time.perf_counter() - started))
@@ -69,6 +78,30 @@ def check_device(client: Client, run: Run, plan: Plan, advance: Callable[[], Non
 
 def error_result(name: str, error: Error, consequence: str = "") -> Result:
     return Result(name, "error", reason=f"{error}{consequence}", error_exit_code=outcome_of(error).exit_code)
+
+
+def _may_mend(error: Error, client: Client, run: Run) -> bool:
+    """Time does not mend a refused token, a load balancer, or a node that is up and has yet to run any case."""
+    if isinstance(error, Unauthenticated | _OtherDevice):
+        return False
+    return bool(run.counts["pass"] or run.failures) or not _answers(client)
+
+
+def _wait_for_node(client: Client, plan: Plan, deadline: float) -> bool:
+    while not plan.stop.wait(_SECONDS_BETWEEN_PROBES):
+        if _answers(client):
+            return True
+        if time.monotonic() >= deadline:
+            break
+    return False
+
+
+def _answers(client: Client) -> bool:
+    try:
+        client.info()
+    except Error:
+        return False
+    return True
 
 
 def _validate_reference(client: Client, device: Device | None, problem: Problem, plan: Plan) -> Result:
@@ -111,8 +144,9 @@ def _judge(client: Client, device: Device | None, problem: Problem, plan: Plan) 
 
 
 def _confirm(expected: Device | None, answered: Device) -> None:
-    if answered != expected:
-        raise Unavailable(
+    # A GPU is known by its UUID, since a node's new container has another host name.
+    if answered != expected and not (expected and answered.uuid and answered.uuid == expected.uuid):
+        raise _OtherDevice(
             f"another device answered: {answered.name} {answered.uuid} of {answered.host}; "
             "give each node's own address, not that of a load balancer"
         )

@@ -1,8 +1,9 @@
 """Finds every device behind a list of servers, and checks them side by side. No device stands in for another."""
 
+import contextlib
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 from kernelproof import Error, InvalidArgument, Unavailable
@@ -11,10 +12,10 @@ from kernelproof._report import Device
 from kernelproof._report.text import device_text
 from kernelproof._targets import parse_target
 
+from .access import LOCAL, Access
 from .checking import Plan, check_device, error_result
-from .options import LOCAL, Access
 from .output import remark
-from .results import Run
+from .results import Run, interrupted
 
 _MOST_AT_ONCE = 256
 _TICK = 0.2
@@ -30,29 +31,40 @@ class _Seat(NamedTuple):
 
 
 def check_fleet(servers: Sequence[str], device: str, access: Access, plan: Plan) -> list[Run]:
-    with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+    with contextlib.ExitStack() as stack:
+        pool = ThreadPoolExecutor(_MOST_AT_ONCE)
+        # After an interrupt the report must not wait for a node that hangs: a scheduler's SIGKILL soon follows.
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         addresses = dict(pair for found in pool.map(_addresses, dict.fromkeys(servers)) for pair in found)
         surveys = [pool.submit(_seats, address, name, device, access) for address, name in addresses.items()]
         seats = [seat for survey in surveys for seat in survey.result()]
         live = [seat for seat in seats if seat.run.device]
-        with progress_bar("Checking", plan.duration or len(live) * len(plan.problems)) as advance:
-
-            def check_seat(seat: _Seat) -> None:
-                with access.client(seat.address, seat.device, seat.host_name) as client:
-                    check_device(client, seat.run, plan, lambda: advance(0 if plan.duration else 1))
-
-            futures = [pool.submit(check_seat, seat) for seat in live]
-            try:
-                last = time.monotonic()
-                while wait(futures, _TICK).not_done:
-                    last, elapsed = time.monotonic(), time.monotonic() - last
-                    advance(elapsed if plan.duration else 0)
-            except KeyboardInterrupt:
-                remark("Interrupted: finishing the cases in hand.")
-                plan.stop.set()
-            for future in futures:
-                future.result()
+        clients = [stack.enter_context(access.client(seat.address, seat.device, seat.host_name)) for seat in live]
+        advance = stack.enter_context(progress_bar("Checking", plan.duration or len(live) * len(plan.problems)))
+        stack.callback(plan.stop.set)
+        futures = {
+            seat.run: pool.submit(check_device, client, seat.run, plan, lambda: advance(0 if plan.duration else 1))
+            for seat, client in zip(live, clients, strict=True)
+        }
+        try:
+            last = time.monotonic()
+            while wait(futures.values(), _TICK).not_done:
+                last, elapsed = time.monotonic(), time.monotonic() - last
+                advance(elapsed if plan.duration else 0)
+        except KeyboardInterrupt as interrupt:
+            return [_outcome(seat.run, futures.get(seat.run), interrupt) for seat in seats]
+        for future in futures.values():
+            future.result()
     return [seat.run for seat in seats]
+
+
+def _outcome(run: Run, work: Future[None] | None, interrupt: KeyboardInterrupt) -> Run:
+    """A run that is still going is copied, since its thread may yet add to it."""
+    if work is None or (work.done() and not work.exception()):
+        return run
+    so_far = run.copy()
+    so_far.add(interrupted(interrupt))
+    return so_far
 
 
 def _addresses(server: str) -> list[tuple[str, str | None]]:
@@ -74,20 +86,20 @@ def _addresses(server: str) -> list[tuple[str, str | None]]:
 def _seats(address: str, host_name: str | None, device: str, access: Access) -> list[_Seat]:
     try:
         with access.client(address, device, host_name) as client:
-            devices = client.info().devices
-        if address == LOCAL and device != "cpu" and devices[0].kind == "cpu":
+            node = client.info()
+        if address == LOCAL and device != "cpu" and node.devices[0].kind == "cpu":
             _refuse_unusable_gpu("auto")
-        chosen = _chosen(devices, device, address)
+        chosen = _chosen(node.devices, device, address)
     except InvalidArgument:
         raise
     except Error as error:
         run = Run(address, address)
         run.add(error_result("no case ran", error))
         return [_Seat(run)]
-    return [_seat(found, address, name, host_name) for name, found in chosen.items()]
+    return [_seat(found, node.version, address, name, host_name) for name, found in chosen.items()]
 
 
-def _seat(device: Device, address: str, name: str, host_name: str | None) -> _Seat:
+def _seat(device: Device, version: str, address: str, name: str, host_name: str | None) -> _Seat:
     title = _title(device, address)
     try:
         if address == LOCAL and device.kind == "cuda":
@@ -96,7 +108,7 @@ def _seat(device: Device, address: str, name: str, host_name: str | None) -> _Se
         run = Run(title, address)
         run.add(error_result("no case ran", error))
         return _Seat(run)
-    return _Seat(Run(title, address, device), address, name, host_name)
+    return _Seat(Run(title, address, device, version), address, name, host_name)
 
 
 def _refuse_unusable_gpu(name: str) -> None:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from .provenance import Provenance
 from .results import Result, Run
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def junit_xml(runs: Sequence[Run]) -> str:
+def junit_xml(runs: Sequence[Run], provenance: Provenance) -> str:
     root = ElementTree.Element("testsuites", name="kernelproof")
     everything = []
     for run in runs:
@@ -17,6 +18,10 @@ def junit_xml(runs: Sequence[Run]) -> str:
         if all(result.status == "skipped" for result in results):  # CI would show that as a pass
             results.append(Result("at least one case ran", "error", reason="nothing ran"))
         suite = ElementTree.SubElement(root, "testsuite", _totals(results), name=run.title)
+        suite.set("timestamp", provenance.started.removesuffix("+00:00"))  # JUnit's schema has no time zones.
+        properties = ElementTree.SubElement(suite, "properties")
+        for name, value in (provenance.properties() | ({"node_version": run.version} if run.version else {})).items():
+            ElementTree.SubElement(properties, "property", name=name, value=value)
         for result in results:
             attributes = {"name": result.name, "classname": run.title, "time": f"{result.seconds:.3f}"}
             case = ElementTree.SubElement(suite, "testcase", attributes)

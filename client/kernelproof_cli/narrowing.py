@@ -62,5 +62,5 @@ class Narrowing:
                     raise
                 complaints.append(str(error))
         if not found:
-            raise InvalidArgument("no op fits these options:\n  " + "\n  ".join(dict.fromkeys(complaints)))
+            raise InvalidArgument("no op fits these options:\n" + "\n".join(dict.fromkeys(complaints)))
         return found

@@ -1,18 +1,17 @@
 """Results go to standard output; progress and remarks go to standard error, so that --json can be piped."""
 
+import contextlib
 import json
-import os
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kernelproof import InvalidArgument
+from kernelproof._printable import escape_controls, printable
 from kernelproof._report import SCHEMA_VERSION, strict_json
 
 _COLOURS = {
@@ -25,19 +24,21 @@ _UNLIMITED_WIDTH = 10_000
 
 
 def say(text: str = "") -> None:
-    """Print text as it is, but for the colour of a verdict that starts a line."""
-    styled = Text(text)
+    """Colours a verdict that starts a line. Text from users must have been through `printable`."""
+    styled = Text("\n".join(map(escape_controls, text.split("\n"))))
     for word, colour in _COLOURS.items():
         styled.highlight_regex(rf"(?m)^{word.upper()}(?=:)", f"bold {colour}")
     Console(soft_wrap=True).print(styled)
 
 
 def remark(text: str) -> None:
-    print(text, file=sys.stderr)
+    with contextlib.suppress(OSError):  # A closed pipe must not cost the results.
+        print(printable(text), file=sys.stderr)
 
 
 def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(strict_json({"schema_version": SCHEMA_VERSION, **document}), indent=2, allow_nan=False))
+    text = json.dumps(strict_json({"schema_version": SCHEMA_VERSION, **document}), indent=2, allow_nan=False)
+    print(text, flush=True)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -46,23 +47,19 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for header in headers:
         table.add_column(header.lstrip(">"), justify="right" if header[0] == ">" else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(str(cell), _COLOURS.get(str(cell), "")) for cell in row))
+        table.add_row(*(Text(printable(str(cell)), _COLOURS.get(str(cell), "")) for cell in row))
     Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
 
 
-def check_destinations(sources: Sequence[str], **paths: Path | None) -> None:
-    """Refuse a result file that cannot be written or would replace an input, before the work and not after it."""
-    taken = {os.path.realpath(name) for source in sources for name in (source, source.partition(":")[0])}
-    for name, path in paths.items():
-        if path is None:
-            continue
-        if path.is_dir():
-            raise InvalidArgument(f"--{name}: expected a file name, but {path} is a folder")
-        if os.path.realpath(path) in taken:
-            raise InvalidArgument(f"--{name}: expected a file of its own, but this command also uses {path}")
-        taken.add(os.path.realpath(path))
-        path.parent.mkdir(parents=True, exist_ok=True)
+class KernelOutput:
+    """Stands in for sys.stdout while a user's kernel runs, so that what it prints stays out of the results."""
 
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
 
-def write_text(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8", errors="replace")
+    def write(self, text: str) -> int:
+        self._stream.write("\n".join(printable(line.expandtabs()) for line in text.split("\n")))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -1,31 +1,43 @@
 """Writes runs in every form that was asked for."""
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from .junit import junit_xml
-from .output import print_json, write_text
-from .results import Run, exit_code, runs_document
+from .output import print_json
+from .provenance import Provenance
+from .results import Run, exit_code, overall, runs_document, tally
 from .results_text import print_runs
+from .writing import write_text
 
 
-def publish(runs: Sequence[Run], *, as_json: bool, html: Path | None, junit: Path | None, every_case: bool) -> int:
+def publish(
+    runs: Sequence[Run],
+    provenance: Provenance,
+    *,
+    as_json: bool,
+    html: Path | None,
+    junit: Path | None,
+    every_case: bool,
+) -> int:
     """Returns the exit status."""
-    if as_json:
-        print_json(runs_document(runs))
-    else:
-        print_runs(runs, every_case)
-    write_files(runs, html, junit)
+    # Each form is tried whatever becomes of the others. The files go first, since a full pipe would hold them up.
+    with contextlib.ExitStack() as last_first:
+        if as_json:
+            last_first.callback(print_json, asdict(provenance) | runs_document(runs))
+        else:
+            last_first.callback(print_runs, runs, every_case)
+        if html:
+            last_first.callback(_write_html, html, runs, provenance)
+        if junit:
+            write_text(junit, junit_xml(runs, provenance))
     return exit_code(runs)
 
 
-def write_files(runs: Sequence[Run], html: Path | None, junit: Path | None) -> None:
-    if junit:
-        write_text(junit, junit_xml(runs))
-    if html:
-        from kernelproof._report.html import render
+def _write_html(path: Path, runs: Sequence[Run], provenance: Provenance) -> None:
+    from kernelproof._report.html import render
 
-        from .results import overall, tally
-
-        status, counts = overall(runs)
-        write_text(html, render("suite.html", runs=runs, status=status, tally=tally(counts)))
+    status, counts = overall(runs)
+    write_text(path, render("suite.html", runs=runs, record=provenance, status=status, tally=tally(counts)))

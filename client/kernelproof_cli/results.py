@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from kernelproof import Report
 from kernelproof._report import Device, report_document
 from kernelproof._report.text import headline
+
+from .signals import interrupt_exit_code
 
 # "fail" is a failure that no report shows, such as a missing output. "error" means that no verdict was reached.
 Status = Literal["pass", "imprecise", "wrong", "fail", "error", "skipped"]
@@ -45,13 +47,19 @@ class Result:
         return self.report.stats.max_bound_ratio if self.report is not None and self.report.stats else math.nan
 
 
-@dataclass
+def interrupted(interrupt: KeyboardInterrupt) -> Result:
+    """Stands for the cases that did not run, so that the others do not add up to a pass."""
+    return Result("the rest", "error", reason="interrupted", error_exit_code=interrupt_exit_code(interrupt))
+
+
+@dataclass(eq=False)
 class Run:
     """The cases of one device, or of one folder."""
 
     title: str
     server: str | None = None
     device: Device | None = None
+    version: str | None = None  # the node's
     results: list[Result] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)  # of statuses, results that were not kept included
     rounds: int = 1
@@ -61,6 +69,9 @@ class Run:
         self.counts[result.status] += 1
         if self.rounds == 1 or (result.status != "pass" and self.counts[result.status] <= _MOST_KEPT):
             self.results.append(result)
+
+    def copy(self) -> "Run":
+        return replace(self, results=self.results.copy(), counts=self.counts.copy())
 
     @property
     def failures(self) -> int:
@@ -105,6 +116,7 @@ def runs_document(runs: Sequence[Run]) -> dict[str, Any]:
         "runs": [
             {
                 "server": run.server,
+                "version": run.version,
                 "device": run.device and vars(run.device),
                 "passed": run.status == "pass",
                 "rounds": run.rounds,

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kernelproof._printable import printable, printable_lines
 from kernelproof._report.text import figure
 
 from .output import print_table, say
@@ -17,14 +18,14 @@ def print_runs(runs: Sequence[Run], every_case: bool) -> None:
     for run in runs:
         judged = [result for result in run.results if result.status not in ("skipped", "error")]
         if judged and (len(runs) == 1 or every_case):
-            say(run.title)
+            say(printable(run.title))
             (_print_cases if every_case else _print_kernels)(judged)
             say()
     for run in runs:
-        _print_trouble(run, f" on {run.title}" if len(runs) > 1 else "")
+        _print_trouble(run, f" on {printable(run.title)}" if len(runs) > 1 else "")
     for result in runs[0].results:
         if result.status == "skipped":
-            say(f"SKIPPED: {result.name}: {result.reason}")
+            say(f"SKIPPED: {printable(result.name)}: {printable(result.reason)}")
     if len(runs) > 1 or runs[0].rounds > 1:
         print_table(["Server", "Device", "UUID", "Host", ">Rounds", "Cases", "Result"], map(_device_row, runs))
         say()
@@ -57,11 +58,12 @@ def _print_kernels(results: Sequence[Result]) -> None:
 def _print_trouble(run: Run, place: str) -> None:
     failures = [result for result in run.results if result.failed]
     for result in failures[:_MOST_IN_FULL]:
-        say(f"FAIL: {result.name}{place}\n{result.text}\n")
+        parts = [printable_lines(result.reason), "" if result.report is None else str(result.report)]
+        say("\n".join([f"FAIL: {printable(result.name)}{place}", *filter(None, parts), ""]))
     rest = failures[_MOST_IN_FULL:] + [result for result in run.results if result.status == "error"]
     for result in rest[:_MOST_LISTED]:
         word, why = ("FAIL", result.summary) if result.failed else ("ERROR", result.reason)
-        say(f"{word}: {result.name}{place}: {why}")
+        say(f"{word}: {printable(result.name)}{place}: {printable_lines(why)}")
     if len(rest) > _MOST_LISTED:
         say(f"... and {len(rest) - _MOST_LISTED:,} more; see --html or --json")
 

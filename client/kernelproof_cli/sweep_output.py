@@ -13,51 +13,96 @@ from kernelproof._sweep.result import Failure, cause_text, error_text
 from kernelproof._sweep.trial import Trial
 
 from .case_folders import write_cases
+from .command_kernel import CommandKernel, plain_name
 from .formats.op_document import op_to_document
-from .kernels import CommandKernel
+from .junit import junit_xml
 from .output import print_json, say
-from .publish import write_files
-from .results import Result, Run
+from .provenance import Provenance
+from .results import Result, Run, interrupted
+from .signals import interrupt_exit_code
+from .writing import write_text
 
 
-def keep_failures(results: dict[str, SweepResult], root: Path | None, program: CommandKernel | None) -> None:
+@dataclasses.dataclass
+class Sweeps:
+    provenance: Provenance
+    results: dict[str, SweepResult] = dataclasses.field(default_factory=dict)  # by the op's name
+    interrupt: KeyboardInterrupt | None = None
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [failure for result in self.results.values() for failure in result.failures]
+
+    @property
+    def passed(self) -> bool:
+        """Of several ops, the kernel may skip all but one."""
+        implemented = [result for result in self.results.values() if result.ran]
+        return bool(implemented) and all(implemented) and self.interrupt is None
+
+    def total(self, count: str) -> int:
+        return sum(getattr(result, count) for result in self.results.values())
+
+
+def keep_failures(sweeps: Sweeps, root: Path | None, program: CommandKernel | None, seed: int) -> None:
     """A command's failures are always kept, and their snippets become commands."""
-    failures = [failure for result in results.values() for failure in result.failures]
-    if not failures or not (root or program):
+    if not sweeps.failures or not (root or program):
         return
     root = root or Path(tempfile.mkdtemp(prefix="kernelproof-failures-"))
-    names = iter(write_cases(root, [Problem(failure._problem, failure.op, failure.inputs) for failure in failures]))
+    problems = [Problem(failure._problem, failure.op, failure.inputs) for failure in sweeps.failures]
+    names = iter(write_cases(root, problems, seed))
     if program is None:
         return
-    for result in results.values():
+    plain_root = plain_name(root)
+    for result in sweeps.results.values():
         for position, failure in enumerate(result.failures):
-            folder = root / next(names)
-            snippet = f"{program.for_folder(folder)}\nkernelproof verify {shlex.quote(str(folder))}\n"
+            name = next(names)
+            # An earlier run's answer must not stand in for one that the command fails to write.
+            rerun = f"rm -f {plain_root / name}/actual*.bin; {program.for_folder(plain_root / name)}"
+            snippet = f"{rerun}\nkernelproof verify {shlex.quote(str(root / name))}\n"
             result.failures[position] = dataclasses.replace(failure, snippet=snippet)
 
 
-def publish_sweeps(results: dict[str, SweepResult], as_json: bool, junit: Path | None) -> int:
-    """Returns the exit status. Of several ops, the kernel may skip all but one."""
-    totals = {key: sum(getattr(result, key) for result in results.values()) for key in ("ran", "skipped", "failed")}
-    passed = totals["ran"] > 0 and not totals["failed"]
-    if as_json:
-        failures = [_failure_document(failure) for result in results.values() for failure in result.failures]
-        print_json({"passed": passed, **totals, "failures": failures})
-    else:
-        for name, result in results.items():
-            say(
-                f"SKIPPED: every {name} case"
-                if totals["ran"] and not result.ran
-                else str(result) + "\n" * bool(result.failures)
-            )
-        if len(results) > 1 and any(result.failed == result.ran > 0 for result in results.values()):
-            say("Every case of an op failed. If the kernel does not implement that op, name those it does with --op.")
+def publish_sweeps(sweeps: Sweeps, as_json: bool, junit: Path | None) -> int:
+    """Returns the exit status."""
+    try:
+        if junit:
+            write_text(junit, junit_xml([_as_run(sweeps)], sweeps.provenance))
+    finally:
+        (_print_document if as_json else _print_text)(sweeps)
+    if sweeps.interrupt is not None and not sweeps.total("failed"):
+        return interrupt_exit_code(sweeps.interrupt)
+    return int(not sweeps.passed)
+
+
+def _print_document(sweeps: Sweeps) -> None:
+    totals = {count: sweeps.total(count) for count in ("ran", "skipped", "failed")}
+    outcome = {"passed": sweeps.passed, "interrupted": sweeps.interrupt is not None, **totals}
+    failures = list(map(_failure_document, sweeps.failures))
+    print_json({**dataclasses.asdict(sweeps.provenance), **outcome, "failures": failures})
+
+
+def _print_text(sweeps: Sweeps) -> None:
+    for name, result in sweeps.results.items():
+        if sweeps.total("ran") and result.skipped and not result.ran:
+            say(f"SKIPPED: every {name} case")
+        else:
+            say(str(result) + "\n" * bool(result.failures))
+    if len(sweeps.results) > 1 and any(result.failed == result.ran > 0 for result in sweeps.results.values()):
+        say("Every case of an op failed. If the kernel does not implement that op, name those it does with --op.")
+    if sweeps.interrupt is not None:
+        say("ERROR: the rest: interrupted")
+
+
+def _as_run(sweeps: Sweeps) -> Run:
     run = Run("kernelproof sweep")
-    for name, result in results.items() if junit else ():
+    for name, result in sweeps.results.items():
         for number, trial in enumerate(result._trials, 1):
             run.add(_result(f"{name} {number}: {trial.case.signature}", trial, result))
-    write_files([run], None, junit)
-    return int(not passed)
+        if result.ran and not result and not result.failed and sweeps.interrupt is None:
+            run.add(Result(f"{name}: enough cases ran", "fail", reason=result._summary))
+    if sweeps.interrupt is not None:
+        run.add(interrupted(sweeps.interrupt))
+    return run
 
 
 def _result(name: str, trial: Trial, sweep: SweepResult) -> Result:

@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import safetensors
@@ -20,6 +21,8 @@ from kernelproof._dtypes import BFLOAT16, TENSOR_DTYPES, Array, as_dtype
 from kernelproof._ops import Op
 from kernelproof._signature import input_names
 from kernelproof._tensors import TensorSpec, as_array
+
+from .writing import replacing
 
 _SAFETENSORS_DTYPES = {
     **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)},
@@ -88,9 +91,9 @@ def read_raw(path: Path, spec: TensorSpec) -> Array:
     return bits.astype(bits.dtype.newbyteorder("="), copy=False).view(spec.dtype).reshape(spec.shape)
 
 
-def write_raw(path: Path, array: Array) -> None:
-    bits = np.ascontiguousarray(array).view(f"u{array.dtype.itemsize}")
-    bits.astype(bits.dtype.newbyteorder("<"), copy=False).tofile(path)
+def raw_bytes(array: Array) -> memoryview:
+    bits = np.ascontiguousarray(array).reshape(-1).view(f"u{array.dtype.itemsize}")
+    return bits.astype(bits.dtype.newbyteorder("<"), copy=False).data
 
 
 def check_container(argument: str, path: Path, count: int) -> None:
@@ -101,16 +104,20 @@ def check_container(argument: str, path: Path, count: int) -> None:
 def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
     """The suffix picks the format; any that is not known means a raw dump."""
     suffix, first = path.suffix.lower(), next(iter(tensors.values()))
-    if suffix == ".safetensors":
-        path.write_bytes(safetensors.numpy.save({name: array.copy() for name, array in tensors.items()}))
-    elif suffix == ".npz":
-        with path.open("wb") as file:
-            np.savez(file, allow_pickle=False, **tensors)
-    elif suffix == ".npy":
-        with path.open("wb") as file:
-            np.save(file, first)
-    else:
-        write_raw(path, first)
+    with replacing(path) as file:
+        if suffix == ".safetensors":
+            file.write(safetensors.numpy.save({name: array.copy() for name, array in tensors.items()}))
+        elif suffix == ".npz":
+            np.savez(file, **tensors)  # type: ignore[arg-type]
+        elif suffix == ".npy":
+            # Given a real file, NumPy writes through C's buffer, and misses an error when that is flushed.
+            np.save(SimpleNamespace(write=file.write), first)
+        else:
+            file.write(raw_bytes(first))
+
+
+def paths_of(sources: Sequence[str]) -> list[Path]:
+    return [_split(source)[0] for source in sources if source.lower() != _ABSENT]
 
 
 def parse_shape(argument: str, text: str) -> Shape:

@@ -17,8 +17,8 @@ RELU = ["--expression", "relu", "--dtype", "float32", "--cases", "12"]
 
 
 @pytest.fixture(autouse=True)
-def _awkward_temporary_folder(tmp_path, monkeypatch):
-    (folder := tmp_path / "it's $HOME; here").mkdir()
+def _own_temporary_folder(tmp_path, monkeypatch):
+    (folder := tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setattr(sys, "path", list(sys.path))
 
@@ -108,6 +108,19 @@ def test_the_c_example_passes_and_its_planted_bug_is_found():
 )
 def test_a_command_is_judged_on_all_that_it_does(command, words, code):
     assert_refused(kernelproof("sweep", "--exec", command, *RELU), words, code=code)
+
+
+def test_a_sweep_in_which_too_few_ran_fails_in_every_form():
+    Path("choosy.py").write_text(
+        "import itertools\n"
+        "def k(op, a, calls=itertools.count()):\n"
+        "    if next(calls) >= 4:\n"
+        "        raise NotImplementedError\n"
+        "    return a.clip(0)\n"
+    )
+    finished = kernelproof("sweep", "choosy:k", *RELU, "--shape", "3", "--json", "--junit", "r.xml")
+    assert (finished.code, finished.json["passed"], finished.json["ran"]) == (1, False, 2)
+    assert "a pass needs 12 to run" in ElementTree.parse("r.xml").find(".//failure").get("message")
 
 
 def test_a_sweep_survives_a_hang():

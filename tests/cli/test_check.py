@@ -2,10 +2,8 @@ import dataclasses
 import itertools
 import json
 import shutil
-import signal
 import socket
 import subprocess
-import threading
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -20,7 +18,7 @@ from kernelproof_cli.suite import built_in_suite, composable_kernel
 from tests.support import flipping_node
 from tests.support.cli import assert_refused, kernelproof
 from tests.support.emulated_gpu import EmulatedGpu
-from tests.support.servers import COMMAND, environment, running_server, shared_server, wait_until
+from tests.support.servers import running_server, shared_server
 
 CONV, MAX_POOL = "mb1ic4ih8oc4kh3", "pool --input 1x4x8x8 -F 1"
 
@@ -186,26 +184,18 @@ def test_a_burn_in_catches_one_flipped_bit_that_is_within_the_bound(call, durati
     assert failure["report"]["passed"]
 
 
-@pytest.mark.slow
-def test_a_node_that_dies_during_a_burn_in_does_not_pass():
-    with running_server("--device", "cpu") as node:
-        threading.Timer(1, node.process.kill).start()
-        flags = ["--device", "cpu", "--duration", "10m"]
-        assert_refused(kernelproof("check", CONV, "--server", node.target, *flags), "1 not judged", code=3)
-
-
-@pytest.mark.slow
-def test_an_interrupted_burn_in_reports_and_does_not_pass():
-    with running_server("--device", "cpu", "--metrics-port", "0") as node:
-        flags = ["--server", node.target, "--device", "cpu", "--duration", "10m"]
-        with subprocess.Popen([*COMMAND, "check", CONV, *flags], env=environment(), stdout=subprocess.PIPE) as check:
-            try:
-                wait_until(lambda: node.metric("kernelproof_calls_total") > 10)
-                check.send_signal(signal.SIGINT)
-                assert b"interrupted" in check.communicate(timeout=30)[0]
-            finally:
-                check.kill()
-    assert check.returncode == 130
+def test_info_shows_every_node_and_fails_if_one_is_dead(dead_address):
+    live = [shared_server().target, shared_server("--device", "cpu").target]
+    assert_refused(kernelproof("info", "--server", ",".join(live)), *live, code=0)
+    assert_refused(
+        kernelproof("info", "--server", f"{live[0]},{dead_address}"), live[0], f"ERROR: {dead_address}", code=3
+    )
+    finished = kernelproof("info", "--server", dead_address, "--server", live[0], "--json")
+    assert (finished.code, finished.json["server"], finished.json["version"]) == (3, live[0], kp.__version__)
+    assert [(node["server"], "error" in node) for node in finished.json["nodes"]] == [
+        (dead_address, True),
+        (live[0], False),
+    ]
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")

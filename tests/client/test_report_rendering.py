@@ -64,6 +64,10 @@ def test_assert_correct_raises_the_text():
     assert str(failure.value) == str(kp.verify(RELU, X, actual=X))
 
 
+def test_two_reports_on_the_same_data_are_equal():
+    assert broken_rows() == dataclasses.replace(broken_rows(), date="2000-01-01") != REPORTS["pass"]()
+
+
 def test_close_values_are_told_apart():
     for actual, expected in ((1 + 2**-52, 1.0), (2**62 + 1, 2**62), (1e-300, 1.0000001e-300)):
         _, one, other, *_ = element_cells(Element((0,), actual, expected, 0.0))

@@ -1,7 +1,10 @@
 """What a verification finds, as plain data."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
+
+from .._version import __version__
 
 Verdict = Literal["pass", "imprecise", "wrong"]
 Severity = Literal["wrong", "imprecise", "note"]
@@ -94,7 +97,12 @@ class ReportData:
     device: Device
     kernel: str | None  # None when the caller's output was judged
     reference: str
-    timings: dict[str, float]  # seconds
+    timings: dict[str, float] = field(compare=False)  # seconds
+    allow: tuple[str, ...] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    version: str = field(default=__version__, compare=False)
+    date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat(), compare=False)
 
     @property
     def passed(self) -> bool:

@@ -4,13 +4,14 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+from .._printable import printable
 from .data import AxisErrors, Device, Element, Finding, ReportData, Stats
 
 _MOST_RANGES = 4
 
 
 def report_text(report: ReportData) -> str:
-    lines = [f"{report.verdict.upper()}: {report.problem}"]
+    lines = [f"{report.verdict.upper()}: {printable(report.problem)}"]
     lines += [_line(label, f"{cause.kind}: {text}" if cause else text) for label, cause, text in explanation(report)]
     if report.stats and report.worst and not report.passed:
         header, *rows = _worst(report.worst[: min(report.stats.mismatches or 3, 5)])
@@ -132,4 +133,4 @@ def _figures(stats: Stats) -> str:
 
 
 def _line(label: str, text: str) -> str:
-    return f"  {label:8}{text}"
+    return f"  {label:8}{printable(text)}"

@@ -13,7 +13,7 @@ from .._ops import Conv, Op
 from .._progress import progress_bar
 from .._report.text import headline
 from .cases import Case, generate
-from .result import Failure, SweepResult
+from .result import Failure, SweepResult, Unfinished
 from .snippet import python_snippet
 from .space import Space, make_space, takes
 from .trial import Bench, ChangedInput, Hung, Trial, TwoAnswers, converter
@@ -22,6 +22,10 @@ __all__ = ["Failure", "SweepResult", "sweep"]
 
 _MOST_FAILURES = 3
 _MOST_HANGS = 3
+_FEWEST_FOR_A_PASS = 20
+# Skipped cases are drawn again until there are this many, or ten for each case that was asked for.
+_MOST_SKIPS = 2000
+_MOST_SKIPS_WITH_NONE_RUN = 200
 # In calls to the kernel, not in seconds, so that a sweep gives the same result on any machine.
 _SHRINK_BUDGET = 400
 _HANG_COST = 50
@@ -44,7 +48,8 @@ def sweep(
 
     Narrow the problems to what the kernel supports with any op parameter (a value pins it; a set offers choices),
     `dtypes`, `ndim`, `bias`, `shapes`, `specials` and `where(op, *shapes)`. The kernel may also raise
-    NotImplementedError to skip a case. `deterministic=False` accepts a kernel whose last bits vary, as with atomics.
+    NotImplementedError to skip a case, and another is then drawn. A pass needs 20 cases to have run, or all of `cases`
+    if that is fewer. `deterministic=False` accepts a kernel whose last bits vary, as with atomics.
     """
     if not callable(kernel):
         raise refuse("kernel", "a function of (op, *inputs)", kernel)
@@ -55,10 +60,16 @@ def sweep(
     if space.op_type is Conv and narrowing.get("bias") is None and takes(kernel, 3) and not takes(kernel, 4):
         space = dataclasses.replace(space, biases=(False,))
     allowed = Criteria(() if allow is None else allow).allow  # type: ignore[arg-type]
+    trials: list[Trial] = []
+    shrunk_forms: dict[Trial, Trial] = {}
+    interrupt = None
     with Client() if client is None else contextlib.nullcontext(client) as judge:
         bench = Bench(kernel, converter(tensors, device), judge, allowed, deterministic)
-        trials, remark = _run(bench, space, cases, seed)
-        pairs = _shrunk_failures(bench, space, trials)
+        try:
+            remark = _run(bench, space, cases, seed, trials)
+            _shrink_all(bench, space, _representatives(trials), shrunk_forms)
+        except KeyboardInterrupt as error:
+            interrupt, remark = error, "; interrupted"
 
     def failure(found: Trial, shrunk: Trial) -> Failure:
         signature = shrunk.case.signature
@@ -70,28 +81,42 @@ def sweep(
         )
 
     skipped, failed = sum(trial.skipped for trial in trials), sum(bool(trial.symptom) for trial in trials)
-    ran = len(trials) - skipped
+    ran, needed = len(trials) - skipped, min(cases, _FEWEST_FOR_A_PASS)
     summary = f"{ran:,} {space.op_type.__name__} cases ran, {failed:,} failed, {skipped:,} skipped (seed {seed})"
-    summary += remark if ran or not skipped else "; nothing ran, since the kernel skipped every case"
-    return SweepResult(ran, skipped, failed, list(itertools.starmap(failure, pairs)), summary, trials)
+    summary += remark
+    if 0 < ran < needed and not failed and interrupt is None:
+        summary += f"; a pass needs {needed} to run"
+    pairs = _distinct([(found, shrunk_forms.get(found, found)) for found in _representatives(trials)])
+    failures = list(itertools.starmap(failure, pairs))
+    result = SweepResult(ran, skipped, failed, failures, summary, ran >= needed and interrupt is None, trials)
+    if interrupt is not None:
+        raise interrupt from Unfinished(result)
+    return result
 
 
-def _run(bench: Bench, space: Space, cases: int, seed: int) -> tuple[list[Trial], str]:
-    """The trials, and why there are fewer than were asked for."""
-    trials, hangs = [], 0
+def _run(bench: Bench, space: Space, cases: int, seed: int, trials: list[Trial]) -> str:
+    """Adds to `trials` as it goes, so that an interrupt loses none. Returns why fewer ran than were asked for."""
+    ran = skipped = hangs = 0
     with progress_bar(f"Sweeping {space.op_type.__name__}", cases) as advance:
-        for case in itertools.islice(generate(space, seed), cases):
+        for case in generate(space, seed):
             trial = bench.attempt(case)
             trials.append(trial if trial.symptom else dataclasses.replace(trial, report=None))
-            advance()
+            ran, skipped = ran + (not trial.skipped), skipped + trial.skipped
             hangs += isinstance(trial.error, Hung)
+            advance(not trial.skipped)
+            if ran == cases:
+                return ""
             if hangs == _MOST_HANGS:
-                return trials, f"; stopped after {hangs} timeouts"
-    return trials, "" if len(trials) == cases else f"; `where` let only {len(trials)} of {cases} through"
+                return f"; stopped after {hangs} timeouts"
+            if not ran and skipped >= max(cases, _MOST_SKIPS_WITH_NONE_RUN):
+                return "; nothing ran, since the kernel skipped every case"
+            if skipped >= max(10 * cases, _MOST_SKIPS):
+                return "; stopped after too many skips, so narrow the sweep to what the kernel supports"
+    return f"; `where` let only {len(trials)} of {cases} through"
 
 
-def _shrunk_failures(bench: Bench, space: Space, trials: list[Trial]) -> list[tuple[Trial, Trial]]:
-    """The smallest case of each of the commonest causes, as it was found and as it was shrunk."""
+def _representatives(trials: list[Trial]) -> list[Trial]:
+    """The smallest case of each of the commonest causes."""
     groups: dict[tuple[str | None, str], list[Trial]] = {}
     for trial in trials:
         if trial.symptom:
@@ -100,16 +125,24 @@ def _shrunk_failures(bench: Bench, space: Space, trials: list[Trial]) -> list[tu
     ranked = sorted(groups.values(), key=lambda group: (group[0].symptom == "imprecise", -len(group)))
     firsts = list({group[0].symptom: group for group in reversed(ranked)}.values())
     chosen = sorted(ranked, key=lambda group: group not in firsts)[: max(_MOST_FAILURES, len(firsts))]
-    if not chosen:
-        return []
-    pairs: dict[tuple[str | None, str], tuple[Trial, Trial]] = {}
-    with progress_bar("Shrinking", len(chosen)) as advance:
-        for group in chosen:
-            found = min(group, key=lambda trial: trial.case.size)
-            shrunk = _shrink(bench, space, found)
-            if _cause(shrunk) not in pairs or shrunk.case.size < pairs[_cause(shrunk)][1].case.size:
-                pairs[_cause(shrunk)] = found, shrunk
+    return [min(group, key=lambda trial: trial.case.size) for group in chosen]
+
+
+def _shrink_all(bench: Bench, space: Space, failing: list[Trial], shrunk_forms: dict[Trial, Trial]) -> None:
+    if not failing:
+        return
+    with progress_bar("Shrinking", len(failing)) as advance:
+        for found in failing:
+            shrunk_forms[found] = _shrink(bench, space, found)
             advance()
+
+
+def _distinct(found_and_shrunk: list[tuple[Trial, Trial]]) -> list[tuple[Trial, Trial]]:
+    """Cases that differed may shrink to one cause, and the smallest then stands for them."""
+    pairs: dict[tuple[str | None, str], tuple[Trial, Trial]] = {}
+    for found, shrunk in found_and_shrunk:
+        if _cause(shrunk) not in pairs or shrunk.case.size < pairs[_cause(shrunk)][1].case.size:
+            pairs[_cause(shrunk)] = found, shrunk
     return sorted(pairs.values(), key=lambda pair: (pair[1].symptom == "imprecise", pair[1].case.size))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .._dtypes import Array
 from .._ops import Op
+from .._printable import printable, printable_lines
 from .._report import Report
 from .._report.text import headline
 from .trial import Misbehaviour, Trial
@@ -29,29 +30,33 @@ class Failure:
         return f"<Failure {self._problem}>"
 
     def __str__(self) -> str:
-        parts = [] if self.error is None else [f"FAIL: {self._problem}\n  Cause   {error_text(self.error)}"]
+        parts = []
+        if self.error is not None:
+            parts.append(f"FAIL: {self._problem}\n  Cause   {printable_lines(error_text(self.error), indent=10)}")
         if self.report is not None and not self.report:
             parts.append(str(self.report))
         if self._origin:
             parts.append(f"  From    {self._origin}")
         snippet = self.snippet if len(self.snippet) <= _LONGEST_SNIPPET else "# too long to print: see its .snippet"
-        return "\n".join([*parts, "", "  To reproduce:", *(f"    {line}".rstrip() for line in snippet.splitlines())])
+        lines = [f"    {printable(line)}".rstrip() for line in snippet.splitlines()]
+        return "\n".join([*parts, "", "  To reproduce:", *lines])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SweepResult:
-    """True if some case ran and none failed. `failures` holds one shrunk case for each distinct symptom."""
+    """True if enough cases ran and none failed. `failures` holds one shrunk case for each distinct symptom."""
 
     ran: int
     skipped: int
     failed: int
     failures: list[Failure]
     _summary: str
+    _sufficient: bool  # enough cases ran, and the sweep was not interrupted
     _trials: list[Trial] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
-        return self.ran > 0 and not self.failed
+        return self._sufficient and not self.failed
 
     def __bool__(self) -> bool:
         return self.passed
@@ -60,6 +65,14 @@ class SweepResult:
         return "\n\n".join([f"{'PASS' if self else 'FAIL'}: {self._summary}", *map(str, self.failures)])
 
     __repr__ = __str__  # so that a bare `assert kp.sweep(...)`, or a notebook, shows it
+
+
+class Unfinished(Exception):
+    """The cause of the KeyboardInterrupt that ends a sweep. It holds what had run, so the traceback shows that."""
+
+    def __init__(self, result: SweepResult) -> None:
+        super().__init__(result)
+        self.result = result
 
 
 def cause_text(trial: Trial) -> str:
@@ -71,7 +84,7 @@ def cause_text(trial: Trial) -> str:
 
 def error_text(error: BaseException) -> str:
     if isinstance(error, Misbehaviour):
-        return str(error).replace("\n", "\n" + " " * 10)
+        return str(error)
     frames = traceback.extract_tb(error.__traceback__)[1:]
     own = [frame for frame in frames if frame.filename == frames[0].filename]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""

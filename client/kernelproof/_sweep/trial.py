@@ -107,6 +107,8 @@ class Bench:
                 returned = self.kernel(op, *copies)
         except Abort as abort:
             raise abort.__cause__ or abort from None
+        except NotImplementedError as error:
+            return None, NotImplementedError(str(error))  # A traceback would keep each skipped case's inputs alive.
         except (Exception, SystemExit) as error:
             return None, error
         try:

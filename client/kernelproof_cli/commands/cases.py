@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +32,7 @@ def cases(
     run `kernelproof verify FOLDER`.
     """
     from kernelproof import InvalidArgument
+    from kernelproof._printable import printable
     from kernelproof._problem import Problem
     from kernelproof._sweep.cases import generate
     from kernelproof._sweep.space import make_space
@@ -51,13 +53,16 @@ def cases(
             loaded.problems.append(Problem(str(case.signature), case.signature.op, case.inputs()))
     for text in loaded.remarks:
         remark(text)
-    names = write_cases(output, loaded.problems, loaded.skipped) if loaded.problems else []
+    names = write_cases(output, loaded.problems, seed, loaded.skipped) if loaded.problems else []
     if as_json:
         print_json({"folder": str(output), "cases": names, "skipped": [entry._asdict() for entry in loaded.skipped]})
     else:
         for name, reason in loaded.skipped:
-            say(f"SKIPPED: {name}: {reason}")
+            say(f"SKIPPED: {printable(name)}: {printable(reason)}")
     if not names:
         raise InvalidArgument("PROBLEMS: every one was skipped, so no case was written")
     if not as_json:
-        say(f"Wrote {len(names):,} case(s) to {output}. Put actual.bin in each, then: kernelproof verify {output}")
+        folder = printable(shlex.quote(str(output)))
+        say(f"Wrote {len(names):,} case(s) to {folder}. Have your kernel write actual.bin in each:")
+        say(f'  rm -f {folder}/*/actual*.bin && for case in {folder}/*/; do ./kernel "$case"; done')
+        say(f"  kernelproof verify {folder}")

@@ -3,7 +3,8 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from ..options import Access, Allow, Device, Html, Json, Junit, Problems, Reference, Seed, default_server, split_commas
+from ..access import Access, default_server
+from ..options import Allow, Device, Html, Json, Junit, Problems, Reference, Seed, split_commas
 
 
 def check(
@@ -34,32 +35,35 @@ def check(
     from kernelproof._criteria import Criteria
 
     from ..checking import Plan
+    from ..destinations import check_destinations
     from ..fleet import check_fleet
     from ..formats import Loaded, load_problems
     from ..formats.op_document import are_op_names, op_name
-    from ..output import check_destinations, remark
+    from ..output import remark
+    from ..provenance import Provenance
     from ..publish import publish
     from ..results import Result
     from ..suite import built_in_suite, reference_cases
 
     criteria = Criteria(tuple(split_commas(allow)), reference=reference)
     seconds = None if duration is None else _seconds(duration)
-    check_destinations(problems or [], html=html, junit=junit)
     built_in = are_op_names(problems or [])
     if built_in:
         loaded = Loaded([problem for problem in built_in_suite() if not problems or op_name(problem.op) in problems])
     else:
         loaded = load_problems(problems or [])
+    check_destinations([*loaded.files, *access.files()], html=html, junit=junit)
     for text in loaded.remarks:
         remark(text)
     of_reference = reference_cases(loaded.problems) if built_in else []
     plan = Plan(loaded.problems, of_reference, seed, criteria, seconds if loaded.problems else None)
+    provenance = Provenance.now(criteria, seed)
     runs = check_fleet(split_commas(server or [default_server()]), as_device(device), access, plan)
     for name, reason in loaded.skipped:
         runs[0].counts["skipped"] += 1
         runs[0].results.append(Result(name, "skipped", reason=reason))
     every_case = verbose or (not built_in and len(runs) == 1)
-    raise Exit(publish(runs, as_json=as_json, html=html, junit=junit, every_case=every_case))
+    raise Exit(publish(runs, provenance, as_json=as_json, html=html, junit=junit, every_case=every_case))
 
 
 def _seconds(text: str) -> float:

@@ -3,8 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..access import Access
 from ..op_options import OpOptions
-from ..options import Access, Device, Json, OutDtype, Server
+from ..options import Device, Json, OutDtype, Server
 
 
 def run(
@@ -25,14 +26,16 @@ def run(
     access: Access,
 ) -> None:
     """Run an op on tensors in files."""
+    from kernelproof._printable import printable
     from kernelproof._report.text import device_text
     from kernelproof._tensors import spec_of
 
-    from ..output import check_destinations, print_json, say
-    from ..tensor_files import check_container, read_inputs, write_tensors
+    from ..destinations import check_destinations
+    from ..output import print_json, say
+    from ..tensor_files import check_container, paths_of, read_inputs, write_tensors
 
     op = parameters.make(op_name)
-    check_destinations(files, output=output)
+    check_destinations([*paths_of(files), *access.files()], output=output)
     with access.client(server, device) as client:
         call = client._call(op, read_inputs(op, files), out_dtype)
         if output:
@@ -50,9 +53,9 @@ def run(
         ran = {"device": vars(execution.device), "kernel": execution.kernel, "seconds": execution.seconds}
         print_json({"problem": str(call.signature), "outputs": outputs, "file": output and str(output), **ran})
         return
-    say(f"Ran {call.signature} with {execution.kernel} on {device_text(execution.device)}")
+    say(printable(f"Ran {call.signature} with {execution.kernel} on {device_text(execution.device)}"))
     if output:
         written = " and ".join(f"{name} {spec_of(array)}" for name, array in tensors.items())
-        say(f"Wrote {written} {'over' if replaced else 'to'} {output}")
+        say(f"Wrote {written} {'over' if replaced else 'to'} {printable(str(output))}")
     else:
         say("\n".join(f"{name} {spec_of(array)}\n{array}" for name, array in tensors.items()))

@@ -6,9 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from ..access import Access
 from ..narrowing import Narrowing
 from ..op_options import OpOptions
-from ..options import Access, Allow, Json, Junit, Seed, Server, split_commas
+from ..options import Allow, Json, Junit, Seed, Server, split_commas
 
 _COMMAND_TIMEOUT = 10.0
 
@@ -46,41 +47,53 @@ def sweep(
 ) -> None:
     """Find a kernel's bugs on generated problems, and shrink them."""
     import kernelproof as kp
+    from kernelproof._criteria import Criteria
+    from kernelproof._sweep.result import Unfinished
 
-    from ..case_folders import claim_folder
-    from ..kernels import CommandKernel, load_function
-    from ..output import check_destinations
-    from ..sweep_output import keep_failures, publish_sweeps
+    from ..case_folders import MANIFEST, claim_folder
+    from ..command_kernel import CommandKernel
+    from ..destinations import check_destinations
+    from ..output import KernelOutput
+    from ..provenance import Provenance
+    from ..python_kernel import imported_files, load_function
+    from ..sweep_output import Sweeps, keep_failures, publish_sweeps
 
     if (kernel is None) == (command is None) or (command and tensors != "numpy"):
         raise kp.InvalidArgument(
             "KERNEL: expected module:function (with any --tensors), or else --exec 'COMMAND {case}'"
         )
     keywords_by_op = narrowing.keywords_by_op(parameters)
-    check_destinations([], junit=junit)
-    if output:
-        claim_folder(output)
+    sweeps = Sweeps(Provenance.now(Criteria(tuple(split_commas(allow))), seed))
     program = None
     if command is not None:
         program = CommandKernel(command, _COMMAND_TIMEOUT if access.timeout is None else access.timeout)
         access = dataclasses.replace(access, timeout=None)
-    # What the kernel prints must not end up in the JSON.
-    with access.client(server) as client, contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with access.client(server) as client, contextlib.redirect_stdout(KernelOutput(sys.stderr)):
         function = program or load_function(kernel or "")
-        results = {
-            op_type.__name__: kp.sweep(
-                function,
-                op_type,
-                cases=cases,
-                seed=seed,
-                tensors=tensors,
-                device=device,
-                allow=split_commas(allow),
-                client=client,
-                deterministic=deterministic,
-                **keywords,
-            )
-            for op_type, keywords in keywords_by_op.items()
-        }
-    keep_failures(results, output, program)
-    raise Exit(publish_sweeps(results, as_json, junit))
+        sources = program.named_files() if program else imported_files()
+        check_destinations([*sources, *access.files(), *([output, output / MANIFEST] if output else [])], junit=junit)
+        if output:
+            claim_folder(output)
+        try:
+            for op_type, keywords in keywords_by_op.items():
+                sweeps.results[op_type.__name__] = kp.sweep(
+                    function,
+                    op_type,
+                    cases=cases,
+                    seed=seed,
+                    tensors=tensors,
+                    device=device,
+                    allow=split_commas(allow),
+                    client=client,
+                    deterministic=deterministic,
+                    **keywords,
+                )
+        except KeyboardInterrupt as interrupt:
+            sweeps.interrupt = interrupt
+            if isinstance(interrupt.__cause__, Unfinished):
+                sweeps.results[op_type.__name__] = interrupt.__cause__.result
+    try:
+        keep_failures(sweeps, output, program, seed)
+    finally:
+        exit_code = publish_sweeps(sweeps, as_json, junit)
+    raise Exit(exit_code)

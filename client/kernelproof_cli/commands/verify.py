@@ -1,10 +1,13 @@
+import contextlib
+import itertools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from ..access import Access
 from ..op_options import OpOptions
-from ..options import Access, Allow, Device, Html, Json, Junit, OutDtype, Reference, Server, split_commas
+from ..options import Allow, Device, Html, Json, Junit, OutDtype, Reference, Server, split_commas
 
 
 def verify(
@@ -40,35 +43,45 @@ def verify(
     from kernelproof._arguments import refuse
     from kernelproof._criteria import Criteria
 
+    from ..destinations import check_destinations
     from ..formats.op_document import OP_TYPES
-    from ..output import check_destinations, say, write_text
-    from ..publish import publish, write_files
+    from ..junit import junit_xml
+    from ..output import say
+    from ..provenance import Provenance
+    from ..publish import publish
     from ..results import Result, Run
-    from ..tensor_files import read_actual, read_inputs
+    from ..tensor_files import paths_of, read_actual, read_inputs
+    from ..writing import write_text
 
-    criteria: dict[str, Any] = vars(Criteria(tuple(split_commas(allow)), rtol, atol, reference))
-    check_destinations([*(files or ()), *(actual or ())], html=html, junit=junit)
+    criteria = Criteria(tuple(split_commas(allow)), rtol, atol, reference)
     if Path(subject).is_dir() and not (files and subject.lower() in OP_TYPES):
-        from ..case_folders import verify_folder
+        from ..case_folders import case_files, recorded_seed, verify_folder
 
         if files or actual or out_dtype or parameters.given():
             raise InvalidArgument("FOLDER: its manifests give the op and the files; expected one folder, and neither")
+        check_destinations(itertools.chain(case_files(Path(subject)), access.files()), html=html, junit=junit)
+        provenance = Provenance.now(criteria, recorded_seed(Path(subject)))
         with access.client(server, device) as client:
-            runs = [verify_folder(client, Path(subject), criteria)]
-        raise Exit(publish(runs, as_json=as_json, html=html, junit=junit, every_case=True))
+            runs = [verify_folder(client, Path(subject), vars(criteria))]
+        raise Exit(publish(runs, provenance, as_json=as_json, html=html, junit=junit, every_case=True))
     if subject.lower() not in OP_TYPES:
         raise refuse("OP|FOLDER", f"one of {', '.join(OP_TYPES)}, or a folder that exists", subject)
     op = parameters.make(subject)
     if not actual:
         raise InvalidArgument("--actual: expected the file that holds the kernel's output")
+    check_destinations([*paths_of([*(files or ()), *actual]), *access.files()], html=html, junit=junit)
+    provenance = Provenance.now(criteria)
     with access.client(server, device) as client:
         inputs, outputs = read_inputs(op, files or []), read_actual(actual)
-        report = client.verify(op, *inputs, actual=outputs, out_dtype=out_dtype, **criteria)
-    if as_json:
-        print(report.to_json())
-    else:
-        say(str(report))
-    if html:
-        write_text(html, report.to_html())
-    write_files([Run(" ".join(actual), results=[Result(report.problem, report.verdict, report)])], None, junit)
+        report = client.verify(op, *inputs, actual=outputs, out_dtype=out_dtype, **vars(criteria))
+    with contextlib.ExitStack() as last_first:  # Each form is tried whatever becomes of the others.
+        if as_json:
+            last_first.callback(print, report.to_json())
+        else:
+            last_first.callback(say, str(report))
+        if html:
+            last_first.callback(write_text, html, report.to_html())
+        if junit:
+            run = Run(" ".join(actual), results=[Result(report.problem, report.verdict, report)])
+            write_text(junit, junit_xml([run], provenance))
     raise Exit(0 if report else 1)

@@ -15,6 +15,7 @@ from kernelproof._tensors import Tensor, TensorSpec
 
 from ..fills import default_fill
 from ..tensor_files import read_raw
+from .named_files import inside, sha256
 from .op_document import check_keys, op_from_document
 
 FORMAT_VERSION = 1
@@ -34,8 +35,7 @@ def parse(text: str) -> dict[str, Any]:
     return document
 
 
-def read(text: str, place: str, folder: Path) -> list[Problem]:
-    document = parse(text)
+def read(document: dict[str, Any], place: str, folder: Path) -> list[Problem]:
     if "problems" not in document:
         return [problem_from_document(document, place, folder)]
     entries = check_keys("the document", document, ["problems"], [])["problems"]
@@ -56,6 +56,18 @@ def problem_from_document(document: object, default_name: str, folder: Path) -> 
     return problem
 
 
+def named_files(document: dict[str, Any], folder: Path) -> list[Path]:
+    """Every file that a document names, whether or not the rest of it is well formed."""
+    problems = _objects(document.get("problems", [document]))
+    tensors = [tensor for problem in problems for key in ("inputs", "outputs") for tensor in _objects(problem.get(key))]
+    names = [tensor.get(key) for tensor in tensors for key in ("file", "expected")]
+    return [folder / name for name in names if isinstance(name, str)]
+
+
+def _objects(entries: object) -> list[dict[str, Any]]:
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+
+
 def _tensor(op: Op, position: int, document: Any, folder: Path) -> Tensor | None:
     if document is None:
         return None
@@ -64,10 +76,14 @@ def _tensor(op: Op, position: int, document: Any, folder: Path) -> Tensor | None
     if "file" in document:
         if "fill" in document or not isinstance(document["file"], str):
             raise refuse("file", "a file name, and no fill beside it", document["file"])
+        file = inside(folder, document["file"])
         try:
-            return read_raw(folder / document["file"], spec)
+            array = read_raw(file, spec)
+            if "sha256" in document and sha256(file) != str(document["sha256"]).lower():
+                raise InvalidArgument("its sha256 is not the one given, so it was changed after the case was written")
         except (OSError, ValueError) as error:
             raise InvalidArgument(f"{document['file']}: {getattr(error, 'strerror', error)}") from None
+        return array
     if "fill" not in document:
         return default_fill(op, position, *spec)
     numbers = ["seed", "low", "high", "mean", "std", "start", "step", "value"]

@@ -2,6 +2,7 @@ import functools
 import itertools
 import os
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -18,10 +19,10 @@ def calls_of(op, cases=60, **keywords):
 
     def record(op, *inputs):
         calls.append((op, inputs))
-        raise NotImplementedError
+        raise KeyboardInterrupt if len(calls) == cases else NotImplementedError
 
-    result = kp.sweep(record, op, cases=cases, **keywords)
-    assert (bool(result), result.ran, result.skipped) == (False, 0, cases)
+    with pytest.raises(KeyboardInterrupt):
+        kp.sweep(record, op, cases=cases, **keywords)
     return calls
 
 
@@ -104,6 +105,53 @@ def test_a_sweep_that_where_empties_does_not_pass():
     result = kp.sweep(relu, RELU, where=lambda op, a: False, shapes=[(1,)])
     assert not result
     assert "`where` let only 0" in str(result)
+
+
+def test_a_sweep_that_where_thins_does_not_pass():
+    calls = itertools.count()
+    result = kp.sweep(relu, RELU, where=lambda op, a: next(calls) < 5, shapes=[(1,)])
+    assert (bool(result), result.ran) == (False, 5)
+    assert "a pass needs 20 to run" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("takes", "cases", "passed", "ran", "skipped"),
+    [
+        (lambda call: call % 4 == 3, 30, True, 30, 90),
+        (lambda call: call >= 150, 3, True, 3, 150),
+        (lambda call: call < 2, 200, False, 2, 2000),
+        (lambda call: call < 19, 200, False, 19, 2000),
+        (lambda call: call < 20, 200, True, 20, 2000),
+        (lambda call: call < 4, 5, False, 4, 2000),
+        (lambda call: False, 5, False, 0, 200),
+    ],
+)
+def test_skipped_cases_are_drawn_again_and_a_pass_needs_enough(takes, cases, passed, ran, skipped):
+    calls = itertools.count()
+
+    def choosy(op, a):
+        if not takes(next(calls)):
+            raise NotImplementedError
+        return relu(op, a)
+
+    result = kp.sweep(choosy, RELU, cases=cases, shapes=[(3,)], deterministic=False)
+    assert (bool(result), result.ran, result.skipped) == (passed, ran, skipped)
+
+
+@pytest.mark.parametrize("last_call", [10, 23], ids=["while sweeping", "while shrinking"])
+def test_an_interrupt_goes_on_up_and_shows_what_had_run(last_call):
+    calls = itertools.count()
+
+    def wrong(op, a):
+        if next(calls) == last_call:
+            raise KeyboardInterrupt
+        return a - 1
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        kp.sweep(wrong, RELU, cases=22, deterministic=False)
+    shown = "".join(traceback.format_exception(stop.value))
+    assert f"FAIL: {min(last_call, 22)} Elementwise cases ran" in shown
+    assert "To reproduce" in shown
 
 
 def test_the_bias_follows_the_kernels_signature():
