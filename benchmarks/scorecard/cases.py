@@ -1,12 +1,15 @@
 """Seeded problems across ops, dtypes, layouts, lengths of sum and kinds of data."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
 import kernelproof as kp
+
+from .regrouped import REGROUPED
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
@@ -160,8 +163,10 @@ def _pool(rng, data, dtype, products):
 
 def _elementwise(rng, data, dtype, products):
     expression = _pick(rng, EXPRESSIONS)
+    other = rng.spawn(1)[0]  # leaves the draws of the other cases alone
+    expression = _pick(other, list(REGROUPED)) if other.random() < 0.15 else expression
     shape = _pick(rng, ((1000,), (4099,), (33, 65), (4, 7, 50)))
-    count = 3 if "+ c" in expression else 2 if "b" in expression.replace("abs", "") else 1
+    count = len({"a", *re.findall(r"\b[a-f]\b", expression)})
     spread = _pick(rng, (1, 1, 5)) if data == "normal" else 1
     shapes = [shape] + [shape[-1:] if rng.random() < 0.3 else shape for _ in range(count - 1)]
     return kp.Elementwise(expression), [spread * draw(rng, data, each, dtype) for each in shapes]

@@ -10,6 +10,7 @@ from torch.nn import functional
 import kernelproof as kp
 
 from .plain import FUNCTIONS, evaluate
+from .regrouped import REGROUPED
 from .score import TRANSFORM_KERNEL
 
 _TRANSFORM = re.compile(r"winograd|fft|nnpack|cgemm|cf32|complex", re.IGNORECASE)
@@ -79,6 +80,11 @@ def _in_each_memory_format(name, plain, device):
     for memory_format in _memory_formats(plain):
         if (output := run(plain, device, memory_format)) is not None:
             yield name, output
+    case = plain.case
+    for form in REGROUPED.get(getattr(case.op, "expression", None), ()):
+        output = evaluate(form, [to_torch(tensor, case.dtype, device) for tensor in case.inputs], TORCH_FUNCTIONS)
+        if output.isfinite().all():  # another order may overflow where the written one does not
+            yield f"{name}, regrouped", output
 
 
 def _conv(op, x, w, bias):

@@ -17,6 +17,7 @@ SOURCES = {
     "loops": "correct:loops",
     "onnxruntime": "correct:onnx_runtime",
     "torch": "pytorch:on_cpu",
+    "jax": "jax_functions:activations",
     "cuda": "pytorch:on_gpu",
     "triton": "triton_kernels:on_gpu",
 }
@@ -28,7 +29,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=1600)
     parser.add_argument("--seed", type=int, default=0, help="of the first case")
-    parser.add_argument("--sources", nargs="*", choices=SOURCES, default=["loops", "onnxruntime", "torch"])
+    parser.add_argument("--sources", nargs="*", choices=SOURCES, default=["loops", "onnxruntime", "torch", "jax"])
     parser.add_argument("--correct-only", action="store_true", help="plant no faults")
     parser.add_argument("--cheap", choices=CHEAP, help="only cheaper arithmetic and noise, on problems that suit them")
     parser.add_argument("--jobs", type=int, default=1)
@@ -133,7 +134,7 @@ def _passed(outcomes):
 
 
 def _source(outcome):
-    return outcome.name if outcome.name.startswith(("onnx", "pytorch", "triton")) else "plain loops"
+    return outcome.name if outcome.name.startswith(("jax", "onnx", "pytorch", "triton")) else "plain loops"
 
 
 def _by(outcomes, key):

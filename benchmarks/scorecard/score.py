@@ -19,6 +19,8 @@ from .shortcuts import narrowed, shortcuts
 
 LOCATIONS = {"region", "isolated"}
 TRANSFORM_KERNEL = ", Winograd or FFT by its kernel's name"
+NARROW_STEPS = ", in 16-bit steps"
+OVERFLOWING = ", one of which overflows"
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,16 @@ class Outcome:
 
     @property
     def false_alarm(self):
-        """`transform` is the right answer for a kernel that is one."""
-        rightly = self.name.endswith(TRANSFORM_KERNEL) and (self.verdict, self.kinds) == ("imprecise", ("transform",))
+        """A kernel that is known to use cheaper arithmetic, or to overflow, is rightly told so."""
+        rightly = any(
+            self.name.endswith(suffix) and (self.verdict, self.kinds) == ("imprecise", (kind,))
+            for suffix, kind in (
+                (TRANSFORM_KERNEL, "transform"),
+                (NARROW_STEPS, "narrow_steps"),
+                (OVERFLOWING, "narrow_steps"),
+            )
+        )
+        rightly |= self.name.endswith(OVERFLOWING) and self.kinds[:1] == ("overflow",)
         return self.group == "correct" and self.verdict != "pass" and not rightly
 
     @property

@@ -11,9 +11,10 @@ from ._call import Actual, Call, Execution, NodeOutputs, as_device
 from ._criteria import Criteria
 from ._dtypes import Array, as_dtype
 from ._ops import Conv, Elementwise, Op, Pool, TopK
+from ._overlap import refuse_overlap
 from ._report import Report
 from ._signature import check_op, input_names
-from ._tensors import as_data, as_tensor, outputs_in
+from ._tensors import as_data, as_tensor, outputs_in, with_default_floats
 from ._timed_engine import TimedEngine
 from ._tls import TlsArgument, as_tls
 from ._transport import NodeInfo, Transport
@@ -79,7 +80,9 @@ class Client:
     ) -> Report:
         """Judge `actual`, the caller's output of `op` on `inputs`."""
         call = self._call(op, inputs, out_dtype)
-        return self._judge(call, _as_actual(actual, self._embedded), _criteria(allow, rtol, atol, reference))
+        outputs = _as_actual(actual, self._embedded)
+        refuse_overlap(call, inputs, outputs, outputs_in(actual))
+        return self._judge(call, outputs, _criteria(allow, rtol, atol, reference))
 
     def check(
         self,
@@ -122,6 +125,7 @@ class Client:
         check_op(op)
         named = zip(input_names(op, len(inputs)), inputs, strict=True)
         tensors = tuple(None if value is None else as_tensor(name, value, self._embedded) for name, value in named)
+        tensors = with_default_floats(inputs, tensors) if isinstance(op, Elementwise) else tensors
         call = Call(op, tensors, None if out_dtype is None else as_dtype("out_dtype", out_dtype), self._device)
         _ = call.signature  # refuse a malformed call before anything is sent
         return call

@@ -19,13 +19,15 @@ INT64: DType = np.dtype("int64")
 
 FLOATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
 INTEGERS: tuple[DType, ...] = (np.dtype("int8"), np.dtype("uint8"), np.dtype("int32"), INT64)
+# An expression takes these beside a float, and converts them to it.
+PROMOTED: tuple[DType, ...] = (*INTEGERS, *map(np.dtype, ("int16", "uint16", "uint32", "uint64", "bool")))
 # No op takes these, but a kernel under test may return them, and that must end in a report.
 _ANSWER_ONLY: tuple[DType, ...] = (
-    *map(np.dtype, ("int16", "uint16", "uint32", "uint64", "bool", "complex64", "complex128")),
+    *map(np.dtype, ("complex64", "complex128")),
     np.dtype(ml_dtypes.float8_e4m3fn),
     np.dtype(ml_dtypes.float8_e5m2),
 )
-TENSOR_DTYPES = (*FLOATS, *INTEGERS, *_ANSWER_ONLY)
+TENSOR_DTYPES = (*FLOATS, *PROMOTED, *_ANSWER_ONLY)
 _BY_NAME = {dtype.name: dtype for dtype in TENSOR_DTYPES}
 
 

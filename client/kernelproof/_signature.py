@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from ._arguments import as_shape, refuse
-from ._dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType, as_dtype, promote
+from ._dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, PROMOTED, DType, as_dtype, promote
 from ._errors import InvalidArgument
 from ._expression import ELEMENTWISE_NAMES, EPILOGUE_NAMES, Node, parse
 from ._ops import Conv, Elementwise, Op, Pool, TopK
@@ -121,11 +121,13 @@ def describe_op(op: Op) -> str:
 
 def _data_dtype(op: Op, specs: dict[str, TensorSpec]) -> DType:
     selects = isinstance(op, TopK) or (isinstance(op, Pool) and op.kind in ("max", "min"))
+    floats = [spec for spec in specs.values() if spec.dtype in FLOATS]
     for name, spec in specs.items():
-        as_dtype(name, spec.dtype, FLOATS + INTEGERS if selects else FLOATS)
+        in_expression = bool(floats) and name not in ("x", "w", "bias")
+        as_dtype(name, spec.dtype, FLOATS + (INTEGERS if selects else PROMOTED if in_expression else ()))
     if isinstance(op, Elementwise):
-        # As in PyTorch, a zero-dimensional input does not widen the others.
-        deciding = [spec for spec in specs.values() if spec.shape] or list(specs.values())
+        # As in PyTorch, an integer or a zero-dimensional input does not widen the others.
+        deciding = [spec for spec in floats if spec.shape] or floats
         return promote([spec.dtype for spec in deciding])
     dtype = specs["x"].dtype
     if isinstance(op, Conv):

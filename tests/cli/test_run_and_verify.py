@@ -193,3 +193,11 @@ def test_a_damaged_file_is_read_or_refused(suffix, position, patch, cut):
     except kp.InvalidArgument as error:
         outcome = str(error).startswith("x: ")
     assert outcome
+
+
+def test_a_mask_and_narrow_steps():
+    a = X.astype(np.float16)
+    np.savez("gate.npz", a=a, mask=X > -1, y=1 / (1 + np.exp(-a)) * (X > -1))
+    line = "verify elementwise gate.npz:a gate.npz:mask -e sigmoid(a)*b --actual gate.npz:y --json"
+    assert command(line).json["findings"][0]["kind"] == "narrow_steps"
+    assert command(f"{line} --allow narrow_steps").json["passed"]

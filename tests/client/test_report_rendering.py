@@ -24,7 +24,7 @@ REPORTS = {
     "pass": lambda: kp.verify(RELU, X, actual=np.maximum(X, 0)),
     "wrong": broken_rows,
     "imprecise": lambda: kp.verify(RELU, X, actual=np.maximum(X, 0).astype(np.float16)),
-    "shape": lambda: kp.verify(RELU, X, actual=X[0]),
+    "shape": lambda: kp.verify(RELU, X, actual=-X[0]),
     "nan": lambda: kp.verify(RELU, X, actual=X * np.nan),
     "scalar": lambda: kp.verify(RELU, np.float32(1), actual=np.float32(np.inf)),
     "empty": lambda: kp.verify(RELU, X[:0], actual=X[:0]),
@@ -60,8 +60,8 @@ def test_an_imprecise_report_says_what_to_pass():
 
 def test_assert_correct_raises_the_text():
     with pytest.raises(AssertionError) as failure:
-        kp.assert_correct(RELU, X, actual=X)
-    assert str(failure.value) == str(kp.verify(RELU, X, actual=X))
+        kp.assert_correct(RELU, X, actual=-X)
+    assert str(failure.value) == str(kp.verify(RELU, X, actual=-X))
 
 
 def test_two_reports_on_the_same_data_are_equal():

@@ -137,12 +137,14 @@ def verify_cases():
     x, big, huge = data(4, 33), data(600, 600), np.int64([2**62 + 1, 2**62 + 3])
     spoiled, relu, top = np.maximum(x, 0), kp.Elementwise("relu"), kp.TopK(1)
     spoiled[2, 5:8] = np.nan, np.inf, 7
+    half = x.astype(np.float16)
     return [
+        ("pass", kp.Elementwise("sigmoid"), half, {"actual": 1 / (1 + np.exp(-half)), "allow": "narrow_steps"}),
         ("pass", relu, x, {"actual": np.maximum(x, 0)}),
         ("wrong", relu, x, {"actual": spoiled}),
-        ("wrong", relu, x, {"actual": x[:2]}),
+        ("wrong", relu, x, {"actual": x[:2].copy()}),
         ("wrong", relu, x, {"actual": x > 0}),
-        ("wrong", relu, x, {"actual": (np.maximum(x, 0), x, x)}),
+        ("wrong", relu, x, {"actual": (np.maximum(x, 0), -x, -x)}),
         ("pass", relu, x, {"actual": np.maximum(x, 0) + 0.1, "atol": 0.2}),
         ("wrong", relu, x, {"actual": np.maximum(x, 0) + 0.1, "rtol": 0.0}),
         ("imprecise", relu, x, {"actual": np.maximum(x, 0).astype(np.float16)}),
@@ -151,7 +153,7 @@ def verify_cases():
         ("wrong", relu, big, {"actual": np.maximum(big, 0).T}),
         ("pass", top, big, {"actual": (None, big.argmax(-1)[:, None].astype(np.uint16))}),
         ("pass", top, x, {"actual": (x.max(-1, keepdims=True), None)}),
-        ("wrong", top, huge, {"actual": (huge[:1], np.int64([0]))}),
+        ("wrong", top, huge, {"actual": (huge[[0]], np.int64([0]))}),
     ]
 
 
@@ -215,3 +217,15 @@ def test_three_gibibytes_make_the_round_trip(device):
     bits = y.view(np.uint32)
     bits ^= x.view(np.uint32)
     assert bits.min() == bits.max() == 1 << 31
+
+
+def test_an_output_in_the_memory_of_an_input_is_refused(client):
+    x = data(8)
+    with pytest.raises(kp.InvalidArgument, match="shares memory with the input a"):
+        client.verify(kp.Elementwise("relu"), x, actual=np.abs(x, out=x))
+
+
+def test_a_mask_is_promoted(client):
+    op, mask = kp.Elementwise("a * b"), X > 1
+    np.testing.assert_array_equal(client.run(op, X, mask), X * mask, strict=True)
+    assert client.check(op, X, mask)

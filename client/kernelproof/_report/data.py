@@ -1,5 +1,6 @@
 """What a verification finds, as plain data."""
 
+import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -17,6 +18,7 @@ IMPRECISE_KINDS = (
     "fast_math",
     "narrow_output",
     "flushed_subnormals",
+    "narrow_steps",
 )
 
 
@@ -37,6 +39,7 @@ class Stats:
     nan_mismatches: int
     inf_mismatches: int
     ulp_histogram: dict[str, int]  # from a bin's label to its count, smallest errors first
+    resolution: float = math.nan  # the rms of the bounds over that of the reference; NaN from a node that lacks it
 
 
 @dataclass(frozen=True)

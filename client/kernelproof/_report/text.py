@@ -32,6 +32,8 @@ def explanation(report: ReportData) -> Iterator[tuple[str, Finding | None, str]]
         yield "Where", None, place
     if advice := _remedy(report):
         yield "Accept", None, advice
+    if report.passed and report.stats and report.stats.count and not math.isnan(report.stats.resolution):
+        yield "Bound", None, _resolution(report.stats.resolution)
     yield from (("Note", finding, finding.message) for finding in report.findings if finding.severity == "note")
 
 
@@ -49,6 +51,14 @@ def _remedy(report: ReportData) -> str | None:
     flags = " ".join(f"--allow {kind}" for kind in kinds)
     listed = ", ".join(f'"{kind}"' for kind in kinds)
     return f"If that arithmetic is intended, pass allow=[{listed}] (on the command line, {flags})."
+
+
+def _resolution(resolution: float) -> str:
+    if math.isinf(resolution):
+        return "The resolution is infinite: no relative error could have been seen."
+    if not resolution:
+        return "The resolution is 0: values had to be exact."
+    return f"The resolution is {resolution:.2g}: a smaller relative error could have passed."
 
 
 def _where(report: ReportData) -> str | None:

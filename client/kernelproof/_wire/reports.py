@@ -11,7 +11,7 @@ from .messages import Names, present
 
 _VERDICTS = Names(pb.Report.Verdict)
 _SEVERITIES = Names(pb.Finding.Severity)
-_FIGURES = [field.name for field in dataclasses.fields(Stats) if field.name != "ulp_histogram"]
+_FIGURES = [field.name for field in dataclasses.fields(Stats) if field.name not in ("ulp_histogram", "resolution")]
 
 
 def encode_device(device: Device) -> pb.Device:
@@ -54,12 +54,15 @@ def decode_report(message: pb.Report) -> Report:
 
 def _encode_stats(stats: Stats) -> pb.Stats:
     bins = [pb.Stats.Bin(label=label, count=count) for label, count in stats.ulp_histogram.items()]
-    return pb.Stats(ulp_histogram=bins, **{name: getattr(stats, name) for name in _FIGURES})
+    return pb.Stats(
+        ulp_histogram=bins, resolution=stats.resolution, **{name: getattr(stats, name) for name in _FIGURES}
+    )
 
 
 def _decode_stats(message: pb.Stats) -> Stats:
     histogram = {entry.label: entry.count for entry in message.ulp_histogram}
-    return Stats(ulp_histogram=histogram, **{name: getattr(message, name) for name in _FIGURES})
+    figures = {name: getattr(message, name) for name in _FIGURES}
+    return Stats(ulp_histogram=histogram, **figures, **present(message, "resolution"))
 
 
 def _encode_element(element: Element) -> pb.Element:

@@ -391,7 +391,7 @@ class Report(_message.Message):
     def __init__(self, verdict: _Optional[_Union[Report.Verdict, str]] = ..., problem: _Optional[str] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., worst: _Optional[_Iterable[_Union[Element, _Mapping]]] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., error_map: _Optional[_Union[ErrorMap, _Mapping]] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., kernel: _Optional[str] = ..., reference: _Optional[str] = ..., timings: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Stats(_message.Message):
-    __slots__ = ("count", "mismatches", "max_abs_error", "mean_abs_error", "rms_error", "max_rel_error", "max_ulp_error", "mean_signed_ulp", "relative_l2", "max_bound_ratio", "nan_mismatches", "inf_mismatches", "ulp_histogram")
+    __slots__ = ("count", "mismatches", "max_abs_error", "mean_abs_error", "rms_error", "max_rel_error", "max_ulp_error", "mean_signed_ulp", "relative_l2", "max_bound_ratio", "nan_mismatches", "inf_mismatches", "ulp_histogram", "resolution")
     class Bin(_message.Message):
         __slots__ = ("label", "count")
         LABEL_FIELD_NUMBER: _ClassVar[int]
@@ -412,6 +412,7 @@ class Stats(_message.Message):
     NAN_MISMATCHES_FIELD_NUMBER: _ClassVar[int]
     INF_MISMATCHES_FIELD_NUMBER: _ClassVar[int]
     ULP_HISTOGRAM_FIELD_NUMBER: _ClassVar[int]
+    RESOLUTION_FIELD_NUMBER: _ClassVar[int]
     count: int
     mismatches: int
     max_abs_error: float
@@ -425,7 +426,8 @@ class Stats(_message.Message):
     nan_mismatches: int
     inf_mismatches: int
     ulp_histogram: _containers.RepeatedCompositeFieldContainer[Stats.Bin]
-    def __init__(self, count: _Optional[int] = ..., mismatches: _Optional[int] = ..., max_abs_error: _Optional[float] = ..., mean_abs_error: _Optional[float] = ..., rms_error: _Optional[float] = ..., max_rel_error: _Optional[float] = ..., max_ulp_error: _Optional[float] = ..., mean_signed_ulp: _Optional[float] = ..., relative_l2: _Optional[float] = ..., max_bound_ratio: _Optional[float] = ..., nan_mismatches: _Optional[int] = ..., inf_mismatches: _Optional[int] = ..., ulp_histogram: _Optional[_Iterable[_Union[Stats.Bin, _Mapping]]] = ...) -> None: ...
+    resolution: float
+    def __init__(self, count: _Optional[int] = ..., mismatches: _Optional[int] = ..., max_abs_error: _Optional[float] = ..., mean_abs_error: _Optional[float] = ..., rms_error: _Optional[float] = ..., max_rel_error: _Optional[float] = ..., max_ulp_error: _Optional[float] = ..., mean_signed_ulp: _Optional[float] = ..., relative_l2: _Optional[float] = ..., max_bound_ratio: _Optional[float] = ..., nan_mismatches: _Optional[int] = ..., inf_mismatches: _Optional[int] = ..., ulp_histogram: _Optional[_Iterable[_Union[Stats.Bin, _Mapping]]] = ..., resolution: _Optional[float] = ...) -> None: ...
 
 class Element(_message.Message):
     __slots__ = ("index", "actual", "expected", "bound", "actual_integer", "expected_integer")

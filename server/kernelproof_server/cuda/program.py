@@ -19,7 +19,12 @@ C_TYPES = {
     "bfloat16": "bf16",
     "int8": "i8",
     "uint8": "u8",
+    "bool": "u8",
+    "int16": "short",
+    "uint16": "u16",
     "int32": "int",
+    "uint32": "u32",
+    "uint64": "u64",
     "int64": "i64",
 }
 

@@ -16,11 +16,11 @@ from kernelproof._signature import Signature
 
 from ..reference.sums import Sums
 from ..verify.arithmetic import Arithmetic
-from ..verify.band import Band, bound_ratio
+from ..verify.band import Band, bound_ratio, unlimited
 from ..verify.elementwise import ElementwiseSubject
 from ..verify.everywhere import Test
 from ..verify.formats import format_of
-from ..verify.scan import Tolerance, classic_ratio
+from ..verify.scan import Tolerance, classic_ratio, limits
 from ..verify.subject import Subject
 from ..verify.sums import SumSubject
 from .symbols import Symbol, Tracer
@@ -86,7 +86,14 @@ def _traced(
     else:
         ratio = classic_ratio(band, actual, actual - band.value, tolerance, output)
         zero_passes = tolerance.admits_zero(band.value)
-    results = {"expected": band.value, "ratio": ratio, "ulp": output.ulp(band.value), "zero_passes": zero_passes}
+    results = {
+        "expected": band.value,
+        "ratio": ratio,
+        "ulp": output.ulp(band.value),
+        "zero_passes": zero_passes,
+        "bound": limits(band, actual, actual - band.value, output, tolerance, signature.outputs[0].dtype),
+        "unlimited": unlimited(band, output) if tolerance is None and not band.exact else np.False_,
+    }
     formula: Formula = tracer.formula(results)
     return formula
 

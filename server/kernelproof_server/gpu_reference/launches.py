@@ -14,7 +14,7 @@ Fields = tuple[int | float, ...]
 
 THREADS = 128
 # In the order of DType in basics.cuh.
-DTYPES = (*FLOATS, *(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu"))
+DTYPES = (*FLOATS, *(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu"), np.dtype(bool))
 MOST_FIELDS = 512  # a kernel's arguments may take 4 KiB
 
 

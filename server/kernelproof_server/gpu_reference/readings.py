@@ -25,7 +25,6 @@ class Tally(NamedTuple):
     max_error: float
     max_relative: float
     max_ulps: float
-    max_expected: float
     error_sum: float
     signed_ulp_sum: float
     raised_error_squares: float
@@ -34,6 +33,12 @@ class Tally(NamedTuple):
     raised_expected_squares: float
     expected_squares: float
     lowered_expected_squares: float
+    raised_bound_squares: float
+    bound_squares: float
+    lowered_bound_squares: float
+    raised_bounded_squares: float
+    bounded_squares: float
+    lowered_bounded_squares: float
     seen: float
     finite: float
     mismatches: float
@@ -41,6 +46,7 @@ class Tally(NamedTuple):
     inf_mismatches: float
     signed_zeros: float
     zeros_fail: float
+    unlimited: float
 
 
 _MAXIMA = Tally._fields.index("error_sum")
@@ -80,10 +86,11 @@ class Readings:
             max_ulps=t.max_ulps,
             error_sum=t.error_sum,
             signed_ulp_sum=t.signed_ulp_sum,
-            error_norm=_norm(t.max_error, t.raised_error_squares, t.error_squares, t.lowered_error_squares),
-            expected_norm=_norm(
-                t.max_expected, t.raised_expected_squares, t.expected_squares, t.lowered_expected_squares
-            ),
+            error_norm=_norm(t.raised_error_squares, t.error_squares, t.lowered_error_squares),
+            expected_norm=_norm(t.raised_expected_squares, t.expected_squares, t.lowered_expected_squares),
+            bound_norm=_norm(t.raised_bound_squares, t.bound_squares, t.lowered_bound_squares),
+            bounded_norm=_norm(t.raised_bounded_squares, t.bounded_squares, t.lowered_bounded_squares),
+            unlimited=int(t.unlimited),
             beyond_edge=tuple(map(int, self._merged[len(Tally._fields) :])),
         )
 
@@ -115,7 +122,7 @@ def _worst_first(elements: Array) -> Array:
     return np.lexsort((elements[:, 1], -elements[:, 0]))
 
 
-def _norm(peak: float, *squares: float) -> float:
+def _norm(*squares: float) -> float:
     """From sums of squares of values that were scaled by 2^600, 1 and 2^-600."""
-    which = 0 if peak < 2.0**-300 else 1 if peak < 2.0**300 else 2
+    which = 0 if squares[1] < 2.0**-600 else 1 if squares[1] < 2.0**600 else 2
     return math.sqrt(squares[which]) * 2.0 ** (600 * (which - 1))

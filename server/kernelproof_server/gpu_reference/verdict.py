@@ -146,6 +146,7 @@ class _Hearing:
             no_finite_value=not (summary.finite or summary.mismatches),
             zeros_would_pass=not readings.tally.zeros_fail,
             signed_zeros=int(readings.tally.signed_zeros) if isinstance(self.signature.op, Elementwise) else 0,
+            unlimited=summary.unlimited,
         )
 
     def _confirmed(self, found: Scan, marks: Array) -> Scan | None:

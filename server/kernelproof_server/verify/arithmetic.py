@@ -37,6 +37,8 @@ class Arithmetic:
     tf32: bool = False
     truncation: bool = False
     fast_math: bool = False
+    narrow_steps: bool = False
+    overflowing_steps: bool = False  # narrow steps may also overflow, which no `allow` accepts
     flushed_subnormals: bool = False
     half_accumulate: float = 0.0  # error allowed, as a share of a sum's own magnitude
     transform: Callable[[Where, Array], Array] | None = None  # error allowed in the sums there, given their totals

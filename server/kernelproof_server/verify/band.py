@@ -10,9 +10,10 @@ import numpy as np
 
 from kernelproof._dtypes import Array
 
-from .formats import FLOAT32, FLOAT64, Format
+from .formats import FLOAT16, FLOAT32, FLOAT64, Format
 
 JUST_OVER = 1 + 2.0**-30  # the least bound ratio of a mismatch
+GAP_KEPT = 1 - 2.0**-6  # the share of a gap that is left after a step, whatever its rounding or approximation
 
 
 class Band(NamedTuple):
@@ -22,6 +23,7 @@ class Band(NamedTuple):
     low: Array
     high: Array
     nan: Array | None = None  # where NaN is acceptable although the reference is a number
+    gap: Array | None = None  # across a pole, where an end is infinite: no result has a smaller magnitude
 
     @classmethod
     def exactly(cls, value: Array) -> "Band":
@@ -34,6 +36,18 @@ class Band(NamedTuple):
     @property
     def exact(self) -> bool:
         return self.low is self.high
+
+    @property
+    def least(self) -> Array:
+        """The least magnitude in the band."""
+        least: Array = np.maximum(np.maximum(self.low, -self.high), 0 if self.gap is None else self.gap)
+        return least
+
+    @property
+    def most(self) -> Array:
+        """The largest magnitude in the band."""
+        most: Array = np.abs(self.low) if self.exact else np.maximum(self.high, -self.low)
+        return most
 
     def widened(self, slack: Array) -> "Band":
         if not np.isfinite(slack.max()):  # an infinite value must stay one
@@ -61,12 +75,18 @@ class Band(NamedTuple):
     def or_nan(self, where: Array | None) -> "Band":
         return self if where is None else self._replace(nan=where if self.nan is None else self.nan | where)
 
+    def or_in(self, other: "Band") -> "Band":
+        """Also holds what another way to the same value may give."""
+        low, high, gap = np.fmin(self.low, other.low), np.fmax(self.high, other.high), None
+        if not (np.isfinite(low.min()) and np.isfinite(high.max())):
+            gap = gap_of(low, high, np.fmin(self.least, other.least))
+        return Band(self.value, low, high, self.nan, gap).or_nan(np.isnan(other.value)).or_nan(other.nan)
+
     def map(self, change: Callable[[Array], Array]) -> "Band":
         value = change(self.value)
         low = value if self.low is self.value else change(self.low)
-        return Band(
-            value, low, low if self.exact else change(self.high), None if self.nan is None else change(self.nan)
-        )
+        nan, gap = (None if part is None else change(part) for part in (self.nan, self.gap))
+        return Band(value, low, low if self.exact else change(self.high), nan, gap)
 
     def scaled(self, factor: Array | float) -> "Band":
         ends = self.low * factor, self.high * factor
@@ -80,6 +100,11 @@ class Band(NamedTuple):
         return self.map(lambda part: part[which])
 
 
+def gap_of(low: Array, high: Array, least: Array | float) -> Array:
+    """From the least exact magnitude. One that some type would hold as a subnormal may round to 0, and is dropped."""
+    return np.where(np.isinf(high - low) & (least > FLOAT16.smallest_normal), least * GAP_KEPT, 0)
+
+
 def own_rounding(reach: Array, actual: Array, output: Format) -> Array:
     """What the output's own rounding may add to an error. It overwrites `reach`, the largest magnitude in the band."""
     # Just under a power of two the spacing halves, and a value on one side gets no credit from the other.
@@ -88,8 +113,7 @@ def own_rounding(reach: Array, actual: Array, output: Format) -> Array:
 
 def bounds(band: Band, actual: Array, output: Format) -> tuple[Array, Array]:
     """How far below and above the reference each element may lie."""
-    reach = np.abs(band.low) if band.exact else np.maximum(band.high, -band.low)
-    rounding = own_rounding(reach, actual, output)
+    rounding = own_rounding(band.most, actual, output)
     if band.exact:
         return rounding, rounding
     return band.value - band.low + rounding, band.high - band.value + rounding
@@ -103,15 +127,23 @@ def bound_ratio(band: Band, actual: Array, output: Format, error: Array | None =
     below, above = bounds(band, actual, output)
     ratio: Array = np.abs(error) / above if band.exact else np.maximum(error / above, -error / below)
     np.abs(ratio, out=ratio)
-    if ratio.size and not ratio.max() <= 1:
+    if ratio.size and not ratio.max() < 1:  # a ratio of 1 is a tie, which only goes to even
         unflushed = (actual != 0) | (np.abs(band.value) > 2.0**-100)
-        unclear = ~(ratio <= 1) & ~((ratio > 1.001) & (ratio < np.inf) & unflushed)
+        unclear = ~(ratio < 1) & ~((ratio > 1.001) & (ratio < np.inf) & unflushed)
         if unclear.any():
             found = ratio[unclear]
             good = _admits(band.take(unclear), actual[unclear], output)
             excused = np.where(found <= 1.001, 1.0, 0.0)
             ratio[unclear] = np.where(good, excused, np.where(np.isnan(found), np.inf, np.maximum(found, JUST_OVER)))
+    if band.gap is not None:
+        ratio[np.abs(actual) < output.round(band.gap)] = np.inf
     return ratio
+
+
+def unlimited(band: Band, output: Format) -> Array:
+    """Where the band has an infinite end, and finite values of any size would pass."""
+    endless: Array = np.isinf(band.high - band.low) & (band.least <= output.largest)
+    return endless
 
 
 def _admits(band: Band, actual: Array, output: Format) -> Array:

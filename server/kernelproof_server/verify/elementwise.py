@@ -7,11 +7,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from kernelproof._dtypes import Array
+from kernelproof._dtypes import BFLOAT16, FLOAT16, Array
 from kernelproof._expression import Apply, Input, Node, walk
 
 from ..reference.tiling import Where, is_box
 from .band import Band
+from .chains import is_link
 from .expression import Operand, expression_band, step_argument, step_result
 from .formats import Format
 from .function_errors import ACCURACY
@@ -69,14 +70,16 @@ class ElementwiseSubject(Subject):
         numbers = {part: Input(number) for number, part in enumerate(leaves)}
         return _renumbered(self.tree, numbers), used, tables
 
-    def _parts(self, node: Node) -> Iterator[Node]:
+    def _parts(self, node: Node, in_chain: bool = False) -> Iterator[Node]:
+        """A chain is judged as a whole, so no table may cut one."""
         slots = _slots(node)
         costly = any(isinstance(step, Apply) and ACCURACY[step.function].ulps for step in walk(node))
-        if isinstance(node, Input) or (costly and len(slots) == 1 and self.inputs[min(slots)].itemsize == 2):
+        halves = len(slots) == 1 and self.inputs[min(slots)].dtype in (FLOAT16, BFLOAT16)
+        if isinstance(node, Input) or (costly and halves and not (in_chain and is_link(node))):
             yield node
         elif isinstance(node, Apply):
             for argument in node.arguments:
-                yield from self._parts(argument)
+                yield from self._parts(argument, is_link(node))
 
 
 def _slots(node: Node) -> set[int]:

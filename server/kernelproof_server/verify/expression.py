@@ -5,40 +5,30 @@ Unlike a derivative, an interval stays right across floor's steps, a pole, the e
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelproof._dtypes import Array
-from kernelproof._expression import Apply, Input, Node, Number, parse
+from kernelproof._expression import Apply, Input, Node, Number
 
 from ..reference.elementwise import FUNCTIONS
 from .arithmetic import Arithmetic
-from .band import Band
+from .band import GAP_KEPT, Band, gap_of
+from .chains import Terms, can_be_regrouped, is_link, is_square, linked, regrouping_error, terms_of_leaf, terms_of_link
 from .formats import FLOAT32, Format
+from .formulas import FORMULAS, USUAL_STEPS
 from .function_errors import ACCURACY, Accuracy
 
 _GATED = ("silu", "mish", "gelu", "gelu_tanh", "hardswish")
 _NEVER_FALLING = ("relu", "min", "max", "clip", "floor", "ceil")
 
-# PyTorch takes these in steps, rounding between them.
-_IN_STEPS: dict[tuple[object, ...], Node] = {
-    call: parse("expression", steps, "a")
-    for call, steps in {
-        ("rsqrt",): "1 / sqrt(a)",
-        ("pow", Number(-0.5)): "1 / sqrt(a)",
-        ("pow", Number(0.5)): "sqrt(a)",
-        ("pow", Number(3.0)): "square(a) * a",
-        ("pow", Number(-2.0)): "1 / square(a)",
-    }.items()
-}
-
 
 class Operand(NamedTuple):
     band: Band
-    storage: Format | None  # in which an unfused kernel would keep it; None for a constant
+    storage: Format | None  # in which an unfused kernel would keep it; None for a constant or an integer
 
 
 def expression_band(tree: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -> Band:
@@ -55,36 +45,99 @@ def step_result(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -
         return inputs[node.index]
     if isinstance(node, Number):
         return Operand(_constant(node, arithmetic), None)
-    operands = {child: step_argument(child, inputs, arithmetic) for child in node.arguments}
-    storage = _promoted({operand.storage for operand in operands.values() if operand.storage}, arithmetic)
-    own = _for_storage(storage, arithmetic)
-    bands = [_constant(child, own) if isinstance(child, Number) else operands[child].band for child in node.arguments]
-    band = _apply(node.function, bands, own)
-    if steps := _IN_STEPS.get((node.function, *node.arguments[1:])):
-        other = step_result(steps, [operands[node.arguments[0]]], arithmetic).band
-        either = Band(band.value, np.fmin(band.low, other.low), np.fmax(band.high, other.high), band.nan)
-        band = either.or_nan(np.isnan(other.value)).or_nan(other.nan)
-    return Operand(band, storage)
+    if not can_be_regrouped(node):
+        operands = {child: step_argument(child, inputs, arithmetic) for child in dict.fromkeys(node.arguments)}
+        return _step(node, operands, arithmetic)
+    (band, storage), terms = _chain(node, inputs, arithmetic)
+    return Operand(band.widened(regrouping_error(node, terms, _for_storage(storage, arithmetic))), storage)
 
 
 def step_argument(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -> Operand:
     """A node's result as the next step may see it."""
-    band, storage = step_result(node, inputs, arithmetic)
+    return _stored(node, step_result(node, inputs, arithmetic), arithmetic)
+
+
+def _chain(node: Apply, inputs: Sequence[Operand], arithmetic: Arithmetic) -> tuple[Operand, Terms]:
+    """A chain's result without the roundings that its terms account for, and those terms."""
+    links: dict[Node, tuple[Operand, Terms]] = {
+        child: _chain(child, inputs, arithmetic)
+        for child in dict.fromkeys(linked(node))
+        if isinstance(child, Apply) and is_link(child)
+    }
+    operands = {child: step_argument(child, inputs, arithmetic) for child in node.arguments if child not in links}
+    storage = _promoted([*operands.values(), *(operand for operand, _ in links.values())], arithmetic)
+    for child, (operand, _) in links.items():
+        operands[child] = _stored(child, operand, arithmetic, in_chain=operand.storage == storage)
+    result = _step(node, operands, arithmetic)
+    parts = [links[child][1] if child in links else terms_of_leaf(operands[child].band) for child in linked(node)]
+    return result, terms_of_link(node, result.band, operands[node.arguments[-1]].band, parts)
+
+
+def _step(node: Apply, operands: Mapping[Node, Operand], arithmetic: Arithmetic) -> Operand:
+    storage = _promoted(operands.values(), arithmetic)
+    own = _for_storage(storage, arithmetic)
+    bands = [_converted(child, operands[child], own) for child in node.arguments]
+    band = _apply("square", bands[:1], own) if is_square(node) else _apply(node.function, bands, own)
+    if steps := USUAL_STEPS.get((node.function, *node.arguments[1:])):
+        band = band.or_in(step_result(steps, [operands[node.arguments[0]]], arithmetic).band)
+    if arithmetic.narrow_steps and node.function in FORMULAS:
+        # These steps have the storage type's precision but not its range, because an overflow is no imprecision.
+        roomy = (
+            own if own.overflowing_steps else replace(own, storage=replace(own.storage, largest=own.compute.largest))
+        )
+        arguments = [Operand(argument, roomy.storage) for argument in bands]
+        for formula in FORMULAS[node.function]:
+            band = band.or_in(step_result(formula, arguments, roomy).band)
+    return Operand(band, storage)
+
+
+def _stored(node: Node, result: Operand, arithmetic: Arithmetic, in_chain: bool = False) -> Operand:
+    """Inside a chain, only an overflow or an underflow is left to allow for."""
+    band, own = result.band, _for_storage(result.storage, arithmetic)
     if not isinstance(node, Apply) or ACCURACY[node.function].ulps is None:
-        return Operand(band, storage)
+        return result
     if arithmetic.compute.bits == 53:  # the reference itself has rounded here, and a fused multiply-add would not
         band = band.stretched(arithmetic.compute.unit)
-    own = _for_storage(storage, arithmetic)
-    return Operand(own.between_steps(band, own.storage), storage)
+    if in_chain and not _leaves_range(band, own.storage):
+        return Operand(band, result.storage)
+    stored = own.between_steps(band, own.storage)
+    if in_chain:
+        low, high = (
+            np.where(_out_of_range(end, own.storage), rounded, end)
+            for end, rounded in ((band.low, stored.low), (band.high, stored.high))
+        )
+        stored = stored._replace(low=low, high=high)
+    return Operand(stored, result.storage)
+
+
+def _leaves_range(band: Band, storage: Format) -> bool:
+    return any(_out_of_range(end, storage).any() for end in (band[1:2] if band.exact else band[1:3]))
+
+
+def _out_of_range(values: Array, storage: Format) -> Array:
+    size = np.abs(values)
+    outside: Array = (size > storage.largest) | ((size < storage.smallest_normal) & (size > 0))
+    return outside
+
+
+def _converted(node: Node, operand: Operand, arithmetic: Arithmetic) -> Band:
+    """A constant or an integer takes the type of the step that reads it."""
+    if isinstance(node, Number):
+        return _constant(node, arithmetic)
+    if isinstance(node, Input) and operand.storage is None:
+        return arithmetic.between_steps(operand.band, arithmetic.storage)
+    return operand.band
 
 
 def _constant(number: Number, arithmetic: Arithmetic) -> Band:
     constant = Band.exactly(np.array([number.value]))
-    rounded = arithmetic.between_steps(constant, arithmetic.storage)
+    single = arithmetic.narrow_steps and arithmetic.storage.bits > FLOAT32.bits
+    rounded = arithmetic.between_steps(constant, FLOAT32 if single else arithmetic.storage)
     return constant if rounded.low == rounded.high else rounded
 
 
-def _promoted(formats: set[Format], arithmetic: Arithmetic) -> Format | None:
+def _promoted(operands: Iterable[Operand], arithmetic: Arithmetic) -> Format | None:
+    formats = {operand.storage for operand in operands if operand.storage}
     if len(formats) < 2:
         return formats.pop() if formats else None
     return arithmetic.storage if arithmetic.storage in formats else FLOAT32
@@ -163,11 +216,34 @@ def _image(name: str, arguments: list[Band], value: Array) -> Band:
         results.append(value)
         band = Band(value, functools.reduce(np.fmin, results), functools.reduce(np.fmax, results), np.isnan(band.low))
     pole = _crosses_pole(name, arguments, results)
-    if pole is not None and pole.any():
+    at_pole = False
+    if pole is not None and (at_pole := bool(pole.any())):
         band = band._replace(low=np.where(pole, -np.inf, band.low), high=np.where(pole, np.inf, band.high))
+    if at_pole or any(argument.gap is not None for argument in arguments):
+        band = band._replace(gap=gap_of(band.low, band.high, _least_result(name, arguments, results)))
     if band.low.min() > -np.inf:
         return band
-    return band.or_nan((band.low == -np.inf) & (band.high == np.inf))  # 0 * inf or 0 / 0 may lie between the corners
+    anything = (band.low == -np.inf) & (band.high == np.inf)  # 0 * inf or 0 / 0 may lie between the corners
+    return band.or_nan(anything if band.gap is None else anything & (band.gap == 0))
+
+
+def _least_result(name: str, arguments: list[Band], corners: list[Array]) -> Array | float:
+    """The least magnitude of a step's result, where the step crosses a pole or an earlier one did."""
+    first, last = arguments[0], arguments[-1]
+    least: Array | float = 0.0
+    if name in ("div", "reciprocal"):
+        least = (first.least if name == "div" else 1) / last.most
+    elif name == "mul":
+        least = first.least * last.least
+    elif name in ("add", "sub"):
+        least = np.fmax(first.least * GAP_KEPT - last.most, last.least * GAP_KEPT - first.most)
+    elif name in ("neg", "abs", "square"):
+        least = first.least * (first.least if name == "square" else 1)
+    elif name in ("pow", "rsqrt"):
+        least = functools.reduce(np.fmin, map(np.abs, corners))
+    elif name == "tan":
+        least = np.where(first.high - first.low < 1, np.minimum(np.abs(corners[0]), np.abs(corners[1])), 0)
+    return least
 
 
 def _nearest(band: Band, point: float) -> Array:
@@ -179,9 +255,11 @@ def _crosses_pole(name: str, arguments: list[Band], results: list[Array]) -> Arr
     first, last = arguments[0], arguments[-1]
     crosses: Array | None = None
     if name in ("div", "reciprocal") and not last.exact:
-        crosses = np.signbit(last.low) & ~np.signbit(last.high) & (last.low < last.high)
+        crosses = np.signbit(last.low) & ~np.signbit(last.high) & (last.low <= last.high)
     elif name == "pow" and not first.exact:
-        crosses = (first.low < 0) & ~np.signbit(first.high) & (last.low < 0)
+        crosses = np.signbit(first.low) & (first.low <= 0) & ~np.signbit(first.high) & (last.low < 0)
+    elif name == "rsqrt":
+        crosses = (first.low == 0) & np.signbit(first.low) & ~np.signbit(first.high)
     elif name == "tan":
         crosses = (results[0] > results[1]) | (first.high - first.low > 3)
     return crosses

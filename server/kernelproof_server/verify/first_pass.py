@@ -15,10 +15,10 @@ from kernelproof._dtypes import FLOAT64, Array
 from ..reference.halves import computable
 from ..reference.tiling import widen
 from .band import bound_ratio
-from .formats import Format, is_float
+from .formats import Format, format_of, is_float
 from .measure import Observer, measure, require
-from .summary import Summary
-from .tile import Margins, Tile
+from .summary import Summary, norm
+from .tile import BandTile, ExactTile, Margins, Tile
 
 SMALLEST_TILE = 3 << 13  # below this, starting NumPy's calls costs more than their work
 _EDGE = 1 - 2.0**-18, 1.002  # of the ratios that bound_ratio must decide
@@ -48,27 +48,53 @@ def first_pass(
 def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None, statistics: bool) -> Comparison:
     actual = computable(given)
     summary, errors = measure(tile, given, actual, output, observe, statistics)
+    summary = replace(summary, bounded_norm=summary.expected_norm)
     if errors is None:
+        summary = replace(summary, bound_norm=_norm_of_bounds(tile, actual, output))
         return Comparison(actual, np.broadcast_to(0.0, actual.size), summary)
     size, lost = errors.size, errors.lost
     with np.errstate(over="raise"):
-        margins = tile.margins(errors.single)
+        margins = _limited_margins(tile, errors.single)
         require(lost is None or (not margins.nan and margins.reach.max() < output.largest))
         bound = _bound(margins, actual, size, errors.downward, output)
-    # A power of two divides exactly, so ties with an exact band's bound, which are common, are certain.
-    edge = 1 if margins.above is None else _EDGE[0]
+    exact = margins.above is None
     del errors, margins
+    summary = replace(summary, bound_norm=norm(bound if lost is None else bound[~lost]))
 
     ratio = np.divide(size, bound, out=bound if bound.dtype == FLOAT64 else np.empty(size.shape))
     del size, bound
     require(math.isfinite(peak := float(ratio[ratio.argmax()])))
-    if peak > edge and (offsets := np.flatnonzero((ratio > edge) & (ratio <= _EDGE[1]))).size:
+    if peak > _EDGE[0] and (offsets := np.flatnonzero(_at_edge(ratio, peak, given, output, exact))).size:
         require(offsets.size <= ratio.size // 8)
         ratio[offsets] = bound_ratio(tile.keep(offsets)(), widen(actual[offsets]), output)
         peak = float(ratio.max())
     if lost is not None:
         np.copyto(ratio, peak := np.inf, where=lost)
     return Comparison(actual, ratio, replace(summary, max_ratio=peak))
+
+
+def _limited_margins(tile: Tile, single: Array) -> Margins:
+    """Only the float64 rule knows what a band with an infinite end admits."""
+    margins = tile.margins(single)
+    require(margins.above is None or math.isfinite(margins.reach.max()))
+    return margins
+
+
+def _norm_of_bounds(tile: Tile, actual: Array, output: Format) -> float:
+    """Of a tile that has no error."""
+    if isinstance(tile, ExactTile | BandTile) and not tile.lopsided:
+        return norm(output.binade(actual)) * output.step / 2
+    with np.errstate(over="raise"):
+        margins = _limited_margins(tile, actual.copy())
+        return norm(_bound(margins, actual, np.zeros(1, actual.dtype), None, output))
+
+
+def _at_edge(ratio: Array, peak: float, given: Array, output: Format, exact: bool) -> Array:
+    """A power of two divides exactly, so an exact band's ties, which are common, are certain if they went to even."""
+    if not exact or format_of(given.dtype) != output:
+        return np.asarray((ratio > _EDGE[0]) & (ratio <= _EDGE[1]))
+    odd_ties = (ratio == 1) & (given.view(f"u{given.itemsize}") & 1).astype(bool)
+    return np.asarray(odd_ties if peak <= 1 else odd_ties | ((ratio > 1) & (ratio <= _EDGE[1])))
 
 
 def _bound(margins: Margins, actual: Array, size: Array, downward: Array | None, output: Format) -> Array:

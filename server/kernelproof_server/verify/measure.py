@@ -53,7 +53,8 @@ def measure(
 
     single, downward = in_float32(expected), error < 0 if tile.lopsided else None
     if not statistics:
-        return Summary(count, finite), Errors(single, in_float32(np.abs(error, out=error), upward=True), downward, lost)
+        size = in_float32(np.abs(error, out=error), upward=True)
+        return Summary(count, finite, expected_norm=expected_norm), Errors(single, size, downward, lost)
 
     # The errors become ulps, sizes and relative errors in turn.
     max_ulps, signed_ulp_sum, beyond_edge = _in_ulps(error, single, output)

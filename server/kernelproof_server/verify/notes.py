@@ -1,4 +1,4 @@
-"""Notes on any verdict: inputs that would hide a fault, and zeros of the other sign."""
+"""Notes on any verdict: inputs or bounds that would hide a fault, and zeros of the other sign."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -25,6 +25,12 @@ def notes(signature: Signature[Any], inputs: Inputs, scan: Scan) -> list[Finding
     if not scan.stats.count:
         return [note("weak_inputs", "The output is empty, so no value was checked.")]
     found = [note("weak_inputs", message) for message in _weaknesses(signature, inputs, scan)]
+    if scan.unlimited:
+        message = (
+            f"The bound is unlimited for {counted(scan.unlimited, 'element')}, where a step may meet a pole or "
+            "overflow, so a wrong value there could pass."
+        )
+        found.append(note("weak_bound", message, count=scan.unlimited))
     if scan.signed_zeros:
         message = f"The sign of {counted(scan.signed_zeros, 'zero')} differs from the reference's; the value is equal."
         found.append(note("signed_zero", message, count=scan.signed_zeros))

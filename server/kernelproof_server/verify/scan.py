@@ -14,7 +14,7 @@ from kernelproof._report import Element, ErrorMap, Stats
 
 from ..backend import Checkpoint
 from ..reference.tiling import TILE, Box, extent, in_parallel, split, widen, within
-from .band import JUST_OVER, Band, bound_ratio, bounds
+from .band import JUST_OVER, Band, bound_ratio, bounds, unlimited
 from .elementwise import ElementwiseSubject
 from .first_pass import Comparison, first_pass
 from .formats import Format, is_float
@@ -23,7 +23,7 @@ from .picking import largest, locate, spread, spread_over
 from .plan import plan_scan
 from .second_look import Looks, acquit
 from .subject import Subject
-from .summary import Summary, merge, summarise, with_mismatches
+from .summary import Summary, merge, summarise, with_bounds, with_mismatches
 from .sums import SumSubject
 from .tile import BandTile, Tile
 from .worst import WORST_COUNT, Ranking, Suspects
@@ -56,6 +56,7 @@ class Scan:
     no_finite_value: bool
     zeros_would_pass: bool  # under a Tolerance
     signed_zeros: int  # zeros of the other sign, where the sign is defined
+    unlimited: int  # elements whose bound admits finite values of any size
     error_map: ErrorMap | None = None  # if it was drawn during the scan
 
 
@@ -104,6 +105,7 @@ class Scanner:
             no_finite_value=not any(tile.summary.finite or tile.summary.mismatches for tile in tiles),
             zeros_would_pass=all(tile.zeros_would_pass for tile in tiles),
             signed_zeros=sum(tile.signed_zeros for tile in tiles),
+            unlimited=sum(tile.summary.unlimited for tile in tiles),
         )
         return scan if self.earlier is None else _with_bounds_of(self.earlier, scan)
 
@@ -130,8 +132,10 @@ class Scanner:
         if self.observe is not None:
             self.observe(box, error)
         ratio = ratios(band, actual, error, output, self.tolerance)
-        comparison = Comparison(actual, ratio, summarise(actual, band.value, error, ratio, output))
-        return self._judge(box, BandTile(exact_band), comparison, shared)
+        bound = limits(band, actual, error, output, self.tolerance, self.actual.dtype)
+        endless = unlimited(band, output) if self.tolerance is None and not band.exact else np.zeros(1, bool)
+        summary = with_bounds(summarise(actual, band.value, error, ratio, output), actual, band.value, bound, endless)
+        return self._judge(box, BandTile(exact_band), Comparison(actual, ratio, summary), shared)
 
     def _judge(self, box: Box, tile: Tile, comparison: Comparison, shared: _Shared) -> _TileResult:
         actual, ratio, summary = comparison
@@ -177,9 +181,17 @@ class Scanner:
 
 def _with_bounds_of(first: Scan, again: Scan) -> Scan:
     """Errors are always measured from the true reference; only the bound depends on the arithmetic."""
-    counts = ("mismatches", "nan_mismatches", "inf_mismatches", "max_bound_ratio")
+    counts = ("mismatches", "nan_mismatches", "inf_mismatches", "max_bound_ratio", "resolution")
     stats = replace(first.stats, **{name: getattr(again.stats, name) for name in counts})
-    return replace(first, stats=stats, marks=again.marks, worst=again.worst, picks=again.picks, error_map=None)
+    return replace(
+        first,
+        stats=stats,
+        marks=again.marks,
+        worst=again.worst,
+        picks=again.picks,
+        unlimited=again.unlimited,
+        error_map=None,
+    )
 
 
 def ratios(band: Band, actual: Array, error: Array, output: Format, tolerance: Tolerance | None) -> Array:

@@ -111,7 +111,8 @@ def _closer_bands(subject: SumSubject, index: Index, actual: Array, lanes: tuple
 
     count, offset = rows.shape[1], 0 if bias is None else np.abs(bias)
     subnormal = np.minimum(np.abs(x), np.abs(w)) < compute.smallest_normal
-    flushable = np.abs(terms * subnormal).reshape(rows.shape).sum(axis=1) + count * compute.smallest_normal
+    flushable = np.abs(terms * subnormal).reshape(rows.shape).sum(axis=1)
+    flushable += count * compute.smallest_normal * (sums.norm > 0)
     size = np.abs(rows).sum(axis=1)
     unit = compute.unit * (size + offset > 2.0**compute.bits) if subject.integers else compute.unit
     cheaper = subject.with_cheaper_arithmetic(index, sums, np.zeros(len(rows)))

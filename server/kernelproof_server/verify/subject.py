@@ -121,10 +121,11 @@ def read_operands(inputs: Sequence[Array], where: Where, data: Format, arithmeti
     for tensor in inputs:
         own = format_of(tensor.dtype)
         band = Band.exactly(arithmetic.load(tensor[where]))
-        if not data.holds(own):  # a wider scalar, or a wider extra of an epilogue, may be cast to the data's type
+        if not data.holds(own):  # an integer, a wider scalar or a wider extra may be cast to the data's type
             band = arithmetic.between_steps(band, data)
         elif own.smallest_normal <= BFLOAT16.smallest_normal:
             band = band.or_flushed(arithmetic.compute)
         narrower = data != own and data.holds(own)  # PyTorch keeps a step on narrower inputs in their type
-        operands.append(Operand(band, own if narrower else arithmetic.storage))
+        storage = own if narrower else arithmetic.storage
+        operands.append(Operand(band, storage if is_float(tensor.dtype) else None))
     return operands

@@ -33,6 +33,9 @@ class Summary:
     signed_ulp_sum: float = 0.0
     error_norm: float = 0.0
     expected_norm: float = 0.0
+    bound_norm: float = 0.0  # of the bounds that are finite
+    bounded_norm: float = 0.0  # of the expected values that have those
+    unlimited: int = 0  # elements whose bound admits finite values of any size
     beyond_edge: tuple[int, ...] = (0,) * len(ULP_EDGES)  # how many errors exceed each of ULP_EDGES
 
 
@@ -63,6 +66,17 @@ def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output
         error_norm=norm(error),
         beyond_edge=count_beyond(ulps, max_ulps),
     )
+
+
+def with_bounds(summary: Summary, actual: Array, expected: Array, bound: Array, unlimited: Array) -> Summary:
+    """The values near a pole are left out with their bounds, or else their size would flatter the resolution."""
+    bounded_norm, count = summary.expected_norm, int(np.count_nonzero(unlimited))
+    if count or summary.finite < summary.count:
+        kept = np.isfinite(actual) & np.isfinite(expected) & ~unlimited
+        bound, bounded_norm = bound[kept], norm(expected[kept])
+    if not math.isfinite(bound_norm := norm(bound)):
+        bound_norm = norm(bound[np.isfinite(bound)])
+    return replace(summary, bound_norm=bound_norm, bounded_norm=bounded_norm, unlimited=count)
 
 
 def largest_relative(relative: Array, expected: Array) -> float:
@@ -110,6 +124,8 @@ def merge(parts: Sequence[Summary]) -> Stats:
     count, finite = int(total("count")), max(total("finite"), 1)
     error_norm = math.hypot(*(part.error_norm for part in parts))
     expected_norm = math.hypot(*(part.expected_norm for part in parts))
+    bound_norm = math.hypot(*(part.bound_norm for part in parts))
+    bounded_norm = math.hypot(*(part.bounded_norm for part in parts))
     beyond = [count, *(sum(part.beyond_edge[edge] for part in parts) for edge in range(len(ULP_EDGES))), 0]
     return Stats(
         count=count,
@@ -125,13 +141,14 @@ def merge(parts: Sequence[Summary]) -> Stats:
         nan_mismatches=int(total("nan_mismatches")),
         inf_mismatches=int(total("inf_mismatches")),
         ulp_histogram={label: beyond[bin] - beyond[bin + 1] for bin, label in enumerate(_ULP_LABELS)},
+        resolution=bound_norm / bounded_norm if bounded_norm else math.inf,
     )
 
 
 def norm(values: Array) -> float:
-    """Of flat float64 values, even if their squares overflow or vanish."""
+    """Of flat values, even if their squares overflow or vanish."""
     squares = float(np.dot(values, values))  # unlike @, it lets go of the GIL
-    if 1e-250 < squares < math.inf or math.isnan(squares):
+    if (1e-250 if values.itemsize == 8 else 1e-28) < squares < math.inf or math.isnan(squares):
         return math.sqrt(squares)
     peak = float(max(values.max(initial=0), -values.min(initial=0)))
     return peak * norm(values / peak) if 0 < peak < math.inf else peak

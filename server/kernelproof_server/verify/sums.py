@@ -35,7 +35,7 @@ def screen(sums: Sums, result: Array, count: int, arithmetic: Arithmetic) -> Arr
     slack: Array = np.abs(result)
     slack *= per_result
     slack += per_norm * sums.norm
-    slack += count * arithmetic.compute.smallest_normal
+    slack += np.minimum(2 * count * sums.norm, count * arithmetic.compute.smallest_normal)  # zeros lose nothing
     return slack
 
 
@@ -146,6 +146,7 @@ class SumSubject(Subject):
     def epilogue_inputs(self, where: Where, y: Band) -> list[Operand]:
         storage = self.arithmetic.storage
         extras = read_operands(self.extras, where, self.data, self.arithmetic)
+        y = y._replace(low=np.where(y.low == 0, -0.0, y.low), high=y.high + 0.0)  # a zero sum may have either sign
         return [Operand(self.arithmetic.between_steps(y, storage), storage), *extras]
 
     def before_epilogue(self, where: Where, total: Array, slack: Array) -> Band:

@@ -80,7 +80,7 @@ class BandTile(NamedTuple):
         return self.whole.value
 
     def margins(self, single: Array) -> Margins:
-        value, low, high, nan = self.whole.map(np.ravel)
+        value, low, high, nan, _ = self.whole.map(np.ravel)
         if low is high:
             return Margins(np.abs(single, out=single), nan=nan is not None)
         below, above = (np.subtract(*ends, out=np.empty_like(single)) for ends in ((value, low), (high, value)))

@@ -8,7 +8,8 @@ import numpy as np
 
 from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array, round_to
-from kernelproof._ops import TopK
+from kernelproof._ops import Pool, TopK
+from kernelproof._ops.pool import SELECTING_KINDS
 from kernelproof._report import Element, ErrorMap, Finding, Stats, Verdict
 from kernelproof._signature import Signature
 
@@ -17,6 +18,7 @@ from .arithmetic import Arithmetic, default_arithmetic
 from .diagnosis.explain import Explanation
 from .diagnosis.indices import explain_pool_indices, explain_topk
 from .findings import axis_names, is_everywhere
+from .formats import format_of
 from .marks import error_map
 from .notes import notes
 from .outputs import judged_format, read_outputs
@@ -24,7 +26,7 @@ from .scan import Scan
 from .selection import TopKChoice, check_pool_indices
 from .subject import KnownValues, Subject
 from .subjects import pool_reference, subject_for
-from .values import ValueTrial
+from .values import ValueTrial, tolerance_of
 
 _SEVERITIES = ("wrong", "imprecise", "note")
 
@@ -61,14 +63,23 @@ def conclude(
 ) -> Judgement:
     findings = _in_order(found, criteria.allow) + notes(signature, inputs, scan)
     gravest = findings[0].severity if findings else "note"
+    exact = _only_selects(signature) and tolerance_of(criteria) is None and not scan.all_zero
+    cheaper = any(finding.severity == "imprecise" for finding in found)
     rank = len(signature.outputs[0].shape)
     return Judgement(
         verdict="pass" if gravest == "note" else gravest,
         findings=tuple(findings),
-        stats=scan.stats,
+        stats=replace(scan.stats, resolution=0.0) if exact and not cheaper else scan.stats,
         worst=tuple(replace(element, index=element.index[:rank]) for element in scan.worst),
         error_map=scan.error_map or error_map(scan.marks, axis_names(signature), bool(scan.stats.mismatches)),
     )
+
+
+def _only_selects(signature: Signature[Any]) -> bool:
+    """Whether every result is a cell of the input that needs no rounding, so that any error at all is seen."""
+    op = signature.op
+    selects = isinstance(op, TopK) or (isinstance(op, Pool) and op.kind in SELECTING_KINDS)
+    return selects and format_of(signature.outputs[0].dtype).holds(format_of(signature.data_dtype))
 
 
 def arithmetic_for(signature: Signature[Any], criteria: Criteria, values: Array) -> Arithmetic:

@@ -55,9 +55,9 @@ def test_torch_tensors_are_read_in_place_whatever_their_strides(dtype, monkeypat
         for tensor, negated in zip(strided, due, strict=True):
             np.testing.assert_array_equal(kp.run(NEG, tensor).astype(np.float32), negated)
             assert kp.verify(NEG, tensor, actual=-tensor, reference="gpu")
-            assert not kp.verify(NEG, tensor, actual=tensor, reference="gpu")
+            assert not kp.verify(NEG, tensor, actual=tensor.clone(), reference="gpu")
     assert kp.verify(NEG, base, actual=-base)
-    assert kp.verify(NEG, base._neg_view(), actual=base, reference="gpu")
+    assert kp.verify(NEG, base._neg_view(), actual=base.clone(), reference="gpu")
     assert kp.Client("local", device="cpu").check(NEG, base, reference="gpu").device.kind == "cpu"
     assert kp.Client(shared_server("--device", "cuda").target).verify(NEG, base, actual=-base, reference="gpu")
 
@@ -100,4 +100,4 @@ def test_a_server_streams_through_pinned_memory():
             a = a + 1
             np.testing.assert_array_equal(client.run(NEG, a), -a)
             assert client.verify(NEG, a, actual=-a, reference="gpu").reference == "gpu"
-            assert not client.verify(NEG, a, actual=a, reference="gpu")
+            assert not client.verify(NEG, a, actual=a * 1, reference="gpu")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kernelproof import Elementwise
-from kernelproof._dtypes import FLOATS
+from kernelproof import Conv, Elementwise
+from kernelproof._dtypes import FLOATS, PROMOTED
 from kernelproof._expression import ARITY
 from kernelproof_server.cuda import elementwise, find_gpus
 from kernelproof_server.cuda.expression import CODE
@@ -118,3 +118,23 @@ def test_more_than_two_to_the_31_elements(broadcast):
     for name in plans(call, gpu.target):
         (product,) = gpu.run(call, inputs, kernel=name).outputs
         assert (np.count_nonzero(product.view(np.uint16)), product[-1, -1]) == (1, 9), name
+
+
+def with_integers(dtype):
+    """An expression whose integers are whole and broadcast, and an epilogue."""
+    a, w = random_data((2, 8, 1001), "float16"), random_data((8, 8, 1), "float16")
+    whole = np.random.default_rng(0).integers(-100, 100, a.shape).clip(0 if dtype.kind in "ub" else None).astype(dtype)
+    return [(Elementwise("a * b + c"), a, whole, whole[0, 0]), (Conv(epilogue="y * a"), a, w, None, whole)]
+
+
+@pytest.mark.nvrtc
+def test_kernels_with_integer_inputs_compile():
+    problems = [with_integers(dtype)[0] for dtype in map(np.dtype, ("bool", "int16", "uint64"))]
+    assert compile_all([*problems, with_integers(np.dtype(bool))[1]]) > set(elementwise.KERNELS)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", PROMOTED, ids=str)
+def test_integers_beside_a_float(dtype):
+    for problem in with_integers(dtype):
+        check_kernels(*problem)

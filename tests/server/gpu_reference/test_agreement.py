@@ -12,6 +12,7 @@ from benchmarks.scorecard.references import judge_twice
 from kernelproof_cli.suite import built_in_suite, reference_cases
 from kernelproof_server.gpu_reference import expected, verdict, views
 from kernelproof_server.reference.elementwise import FUNCTIONS
+from tests.support.expressions import notes, ties_away, with_zero_region
 from tests.support.reference import random_conv, random_pool
 
 CPU = kp.Client("local", device="cpu")
@@ -147,7 +148,7 @@ def test_the_classic_rule_and_notes(same_report):
     assert [note.kind for note in same_report(kp.Elementwise("relu"), a, atol=9).findings] == ["weak_inputs"] * 2
     assert not same_report(kp.Elementwise("relu"), a, actual=a * np.float32(1.01), rtol=1e-3)
     a[-1] = -0.0
-    assert same_report(kp.Elementwise("abs"), a, actual=a).findings[-1].kind == "signed_zero"
+    assert same_report(kp.Elementwise("abs"), a, actual=a.copy()).findings[-1].kind == "signed_zero"
 
 
 def test_integer_data_has_no_slack(same_report):
@@ -185,7 +186,7 @@ def test_what_the_cpu_settles(same_report):
         kp.Pool("sum", None), cancelling, actual=cancelling.cumsum(-1)[..., -1:] + np.float32(0.05), by_cpu=True
     )
     big = np.array([2**60, 2**60 + 1])
-    assert not same_report(kp.TopK(1), big, actual=(big[:1], np.array([0])), by_cpu=True)
+    assert not same_report(kp.TopK(1), big, actual=(big[[0]], np.array([0])), by_cpu=True)
     huge = normal(1, 2, 9, dtype="float64") * 1e200
     assert not same_report(kp.Pool("sum", 3), huge, actual=CPU.run(kp.Pool("sum", 3), huge) * 1.001, by_cpu=True)
     x = np.random.default_rng(1).standard_normal((1, 4, 25))
@@ -218,3 +219,37 @@ def test_the_suite_compares_the_references_in_full(to_gpu, monkeypatch):
 def test_the_scorecard(to_gpu, seed):
     pairs = judge_twice(seed, to_gpu, [correct.loops])
     assert [on_gpu[0] for _, _, on_gpu in pairs] == [on_cpu[0] for _, on_cpu, _ in pairs]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_regrouped_chains_and_narrow_steps(same_report, dtype):
+    a, b, c = (normal(3000, dtype=dtype, seed=seed) for seed in range(3))
+    assert same_report(kp.Elementwise("(a + b) * c"), a, b, c, actual=a * c + b * c)
+    assert same_report(kp.Elementwise("sigmoid"), a, actual=1 / (1 + np.exp(-a)), allow="narrow_steps")
+
+
+@pytest.mark.parametrize("epilogue", ["y * rsqrt(y * y + 1e-12)", "1 / y"])
+def test_a_zero_region_at_a_pole(same_report, epilogue):
+    op, (x, w) = kp.Conv(epilogue=epilogue), with_zero_region(np.float16)
+    actual = CPU.run(op, x, w)
+    assert same_report(op, x, w, actual=actual)
+    actual[0, 1, 2, 2] = 12345
+    assert same_report(op, x, w, actual=actual).verdict == "wrong"
+
+
+def test_unlimited_bounds_are_counted(same_report):
+    a = np.arange(-2.0, 300, dtype=np.float32)
+    assert notes(same_report(kp.Elementwise("1 / (a + 3 - 1)"), a)) == {"weak_bound": {"count": 1}}
+
+
+def test_a_cast_sends_ties_to_even(same_report):
+    a = 1 + np.arange(512, dtype=np.float32) / 512
+    assert same_report(kp.Elementwise("a"), a, out_dtype=bfloat16)
+    assert not same_report(kp.Elementwise("a"), a, actual=ties_away(a, bfloat16), out_dtype=bfloat16)
+
+
+@pytest.mark.parametrize("integer", ["bool", "int16"])
+def test_integers_beside_a_float(same_report, integer):
+    a, b = normal(30, 40, dtype="float16"), (np.arange(40) % 3 * 1501).astype(integer)
+    assert same_report(kp.Elementwise("a * b"), a, b)
+    assert not same_report(kp.Elementwise("a * b"), a, b, actual=a.copy())

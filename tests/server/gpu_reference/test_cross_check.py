@@ -57,7 +57,7 @@ def test_the_references_must_agree_on_indices(misreading):
 def test_a_scan_that_never_ran_is_no_pass(to_gpu, monkeypatch):
     monkeypatch.setattr(scan, "launch", lambda *_: None)
     with pytest.raises(kp.DeviceError, match="undone"):
-        kp.verify(kp.Elementwise("neg"), X, actual=X, reference="gpu")
+        kp.verify(kp.Elementwise("neg"), X, actual=X.copy(), reference="gpu")
 
 
 def test_both_does_not_trust_the_gpu_with_a_fill(to_gpu, monkeypatch):

@@ -29,7 +29,7 @@ def test_the_alert_counts_from_zero_and_only_the_nodes_own_wrong_answers():
         assert [sample.value for sample in node.samples("kernelproof_calls_total", rpc="Conv", status="ABORTED")] == [0]
         with kp.Client(node.target, device="cuda:1") as client:
             x = np.float32([[1, 31337, 3]])
-            assert not client.verify(kp.Elementwise("neg"), x, actual=x)
+            assert not client.verify(kp.Elementwise("neg"), x, actual=x.copy())
             assert node.metric(name, **labels) == 0
             assert not client.check(kp.TopK(1), x)
             assert node.metric(name, **labels) == 1

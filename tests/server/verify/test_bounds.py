@@ -69,9 +69,9 @@ def test_integer_valued_sums_must_be_exact():
 
 def test_int64_is_compared_beyond_the_precision_of_float64():
     x = np.array([2**62, 2**62 + 1, 5])
-    assert kp.verify(kp.TopK(1), x, actual=(x[1:2], np.array([1])))
-    assert not kp.verify(kp.TopK(1), x, actual=(x[:1], None))
-    report = kp.verify(kp.Pool("max", 3), x[None, None], actual=x[None, None, :1])
+    assert kp.verify(kp.TopK(1), x, actual=(x[[1]], np.array([1])))
+    assert not kp.verify(kp.TopK(1), x, actual=(x[[0]], None))
+    report = kp.verify(kp.Pool("max", 3), x[None, None], actual=x[None, None, [0]])
     assert (report.worst[0].actual, report.worst[0].expected, report.stats.max_abs_error) == (2**62, 2**62 + 1, 1)
 
 

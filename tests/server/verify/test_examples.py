@@ -1,5 +1,6 @@
 """The smallest form of each real fault, with its right answer. docs/findings.md lists the same kinds."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -99,6 +100,7 @@ IMPRECISE = [
     ("kind", "words", "op", "inputs", "faulty", "right"), WRONG, ids=[f"{k} {w}" for k, w, *_ in WRONG]
 )
 def test_wrong(kind, words, op, inputs, faulty, right):
+    inputs = copy.deepcopy(inputs)  # some of the outputs are views of them
     assert kp.verify(op, *inputs, actual=right).verdict == "pass"
     report = kp.verify(op, *inputs, actual=faulty)
     assert (report.verdict, report.findings[0].kind) == ("wrong", kind)

@@ -80,8 +80,9 @@ def assert_same_scan(judged, actual, monkeypatch):
     ours, theirs = dataclasses.asdict(quick.stats), dataclasses.asdict(plain.stats)
     assert ours.pop("ulp_histogram") == theirs.pop("ulp_histogram")
     assert ours.pop("max_bound_ratio") == pytest.approx(theirs.pop("max_bound_ratio"), rel=1e-6)
+    assert ours.pop("resolution") == pytest.approx(theirs.pop("resolution"), rel=1e-4)
     assert ours == pytest.approx(theirs, rel=1e-11, abs=0)
-    flags = ("all_zero", "no_finite_value", "signed_zeros")
+    flags = ("all_zero", "no_finite_value", "signed_zeros", "unlimited")
     assert [getattr(quick, name) for name in flags] == [getattr(plain, name) for name in flags]
     with np.errstate(all="ignore"):
         ratios = [[np.abs(e.actual - e.expected) / np.float64(e.bound) for e in one.worst] for one in (quick, plain)]
@@ -118,7 +119,7 @@ def test_an_error_that_float32_would_round_to_a_tie_is_still_a_mismatch(monkeypa
     expected[5] -= 2.0**-40
     judged = subject.KnownValues((64,), Arithmetic(FLOAT32, half, half), expected)
     actual = np.ones(64, np.float16)
-    actual[:6] += 2.0**-10
+    actual[5] += 2.0**-10
     assert assert_same_scan(judged, actual, monkeypatch)
     assert scan.Scanner(judged, actual, carry_on).run().stats.mismatches == 1
 

@@ -2,7 +2,7 @@
 
 import math
 
-from kernelproof._dtypes import FLOATS, DType
+from kernelproof._dtypes import FLOATS, PROMOTED, DType
 from kernelproof._ops import Conv
 from kernelproof._signature import Signature
 
@@ -12,6 +12,7 @@ from .shapes import strides_of
 
 _FIRST_EXTRA = 3
 _Y = Buffer("output")
+_OPERAND_TYPES = (*FLOATS, *PROMOTED)  # in the order of Operand::Type
 
 
 def conv_source(
@@ -25,6 +26,7 @@ def conv_source(
         OUT=signature.outputs[0].dtype,
         CHANNELS_LAST=channels_last,
         EPILOGUE_INPUTS=0 if tree is None else 1 + len(signature.inputs) - _FIRST_EXTRA,
+        INTEGER_EXTRAS=any(spec and spec.dtype in PROMOTED for spec in signature.inputs),
         STORE_RUN=store_run,
         SLICED=slices > 1,
         **defines,
@@ -67,4 +69,4 @@ def output_tile_bytes(signature: Signature[Conv], pixels: int, channels: int) ->
 
 def _operand(signature: Signature[Conv], index: int) -> tuple[Buffer, int]:
     spec = signature.inputs[index]
-    return (NULL, 0) if spec is None else (Buffer("input", index), 1 + FLOATS.index(spec.dtype))
+    return (NULL, 0) if spec is None else (Buffer("input", index), 1 + _OPERAND_TYPES.index(spec.dtype))

@@ -1,6 +1,7 @@
 // The end of every Conv kernel: bias, epilogue, rounding and the store, in either layout.
 // Defines: IN and OUT (types), CHANNELS_LAST, EPILOGUE_INPUTS (y and the extras; 0 for no epilogue), STORE_RUN (outputs
-// that one aligned store may cover), SLICED (blockIdx.y numbers a slice of the terms, which has a y of its own).
+// that one aligned store may cover), SLICED (blockIdx.y numbers a slice of the terms, which has a y of its own),
+// INTEGER_EXTRAS (an extra is an integer or a boolean).
 #pragma once
 #include "common.cuh"
 #if EPILOGUE_INPUTS
@@ -13,7 +14,7 @@ enum Instruction { FMA, DMMA, MMA, WGMMA };  // for the kernels that can multipl
 
 // A bias or an extra. Its type is a run-time value, so that it does not multiply the kernels to compile.
 struct Operand {
-  enum Type : i64 { NONE, FLOAT64, FLOAT32, FLOAT16, BFLOAT16 };
+  enum Type : i64 { NONE, FLOAT64, FLOAT32, FLOAT16, BFLOAT16, I8, U8, I32, I64, I16, U16, U32, U64, BOOL };
   const void* data;
   Type type;
 
@@ -21,6 +22,16 @@ struct Operand {
     if (type == FLOAT16) return widen(static_cast<const f16*>(data)[offset]);
     if (type == BFLOAT16) return widen(static_cast<const bf16*>(data)[offset]);
     if (type == FLOAT32) return static_cast<const float*>(data)[offset];
+#if INTEGER_EXTRAS
+    if (type == I8) return static_cast<const i8*>(data)[offset];
+    if (type == U8 || type == BOOL) return static_cast<const u8*>(data)[offset];
+    if (type == I16) return static_cast<const short*>(data)[offset];
+    if (type == U16) return static_cast<const u16*>(data)[offset];
+    if (type == I32) return static_cast<const int*>(data)[offset];
+    if (type == U32) return static_cast<const u32*>(data)[offset];
+    if (type == I64) return static_cast<const i64*>(data)[offset];
+    if (type == U64) return static_cast<const u64*>(data)[offset];
+#endif
     return Real(static_cast<const double*>(data)[offset]);
   }
 };

@@ -7,7 +7,7 @@ using i64 = long long;
 using u64 = unsigned long long;
 
 // In the order of DTYPES in launches.py.
-enum DType : i64 { F64, F32, F16, BF16, I8, U8, I16, U16, I32, U32, I64, U64 };
+enum DType : i64 { F64, F32, F16, BF16, I8, U8, I16, U16, I32, U32, I64, U64, BOOL };
 
 DEVICE double from_bits(i64 bits) { return __longlong_as_double(bits); }
 DEVICE i64 bits_of(double value) { return __double_as_longlong(value); }

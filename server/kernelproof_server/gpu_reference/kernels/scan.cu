@@ -4,6 +4,7 @@
 #include "tally.cuh"
 
 constexpr int THREADS = 128, BINS = 64, WORST = 8;
+constexpr int FIELDS_AT_ONCE = 3 * WORST;  // as many as fit where the worst elements were
 
 struct Problem {
   Tensor<RANK> operands[OPERANDS];  // broadcast to the output's shape; the first is the output itself
@@ -67,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
   __shared__ unsigned peaks[PEAKS];
   __shared__ union {
     Element worst[WORST][THREADS];  // each thread's own, the worst first
-    double tallies[FIELDS][THREADS];
+    double tallies[FIELDS_AT_ONCE][THREADS];
   } shared;
   __shared__ int next[THREADS];
   Block& block = reinterpret_cast<Block*>(p.blocks)[blockIdx.x];
@@ -103,6 +104,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
 
     const Results found = formula(operands, p.constants);
     tally.add(operands[0], found.expected, found.ratio, found.ulp, found.zero_passes, p.ulp_edges);
+    tally.add_bound(operands[0], found.expected, found.bound, found.unlimited);
     const unsigned mark = p.marks[at] = mark_of(found.ratio);
     if (p.expected) p.expected[at] = found.expected;
     if (mark) raise_peaks(p, peaks, position, mark);
@@ -129,14 +131,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
     block.worst[place] = element;
     ++next[best];
   }
-  __syncthreads();
 
 #pragma unroll
-  for (int field = 0; field < FIELDS; ++field) shared.tallies[field][me] = tally[field];
-  __syncthreads();
-  if (me < FIELDS) {
-    double merged = 0;
-    for (int other = 0; other < THREADS; ++other) merged = Tally::merge(me, merged, shared.tallies[me][other]);
-    block.tally[me] = merged;
+  for (int first = 0; first < FIELDS; first += FIELDS_AT_ONCE) {
+    __syncthreads();
+#pragma unroll
+    for (int row = 0; row < FIELDS_AT_ONCE; ++row) {
+      if (first + row < FIELDS) shared.tallies[row][me] = tally[first + row];
+    }
+    __syncthreads();
+    if (const int field = first + me; me < FIELDS_AT_ONCE && field < FIELDS) {
+      double merged = 0;
+      for (int other = 0; other < THREADS; ++other) merged = Tally::merge(field, merged, shared.tallies[me][other]);
+      block.tally[field] = merged;
+    }
   }
 }

@@ -6,9 +6,10 @@ constexpr int EDGES = 8;
 
 // Maxima, sums, then counts. Squares are summed at three scales, of which one neither overflows nor underflows.
 enum Field {
-  MAX_RATIO, MAX_ERROR, MAX_RELATIVE, MAX_ULPS, MAX_EXPECTED,
+  MAX_RATIO, MAX_ERROR, MAX_RELATIVE, MAX_ULPS,
   ERROR_SUM, SIGNED_ULP_SUM, ERROR_SQUARES, EXPECTED_SQUARES = ERROR_SQUARES + 3,
-  SEEN = EXPECTED_SQUARES + 3, FINITE, MISMATCHES, NAN_MISMATCHES, INF_MISMATCHES, SIGNED_ZEROS, ZEROS_FAIL,
+  BOUND_SQUARES = EXPECTED_SQUARES + 3, BOUNDED_SQUARES = BOUND_SQUARES + 3,
+  SEEN = BOUNDED_SQUARES + 3, FINITE, MISMATCHES, NAN_MISMATCHES, INF_MISMATCHES, SIGNED_ZEROS, ZEROS_FAIL, UNLIMITED,
   BEYOND_EDGE, FIELDS = BEYOND_EDGE + EDGES
 };
 
@@ -34,6 +35,13 @@ struct Tally {
     for (int edge = 0; edge < EDGES; ++edge) count(BEYOND_EDGE + edge, ulps > edges[edge]);
   }
 
+  DEVICE void add_bound(double actual, double expected, double bound, bool unlimited) {
+    count(UNLIMITED, unlimited);
+    if (unlimited || !isfinite(actual) || !isfinite(expected)) return;
+    note_square(BOUND_SQUARES, isfinite(bound) ? bound : 0);
+    note_square(BOUNDED_SQUARES, expected);
+  }
+
   DEVICE void add(double actual, double expected, double ratio, double ulp, bool zero_passes, const double* edges) {
     count(SEEN, true);
     note(MAX_RATIO, ratio);
@@ -47,7 +55,6 @@ struct Tally {
       return;
     }
     count(FINITE, true);
-    note(MAX_EXPECTED, fabs(expected));
     note_square(EXPECTED_SQUARES, expected);
     if (actual == expected) return count(SIGNED_ZEROS, bits_of(actual) != bits_of(expected));
 

@@ -22,6 +22,7 @@ from .failure import Failure, Hypothesis
 from .fast_math import undecided
 from .functions import function_mistakes, misread_inputs
 from .location import Location
+from .narrow_steps import narrow_steps, overflowing_steps
 from .operands import operand_mistakes
 from .rearranged import layout_mistake, scale_mistakes
 from .rescan import rescan
@@ -30,7 +31,7 @@ from .shortcuts import Shortcuts, Test
 from .specials import special_values
 from .windows import WindowMistakes
 
-_BY_RESEMBLANCE = ("transform", "fast_math", "half_accumulate")
+_BY_RESEMBLANCE = ("transform", "fast_math", "half_accumulate", "narrow_steps")
 
 
 class Explanation(NamedTuple):
@@ -51,7 +52,8 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
     causes = _known_mistakes(failure)
     # A sum that is stuck in 16 bits is roughly a scaled one, or one that lacks some terms.
     rough = all(finding.kind in ("scale", "dropped_terms") and "roughly" in finding.details for finding in causes)
-    if not causes or (rough and shortcuts.half_accumulate(surely=True)):
+    by_chance = all(_is_faint_factor(finding, failure.sample) for finding in causes)
+    if not causes or (rough and shortcuts.half_accumulate(surely=True)) or (by_chance and narrow_steps(failure)):
         causes = []
         failure, _ = _adopt_all(shortcuts, found, allow, reproduced=False)
         for kind in () if classic else allow:
@@ -82,6 +84,11 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
             failure = by_tolerance
     causes, locations = _with_location(failure, causes)
     return Explanation(list(found.values()), causes, locations + undecided(failure), failure.scan, failure.subject)
+
+
+def _is_faint_factor(finding: Finding, sample: Sample) -> bool:
+    """Rounding errors can fit a common factor by chance, if they are few or it is under one rounding."""
+    return finding.kind == "scale" and (sample.few_distinct or abs(finding.details["factor"] - 1) < sample.output.unit)
 
 
 def _left_by(failure: Failure, scan: Scan) -> Failure:
@@ -117,6 +124,8 @@ def _first_cause(tests: dict[str, Test], found: dict[str, Finding], allow: tuple
 def _known_mistakes(failure: Failure) -> list[Finding]:
     if not failure.sample.bad.any():
         return []
+    if certain := Roundings(failure).ties() or overflowing_steps(failure):
+        return [certain]
     moved = failure.scan.stats.mismatches > failure.actual.size / 50 and not failure.blank
     if not (moved and failure.displaced and (layout := layout_mistake(failure))):
         return failure.first_fit(_hypotheses(failure))

@@ -85,7 +85,7 @@ def _approximable(failure: Failure) -> list[Apply]:
 
 def _is_no_noise(failure: Failure, cheaper: Subject, steps: list[Apply]) -> bool:
     sample = Sample.of_failure(failure.subject, failure.actual, failure.scan, most=4096)
-    if _is_erratic(sample):
+    if is_erratic(sample):
         return False
     if _reaches_limit(sample, sample.under(cheaper)):
         return True
@@ -93,7 +93,7 @@ def _is_no_noise(failure: Failure, cheaper: Subject, steps: list[Apply]) -> bool
     return any(_follows(sample, evaluate(step.arguments[0], inputs)) for step in steps[:4])
 
 
-def _is_erratic(sample: Sample) -> bool:
+def is_erratic(sample: Sample) -> bool:
     """Whether equal problems get different answers."""
     order = np.argsort(sample.expected)
     expected, actual, bad = sample.expected[order], sample.actual[order], sample.bad[order]

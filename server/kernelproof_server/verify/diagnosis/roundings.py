@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._report import Finding
 
 from ...reference.conv import ConvReference
 from .. import causes
 from ..arithmetic import Arithmetic
 from ..causes import Cause
-from ..findings import imprecise
+from ..findings import imprecise, wrong
 from ..formats import BFLOAT16, FLOAT16, FLOAT32, TF32, Format, format_of
 from ..hidden import is_truncated
 from ..quantiles import median
@@ -64,6 +65,8 @@ class Roundings:
         toward_zero = np.abs(sample.actual) < np.abs(sample.expected)
         if self.failure.blank or toward_zero[sample.bad].mean() < 0.6 or not self._explains(cheaper):
             return None
+        if self._left_under(cheaper) and not self._left_under(replace(self._arithmetic, narrow_steps=True)):
+            return None
         inexact = sample.typical & (sample.error != 0) & np.isfinite(sample.error)
         both_ways = np.count_nonzero(inexact) >= 16 and toward_zero[inexact].mean() < 0.65
         wide_band = median((sample.width / sample.output.ulp(sample.actual))[sample.bad]) > 4
@@ -73,6 +76,16 @@ class Roundings:
         if at_every_step or is_truncated(sample.band, sample.actual, sample.output).mean() >= 0.95:
             return Cause(causes.truncation(sample.output), cheaper)
         return None
+
+    def ties(self) -> Finding | None:
+        """A mistake, where every mismatch is a result half-way between two values that went to the odd one."""
+        sample = self.failure.sample
+        error, expected = sample.error[sample.bad], sample.expected[sample.bad]
+        if not (np.abs(error) == sample.output.ulp(expected, 0.5)).all():
+            return None
+        ways = {"away from zero": error * expected > 0, "toward zero": error * expected < 0, "up": error > 0}
+        way = next((way for way, holds in ways.items() if holds.all()), "to odd")
+        return wrong("ties", f"Ties are rounded {way}, not to the even {sample.output.name}.", rounding=way)
 
     def narrow_output(self, share: float) -> Cause | None:
         sample, due = self.failure.sample, format_of(self.failure.signature.outputs[0].dtype)

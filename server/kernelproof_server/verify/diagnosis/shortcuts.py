@@ -12,6 +12,7 @@ from ..sums import SumSubject
 from .failure import Failure
 from .fast_math import fast_math
 from .half_sums import HalfSums
+from .narrow_steps import narrow_steps
 from .roundings import Roundings
 from .transforms import Transforms
 
@@ -48,6 +49,7 @@ class Shortcuts:
         if not is_float(self.failure.signature.data_dtype):
             return {}
         return {
+            "narrow_steps": lambda: narrow_steps(self.failure),
             "half_accumulate": lambda: self.half_accumulate(surely=False) or self._split_sums(allow),
             "narrow_output": lambda: self._roundings.narrow_output(share=0.6),
             "transform": lambda: self._transform,
@@ -64,6 +66,8 @@ class Shortcuts:
             return cause.arithmetic if cause else None
         if kind == "truncation":
             return replace(self._arithmetic, truncation=True)
+        if kind == "narrow_steps":
+            return replace(self._arithmetic, narrow_steps=True)
         if kind == "fast_math" and self._arithmetic.compute == FLOAT32:
             return replace(self._arithmetic, fast_math=True)
         if kind == "flushed_subnormals" and self._arithmetic.output == FLOAT16:
