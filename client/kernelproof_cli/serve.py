@@ -18,16 +18,13 @@ def _amount(text: str | int) -> int:
         raise BadParameter(f"expected a number like 1000000, 1e6, 1MB or 1MiB, got {text!r}") from None
 
 
-def _flag(name: str, metavar: str, help: str, **more: Any) -> Any:
-    # The flag is spelled out: some releases of typer would rename --port after its metavar, to --PORT.
-    return Option(
-        "--" + name.replace("_", "-"), envvar=f"KERNELPROOF_{name.upper()}", metavar=metavar, help=help, **more
-    )
+def _flag(name: str, metavar: str, help: str, *spellings: str, **more: Any) -> Any:
+    return Option(*spellings, envvar=f"KERNELPROOF_{name.upper()}", metavar=metavar, help=help, **more)
 
 
 def _secret(name: str, metavar: str, help: str) -> Any:
     # load_security reads the variable, because typer would take an empty one for an unset one.
-    return Option("--" + name.replace("_", "-"), metavar=metavar, help=f"{help}  [env var: KERNELPROOF_{name.upper()}]")
+    return Option(metavar=metavar, help=f"{help}  [env var: KERNELPROOF_{name.upper()}]")
 
 
 def _port(name: str, help: str) -> Any:
@@ -50,7 +47,7 @@ def serve(
         Path | None, _secret("tls_client_ca", "FILE", "Require client certificates that this authority signed.")
     ] = None,
     insecure: Annotated[
-        bool, _flag("insecure", "", "Listen off loopback without mutual TLS, or TLS and a token.")
+        bool, _flag("insecure", "", "Listen off loopback without mutual TLS, or TLS and a token.", "--insecure")
     ] = False,
     health_port: Annotated[int | None, _port("health_port", "Also answer health checks here, without TLS.")] = None,
     metrics_port: Annotated[int | None, _port("metrics_port", "Serve Prometheus metrics here.")] = None,

@@ -2,7 +2,9 @@
 
 import os
 import pty
+import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -132,6 +134,17 @@ def test_a_stopped_sweep_keeps_its_failures():
         process.terminate()
         assert_refused(finish(process), "3 failed", "interrupted", code=1)
     assert_refused(kernelproof("verify", "kept"), "actual.bin is missing", code=1)
+
+
+def test_a_stopped_verify_of_a_folder_reports_what_has_run():
+    assert kernelproof("cases", *RELU, "--cases", "2").code == 0
+    shutil.copy("cases/0002-elementwise/expected.bin", "cases/0002-elementwise/actual.bin")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        with started("verify", "cases", "--server", address) as process, silent.accept()[0]:
+            process.terminate()
+            assert_refused(finish(process), "actual.bin is missing", "the rest: interrupted", code=1)
 
 
 @pytest.mark.slow
