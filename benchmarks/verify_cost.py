@@ -1,12 +1,14 @@
-"""python -m benchmarks.verify_cost: how much longer a failing verdict takes than a passing one."""
+"""python -m benchmarks.verify_cost: the time and memory of a failing verdict, beside what it may take."""
 
 import argparse
 import functools
 import timeit
+import tracemalloc
 
 import numpy as np
 
 import kernelproof as kp
+from kernelproof._call import Call
 
 from .scorecard.arithmetic import keep_bits, one_by_one, truncate, winograd
 
@@ -35,6 +37,12 @@ PROBLEMS = {
     "TopK 32x256, k 32": (kp.TopK(32), "float32", [(32, 256)]),
     "TopK 4096x1024, k 32": (kp.TopK(32), "float32", [(4096, 1024)]),
     "TopK 64x131072, k 50": (kp.TopK(50), "float16", [(64, 131072)]),
+    "TopK 30 million, k 5": (kp.TopK(5), "float32", [(30_000_000,)]),
+    "global avg Pool 1x3x1080x1920": (kp.Pool("avg", None), "float16", [(1, 3, 1080, 1920)]),
+    "global avg Pool 1x1x5600x5600": (kp.Pool("avg", None), "float16", [(1, 1, 5600, 5600)]),
+    "global max Pool 1x1x6870x6870": (kp.Pool("max", None), "int8", [(1, 1, 6870, 6870)]),
+    "Conv of 2 million taps": (kp.Conv(), "float16", [(1, 1, 2_000_003), (1, 1, 2_000_000)]),
+    "Conv 512x512 of 65,536 terms": (kp.Conv(), "bfloat16", [(1, 65536, 512), (512, 65536, 1)]),
 }
 FAULTS = ("one element", "unwritten", "scale", "shifted", "noise", "mistake", "rounding", "algorithm")
 
@@ -43,7 +51,7 @@ def in_storage(values, rng):
     wide = values.astype(np.float64)
     lone, tail = values.copy(), values.copy()
     lone.flat[values.size // 3] += 1
-    tail.flat[-(values.size // 10) :] = 0
+    tail.flat[-max(values.size // 10, 1) :] = 0
     noisy = wide + 0.02 * wide.std() * rng.standard_normal(wide.shape)
     return lone, tail, (wide * 1.05).astype(values.dtype), np.roll(values, 1), noisy.astype(values.dtype)
 
@@ -51,7 +59,7 @@ def in_storage(values, rng):
 def mistake(op, x, *rest):
     """A flipped filter, a Pool or a TopK that misses the last column or quarter, or another function."""
     if isinstance(op, kp.Conv):
-        return run(op, x, np.flip(rest[0], (2, 3)), *rest[1:])
+        return run(op, x, np.flip(rest[0], tuple(range(2, x.ndim))), *rest[1:])
     if isinstance(op, kp.Elementwise):
         return run(kp.Elementwise("a - b" if rest else "silu"), x, *rest)
     missed = x.copy()
@@ -70,10 +78,10 @@ def rounding(op, *inputs):
 
 def algorithm(op, x, *rest):
     """Winograd F(4,3), or a global Pool's sum in 16 bits."""
-    if isinstance(op, kp.Conv):
+    if isinstance(op, kp.Conv) and x.ndim == 4:
         y = winograd(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), rest[0], 4, x.dtype)
         return np.ascontiguousarray(y + (rest[1][:, None, None] if rest[1:] else 0), x.dtype)
-    if isinstance(op, kp.Pool) and op.window is None:
+    if isinstance(op, kp.Pool) and op.window is None and op.kind == "avg":
         return (one_by_one(x.reshape(*x.shape[:2], -1), x.dtype) / x[0, 0].size)[..., None, None].astype(x.dtype)
     return None
 
@@ -85,7 +93,9 @@ def run(op, *inputs, **options):
 def verifications(name):
     """The call that passes, and by fault those that fail."""
     (op, dtype, shapes), rng, client = PROBLEMS[name], np.random.default_rng(0), kp.Client("local")
-    inputs = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+    inputs = [
+        (rng.standard_normal(shape, np.float32) * (20 if dtype == "int8" else 1)).astype(dtype) for shape in shapes
+    ]
     right = run(op, *inputs)
     values, *indices = right if isinstance(right, tuple) else (right,)
     faulty = [(output, *indices) for output in in_storage(values, rng)]
@@ -100,18 +110,31 @@ def warm_time(call):
     return timeit.timeit(call, setup=call, number=1)
 
 
+def peak_bytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a part of the names of the problems to time")
-    parser.add_argument("--rounds", type=int, default=9, help="the fastest counts")
+    parser.add_argument("--rounds", type=int, default=5, help="the fastest counts")
     options = parser.parse_args()
-    print(f"| Problem | Passing, ms | {' | '.join(FAULTS)} |\n|{' --- |' * (2 + len(FAULTS))}")
+    print("| Problem | Pass, ms | Slowest failure | ms | Share of its time limit | Share of its memory limit |")
+    print(f"|{' --- |' * 6}")
     for name in (name for name in PROBLEMS if options.only in name):
         calls = verifications(name)
         rounds = [{key: warm_time(call) for key, call in calls.items()} for _ in range(options.rounds)]
         best = {key: min(times[key] for times in rounds) for key in calls}
-        ratios = " | ".join(f"{best[key] / best['right']:.1f}" if key in best else "" for key in FAULTS)
-        print(f"| {name}, {PROBLEMS[name][1]} | {best['right'] * 1e3:.1f} | {ratios} |", flush=True)
+        passing, (op, *inputs) = best.pop("right"), calls["right"].args
+        slowest, tensors = max(best, key=best.get), Call(op, tuple(inputs)).signature.nbytes
+        time_share = best[slowest] / (3 * passing + 0.2)
+        memory_share = max(map(peak_bytes, calls.values())) / (2 * tensors + (256 << 20))
+        cells = f"{passing * 1e3:.0f} | {slowest} | {best[slowest] * 1e3:.0f} | {time_share:.2f} | {memory_share:.2f}"
+        print(f"| {name}, {PROBLEMS[name][1]} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -79,14 +79,15 @@ def flush(values):
     return np.where(np.abs(values.astype(FLOAT64)) < 2.0**-14, 0, values).astype(values.dtype)
 
 
-def winograd(x, w, tile, storage):
+def winograd(x, w, tile, storage, each_pass=False):
     """Of a padded, channels-first x and 3 x 3 filters. Transformed operands are kept in `storage`."""
     into, filters, out = (np.array(matrix, FLOAT32) for matrix in WINOGRAD[tile])
     rows, columns = x.shape[2] - 2, x.shape[3] - 2
     x = np.pad(x.astype(FLOAT32), [(0, 0), (0, 0), (0, -rows % tile), (0, -columns % tile)])
     tiles = np.lib.stride_tricks.sliding_window_view(x, (tile + 2, tile + 2), (2, 3))[:, :, ::tile, ::tile]
-    v = (into @ tiles @ into.T).astype(storage).astype(FLOAT32)
-    u = (filters @ w.astype(FLOAT32) @ filters.T).astype(storage).astype(FLOAT32)
+    halfway = storage if each_pass else FLOAT32
+    v = ((into @ tiles).astype(halfway).astype(FLOAT32) @ into.T).astype(storage).astype(FLOAT32)
+    u = ((filters @ w.astype(FLOAT32)).astype(halfway).astype(FLOAT32) @ filters.T).astype(storage).astype(FLOAT32)
     y = (out @ np.einsum("nchwij,kcij->nkhwij", v, u) @ out.T).swapaxes(3, 4)
     return y.reshape(*y.shape[:2], y.shape[2] * tile, -1)[:, :, :rows, :columns]
 

@@ -13,6 +13,7 @@ Severity = Literal["wrong", "imprecise", "note"]
 IMPRECISE_KINDS = (
     "tf32",
     "half_accumulate",
+    "long_sum",
     "truncation",
     "transform",
     "fast_math",

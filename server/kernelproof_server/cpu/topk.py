@@ -37,8 +37,10 @@ def _best(rows: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array:
     if rows.shape[1] <= _SORT_UP_TO:
         checkpoint()
         return _ranks(rows, largest).argsort(-1, kind="stable")[:, :k]
+    if k > PIECE:  # Such rows come one at a time.
+        return _merged(rows[0], k, largest, checkpoint)[None]
     ranks, chosen = _ranks(rows[:, :0], largest), np.empty((len(rows), 0), np.int64)
-    for (columns,) in pieces(rows.shape[1:], max(PIECE, k)):
+    for (columns,) in pieces(rows.shape[1:], PIECE):
         checkpoint()
         fresh = _ranks(rows[:, columns], largest)
         ranks = np.hstack([ranks, fresh])
@@ -46,6 +48,34 @@ def _best(rows: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array:
         keep = _lowest(ranks, k)
         ranks, chosen = ranks[keep].reshape(-1, k), chosen[keep].reshape(-1, k)
     return np.take_along_axis(chosen, np.argsort(ranks, axis=-1, kind="stable"), -1)
+
+
+def _merged(row: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array:
+    """Sorts each piece, then merges them a range of ranks at a time, so that no step is too long to be cancelled."""
+    runs = []
+    for (columns,) in pieces(row.shape):
+        checkpoint()
+        ranks = _ranks(row[columns], largest)
+        order = ranks.argsort(kind="stable")
+        runs.append((ranks[order], order.astype(np.int32), columns.start))
+    step = max(PIECE // len(runs) // 4, 1)
+    limits = np.unique(np.sort(np.concatenate([ranks[::step] for ranks, _, _ in runs]))[:: PIECE // step])
+    # Each limit's own ties form a range, since they may be many, and need no sorting.
+    edges = [
+        np.append(np.sort([0, *ranks.searchsorted(limits), *ranks.searchsorted(limits, "right")]), len(ranks))
+        for ranks, _, _ in runs
+    ]
+    chosen, done = np.empty(k, np.int64), 0
+    for number in range(2 * len(limits) + 1):
+        checkpoint()
+        parts = [(run, slice(*own[number : number + 2])) for run, own in zip(runs, edges, strict=True)]
+        best = np.concatenate([ranks[part] for (ranks, _, _), part in parts]).argsort(kind="stable")[: k - done]
+        chosen[done : done + len(best)] = np.concatenate(
+            [order[part] + np.int64(start) for (_, order, start), part in parts]
+        )[best]
+        if (done := done + len(best)) == k:
+            break
+    return chosen
 
 
 def _lowest(ranks: Array, k: int) -> Array:

@@ -41,6 +41,7 @@ class _Input:
 @dataclass(frozen=True, eq=False)
 class _SumReference:
     term_count: int
+    products: bool
     divisor: Symbol | None
     bias: Symbol | None
 
@@ -104,7 +105,7 @@ def _band_of_sum(
     op, sums = signature.op, Sums(tracer.operand(), tracer.operand())
     divisor = tracer.operand() if isinstance(op, Pool) and op.kind == "avg" else None
     bias = tracer.operand() if isinstance(op, Conv) and signature.inputs[2] else None
-    reference: Any = _SumReference(term_count, divisor, bias)
+    reference: Any = _SumReference(term_count, isinstance(op, Conv), divisor, bias)
     data, extras = format_of(signature.data_dtype), _inputs(tracer, signature, 3)
     subject = SumSubject((1,), arithmetic, reference, data, signature.tree, extras, integers, exact_in_tf32)
     return arithmetic.as_output(subject.finish(_ONE_ELEMENT, sums.total, subject.slack(_ONE_ELEMENT, sums)))

@@ -14,6 +14,7 @@ from kernelproof._report import Element
 from kernelproof._signature import Signature
 
 from ..backend import Checkpoint
+from ..cancellation import cancelled_by
 from ..reference.tiling import Box, Index, in_parallel, split
 from ..verify import Judgement, judge
 from ..verify.band import Band
@@ -52,7 +53,7 @@ def judge_on_gpu(
     criteria: Criteria,
     checkpoint: Checkpoint,
 ) -> Judgement:
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), cancelled_by(checkpoint):
         hearing = _Hearing(signature, inputs, actual, criteria, checkpoint)
         try:
             return hearing.judgement()

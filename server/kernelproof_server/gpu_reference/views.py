@@ -100,6 +100,9 @@ class View:
 
     def __getitem__(self, key: Any) -> Array:
         index = key if isinstance(key, tuple) else (key,)
+        if len(index) > 1 and isinstance(index[0], np.ndarray) and all(isinstance(part, slice) for part in index[1:]):
+            sides = (np.arange(*part.indices(size)) for part, size in zip(index[1:], self.shape[1:], strict=True))
+            index = key if self._read_on_host else np.ix_(index[0], *sides)
         if self._read_on_host or not all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in index):
             return np.asarray(self.host[key])
         steps = self.tensor.strides

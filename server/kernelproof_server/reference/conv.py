@@ -1,19 +1,23 @@
 """Conv as a matrix product of the filters with a tile's windows."""
 
+import functools
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis, Geometry
 
+from ..cores import usable_cores
 from . import windows
 from .gather import Border, gather
 from .products import Product, product_for
-from .sums import Sums, root, scaled_squares
+from .sums import Sums, added, root, scaled_squares
+from .terms import Factors, Terms
 from .tiling import (
     LARGE_TILE,
     LARGEST_TILE,
@@ -35,6 +39,8 @@ _SLAB_CELLS = 4 * LARGEST_TILE  # of x, for one tile
 _FILTER_CELLS = 1 << 22  # filters up to this size are widened once and shared; larger ones, a part for each tile
 _FEWEST_PLACES = 512  # in a tile, for BLAS to run at its speed
 _WORTH_A_TILE = 1 << 25  # products
+_MOST_TERMS_AT_ONCE = 1 << 13  # With more, a tile that is wide enough for BLAS is summed in parts.
+_PART_CELLS = 1 << 19  # of the windows, and of the filters, for one such part
 
 
 class _Filters(NamedTuple):
@@ -50,7 +56,9 @@ class _Filters(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ConvReference:
+class ConvReference(Terms):
+    products = True
+
     geometry: Geometry
     x: Array
     w: Array
@@ -59,8 +67,9 @@ class ConvReference:
     border: Border = "constant"  # of chosen elements only
 
     @property
-    def term_count(self) -> int:
-        return math.prod(self.w.shape[1:])
+    def term_shape(self) -> Shape:
+        """The channels of a group, then the taps."""
+        return channels_first(self.geometry, self.w.shape)[1:]
 
     def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
         geometry, terms = self.geometry, max(self.term_count, 1)
@@ -68,6 +77,8 @@ class ConvReference:
             return []
         per_group, depth = geometry.out_channels // geometry.groups, geometry.channels // geometry.groups
         places = (geometry.batch, *(axis.outputs for axis in geometry.axes))
+        if terms > _MOST_TERMS_AT_ONCE:
+            return self._square_boxes(places)
         fewest_places = min(max(math.prod(places), 1), _FEWEST_PLACES)
         least = max(min(_WORTH_A_TILE // terms, TILE), min(_FEWEST_PLACES * per_group, LARGE_TILE))
         tile = tile_size(math.prod(geometry.output_shape), least, largest)
@@ -82,13 +93,33 @@ class ConvReference:
             boxes += [in_layout(geometry, (batch, filters, *rest)) for batch, *rest in parts]
         return boxes
 
+    def _square_boxes(self, places: Shape) -> list[Box]:
+        """Has as many places as filters in a tile, which converts the fewest operands for its products."""
+        geometry, side = self.geometry, _FEWEST_PLACES
+        per_group = geometry.out_channels // geometry.groups
+        while side > 64 and geometry.groups * -(-per_group // side) * -(-math.prod(places) // side) < usable_cores():
+            side //= 2
+        return [
+            in_layout(geometry, (batch, slice(first + filters.start, first + filters.stop), *rest))
+            for first in range(0, geometry.out_channels, per_group)
+            for (filters,) in split((per_group,), side)
+            for batch, *rest in split(places, side)
+        ]
+
     def sums(self, box: Box) -> Sums:
+        if self.term_count <= _MOST_TERMS_AT_ONCE:
+            return self._partial_sums(box, self.all_terms)
+        batch, filters, *spatial = channels_first(self.geometry, extent(box))
+        parts = split(self.term_shape, _PART_CELLS // max(filters, batch * math.prod(spatial), 4))
+        return functools.reduce(added, (self._partial_sums(box, part) for part in parts))
+
+    def _partial_sums(self, box: Box, part: Box) -> Sums:
         geometry, product = self.geometry, self._product
         batch, filters, *spatial = channels_first(geometry, box)
-        per_group, depth = geometry.out_channels // geometry.groups, geometry.channels // geometry.groups
+        per_group = geometry.out_channels // geometry.groups
         groups = slice(filters.start // per_group, -(-filters.stop // per_group))
-        cells, slides = self._slab(batch, groups, depth, tuple(spatial))
-        w = self.shared_filters.take(groups, filters) if self.shared_filters else self._filters(groups, filters)
+        cells, slides = self._slab(batch, groups, tuple(spatial), part)
+        w = self.shared_filters.take(groups, filters) if self.shared_filters else self._filters(groups, filters, part)
 
         def multiply(cells: Array, weights: Array) -> Array:
             result = product.multiply(windows.slide(cells, 2, slides), weights)
@@ -100,19 +131,18 @@ class ConvReference:
         squares = multiply(cells, w.squares.astype(np.result_type(cells, w.squares), copy=False))
         return Sums(total, root(squares, scale * w.scale, self.x.dtype))
 
-    def operands(self, index: Index) -> tuple[Array, Array, Array]:
-        """For chosen elements: cells of x and weights as (element, channel, *taps), and which cells are real."""
-        geometry = self.geometry
+    def factors(self, index: Index, part: Box | None = None) -> Factors:
+        geometry, part = self.geometry, part or self.all_terms
         batch, filters, *outputs = channels_first(geometry, index)
-        depth = geometry.channels // geometry.groups
-        channels = (filters // (geometry.out_channels // geometry.groups) * depth)[:, None] + np.arange(depth)
+        group = filters // (geometry.out_channels // geometry.groups)
+        channels = (group * self.term_shape[0])[:, None] + np.arange(part[0].start, part[0].stop)
         x = channels_first_view(geometry, self.x)
-        cells, real = gather(x, geometry.axes, batch, channels, tuple(outputs), self.border)
-        return self.load(cells), self.load(channels_first_view(geometry, self.w)[filters]), real
+        cells, real = gather(x, geometry.axes, batch, channels, tuple(outputs), part[1:], self.border)
+        return Factors(self.load(cells), self.weights(filters, part), real)
 
-    def terms(self, index: Index) -> Array:
-        cells, weights, _ = self.operands(index)
-        return np.asarray(cells * weights)
+    def weights(self, filters: Array, part: Box) -> Array:
+        where: Any = (filters, *part)
+        return self.load(channels_first_view(self.geometry, self.w)[where])
 
     def bias_at(self, where: Where) -> Array | None:
         if self.bias is None:
@@ -124,28 +154,33 @@ class ConvReference:
 
     @cached_property
     def shared_filters(self) -> _Filters | None:
-        if self.w.size > _FILTER_CELLS:
+        if self.w.size > _FILTER_CELLS or self.term_count > _MOST_TERMS_AT_ONCE:
             return None
-        return self._filters(slice(0, self.geometry.groups), slice(0, len(self.w)))
+        return self._filters(slice(0, self.geometry.groups), slice(0, len(self.w)), self.all_terms)
 
     @cached_property
     def _product(self) -> Product:
         return product_for(self.geometry)
 
-    def _filters(self, groups: slice, filters: slice) -> _Filters:
-        w, order = channels_first_view(self.geometry, self.w)[filters], self._product.filter_order
+    def _filters(self, groups: slice, filters: slice, part: Box) -> _Filters:
+        w, order = channels_first_view(self.geometry, self.w)[(filters, *part)], self._product.filter_order
         count = groups.stop - groups.start
         laid_out = np.ascontiguousarray(w.reshape(count, len(w) // count, *w.shape[1:]).transpose(order))
         values = compact(self.load)(laid_out).transpose(_inverse(order))
         return _Filters(widen(values), *scaled_squares(values, w.dtype))
 
-    def _slab(self, batch: slice, groups: slice, depth: int, spatial: Box) -> tuple[Array, list[Axis]]:
+    def _slab(self, batch: slice, groups: slice, spatial: Box, part: Box) -> tuple[Array, list[Axis]]:
         """As (group, batch, *cells, channel)."""
         x, order = channels_first_view(self.geometry, self.x), self._product.cell_order
+        depth, (channels, *taps) = self.term_shape[0], part
         x = x[batch, groups.start * depth : groups.stop * depth]
-        x = x.reshape(len(x), groups.stop - groups.start, depth, *x.shape[2:])
+        x = x.reshape(len(x), groups.stop - groups.start, depth, *x.shape[2:])[:, :, channels]
         x = x.transpose(1, 0, *range(3, x.ndim), 2).transpose(order)
-        padded, slides = windows.slab(x, order.index(2), self.geometry.axes, spatial, 0)
+        axes = [
+            axis._replace(taps=some.stop - some.start, before=axis.before - some.start * axis.dilation)
+            for axis, some in zip(self.geometry.axes, taps, strict=True)
+        ]
+        padded, slides = windows.slab(x, order.index(2), axes, spatial, 0)
         return compact(self.load)(padded).transpose(_inverse(order)), slides
 
 

@@ -1,6 +1,7 @@
 """The input cells under chosen windows. The diagnosis asks for a few many times, and for some very deep ones."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -10,13 +11,13 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis
 
-from .tiling import Index
+from .tiling import Box, Index, extent
 from .windows import cells
 
 # What a cell outside x holds. Only "constant" is ever right: the others exist to reproduce mistakes.
 Border = Literal["constant", "edge", "reflect", "symmetric", "wrap", "next_row"]
 
-_DEEP = 4096  # cells under one tap of all the windows: enough to be worth a call of their own
+_DEEP = 4096  # cells in one window, or under one tap of all the windows: enough to be worth a call of their own
 
 
 def gather(
@@ -25,6 +26,7 @@ def gather(
     batch: Array,
     channels: Array,
     outputs: Index,
+    taps: Box,
     border: Border,
     skip_padding: bool = False,
 ) -> tuple[Array, Array]:
@@ -33,9 +35,15 @@ def gather(
     `channels` is (element, channel), and holds a run of them in each row.
     """
     rank, count = len(axes), len(batch)
+    if isinstance(x, np.ndarray) and border == "constant" and channels.shape[1] * math.prod(extent(taps)) >= _DEEP:
+        firsts = [
+            cells(axis, at, skip_padding, slice(part.start, part.start + 1))[:, 0]
+            for axis, at, part in zip(axes, outputs, taps, strict=True)
+        ]
+        return _window_by_window(x, axes, batch, channels, firsts, extent(taps))
     read = [
-        cells(axis, output, skip_padding).reshape(count, *[1] * (1 + dimension), -1, *[1] * (rank - 1 - dimension))
-        for dimension, (axis, output) in enumerate(zip(axes, outputs, strict=True))
+        cells(axis, output, skip_padding, part).reshape(count, *[1] * (1 + number), -1, *[1] * (rank - 1 - number))
+        for number, (axis, output, part) in enumerate(zip(axes, outputs, taps, strict=True))
     ]
     real = np.ones((count, 1, *(cell.shape[2 + dimension] for dimension, cell in enumerate(read))), bool)
     if border == "next_row" and x.size:
@@ -56,6 +64,22 @@ def gather(
 
 def _inside(cell: Array, axis: Axis) -> Array:
     return np.less(cell.astype(np.uint64), axis.size)  # a negative cell becomes a vast one
+
+
+def _window_by_window(
+    x: Array, axes: Sequence[Axis], batch: Array, channels: Array, firsts: list[Array], taps: Shape
+) -> tuple[Array, Array]:
+    """Copies each window as a slice of x. `firsts` holds, for each axis, the cell under each window's first tap."""
+    found, real = np.zeros((*channels.shape, *taps), x.dtype), np.zeros((len(batch), 1, *taps), bool)
+    for element, (image, channel, *corner) in enumerate(np.transpose([batch, channels[:, 0], *firsts]).tolist()):
+        source: list[Any] = [image, slice(channel, channel + channels.shape[1])]
+        target: list[Any] = [element, slice(None)]
+        for axis, first, count in zip(axes, corner, taps, strict=True):
+            start, stop = (min(max(-((first - end) // axis.dilation), 0), count) for end in (0, axis.size))
+            target.append(slice(start, stop))
+            source.append(slice(first + start * axis.dilation, first + stop * axis.dilation, axis.dilation))
+        found[tuple(target)], real[tuple(target)] = x[tuple(source)], True
+    return found, real
 
 
 def _tap_by_tap(x: Array, batch: Array, read: list[Array], real: Array) -> Array:

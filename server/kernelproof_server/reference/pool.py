@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof._arguments import Shape
 from kernelproof._dtypes import BFLOAT16, FLOAT16, FLOAT64, INTEGERS, Array
 from kernelproof._ops.window import Axis, Geometry
 
@@ -14,14 +15,18 @@ from .gather import Border, gather
 from .halves import from_ordered, ordered
 from .reductions import reduce_windows
 from .sums import Sums, root, scaled_squares
-from .tiling import LARGE_TILE, Box, Index, Load, Where, compact, is_box, positions, tile_size, widen
+from .terms import Factors, ReadTerms, Terms
+from .tiling import LARGE_TILE, Box, Index, Load, Where, compact, extent, is_box, positions, tile_size, widen
 from .windows import channels_first, channels_first_view
 
 _ELEMENT_BYTES = 40  # about what a tile takes for each output; its cells of x must not take more
+_MOST_CELLS_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
-class PoolReference:
+class PoolReference(Terms):
+    products = False
+
     geometry: Geometry
     x: Array
     kind: str
@@ -30,8 +35,9 @@ class PoolReference:
     border: Border = "constant"  # of chosen elements only
 
     @property
-    def term_count(self) -> int:
-        return math.prod(windows.taps_read(axis, skip_padding=True) for axis in self.geometry.axes)
+    def term_shape(self) -> Shape:
+        """One channel, then the taps."""
+        return 1, *(windows.taps_read(axis, skip_padding=True) for axis in self.geometry.axes)
 
     @property
     def padding_value(self) -> Any:
@@ -53,6 +59,8 @@ class PoolReference:
 
     def sums(self, box: Box) -> Sums:
         """Of avg and sum."""
+        if index := self._lone_window(box):
+            return Sums(*(each.reshape(extent(box)) for each in self.sums_at(index)))
         cells, slides = self._slab(box, 0)
         cells = compact(self.load)(cells)
         total = reduce_windows(np.add, cells, self._first_spatial, slides, FLOAT64)
@@ -62,6 +70,8 @@ class PoolReference:
 
     def selected(self, box: Box) -> Array:
         """Of max, min and absmax, in the dtype of x. NaN wins."""
+        if index := self._lone_window(box):
+            return self.selected_at(index).astype(self.x.dtype).reshape(extent(box))
         largest, halves = self.kind != "min", self.x.dtype in (FLOAT16, BFLOAT16)
         cells, slides = self._slab(box, self.padding_value)
         if self.kind == "absmax":
@@ -77,16 +87,18 @@ class PoolReference:
         rows = terms.reshape(len(terms), -1)
         return np.asarray(rows.min(axis=1) if self.kind == "min" else rows.max(axis=1))
 
-    def cells(self, index: Index) -> tuple[Array, Array]:
-        """For chosen elements: their windows as (element, 1, *taps), and which cells are real."""
-        batch, channel, *outputs = channels_first(self.geometry, index)
-        x = channels_first_view(self.geometry, self.x)
-        found, real = gather(x, self.geometry.axes, batch, channel[:, None], tuple(outputs), self.border, True)
-        found = self.read(found)
-        return (np.where(real, found, self.padding_value) if self.kind in ("max", "min") else found), real
+    def selected_at(self, index: Index, read: ReadTerms | None = None) -> Array:
+        return self.select(
+            np.column_stack([self.select((read or self.terms)(index, part)) for part in self.parts(index)])
+        )
 
-    def terms(self, index: Index) -> Array:
-        return self.cells(index)[0]
+    def factors(self, index: Index, part: Box | None = None) -> Factors:
+        part = part or self.all_terms
+        batch, channel, *outputs = channels_first(self.geometry, index)
+        x, axes = channels_first_view(self.geometry, self.x), self.geometry.axes
+        found, real = gather(x, axes, batch, channel[:, None], tuple(outputs), part[1:], self.border, True)
+        found, padded = self.read(found), self.kind in ("max", "min") and not real.all()
+        return Factors(np.where(real, found, self.padding_value) if padded else found, None, real)
 
     def bias_at(self, where: Where) -> Array | None:
         return None
@@ -112,6 +124,11 @@ class PoolReference:
     @property
     def _first_spatial(self) -> int:
         return 1 if self.geometry.channels_last else 2
+
+    def _lone_window(self, box: Box) -> Index | None:
+        """A tile of one window may be too large to convert at once, and is then read as a chosen element is."""
+        lone = self.term_count > _MOST_CELLS_AT_ONCE and math.prod(extent(box)) == 1
+        return tuple(np.array([side.start]) for side in box) if lone else None
 
     def _slab(self, box: Box, fill: Any) -> tuple[Array, list[Axis]]:
         batch, channels, *spatial = channels_first(self.geometry, box)

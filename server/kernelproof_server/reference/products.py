@@ -5,7 +5,7 @@ Each takes windows as (group, batch, *outputs, channel, *taps) and filters as (g
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._ops.window import Geometry
 
+from ..cancellation import checkpoint
 from .tiling import Box, extent, split
 
 WINDOW_CELLS = 1 << 20  # in one matrix of windows
@@ -88,7 +89,9 @@ def _places(windows: Array, filters: Array) -> tuple[int, ...]:
     return windows.shape[1 : filters.ndim - 1]
 
 
-def _matrices(groups: int, places: tuple[int, ...], terms: int, filters: int) -> list[Box]:
+def _matrices(groups: int, places: tuple[int, ...], terms: int, filters: int) -> Iterator[Box]:
     """Each is a run of consecutive places, so that reshaping its part of a result makes no copy."""
     cells = WINDOW_CELLS * (2 if filters * terms > WINDOW_CELLS // 4 else 1)  # BLAS packs the filters anew for each
-    return split((groups, *places), cells // max(terms, 1))
+    for box in split((groups, *places), cells // max(terms, 1)):
+        checkpoint()
+        yield box

@@ -27,6 +27,10 @@ def sums_of(terms: Array) -> Sums:
     return Sums(total, norm)
 
 
+def added(one: Sums, other: Sums) -> Sums:
+    return Sums(one.total + other.total, np.hypot(one.norm, other.norm))
+
+
 def scaled_squares(values: Array, stored: DType) -> tuple[Array, float]:
     """(values / scale) ** 2, and a scale at which sums of products of two such cannot overflow.
 

@@ -11,6 +11,7 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import FLOAT64, Array
 
 from ..backend import Checkpoint
+from ..cancellation import cancelled_by
 from ..cores import many_cores, usable_cores
 from .halves import computable, worth_shifting
 from .threads import MAX_WORKERS, share_out
@@ -101,7 +102,7 @@ def in_parallel(
 
     def step(number: int) -> None:
         checkpoint()
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), cancelled_by(checkpoint):
             results[number] = work(items[number])
 
     share_out(step, len(items), min(len(items), usable_cores(), MAX_WORKERS, most_workers))

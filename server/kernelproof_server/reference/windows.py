@@ -28,15 +28,16 @@ def channels_first_view(geometry: Geometry, tensor: Array) -> Array:
     return tensor.transpose(channels_first(geometry, tuple(range(tensor.ndim))))
 
 
-def cells(axis: Axis, outputs: Array, skip_padding: bool = False) -> Array:
-    """The cell that each tap of each output reads, with the taps in a new last axis.
+def cells(axis: Axis, outputs: Array, skip_padding: bool = False, part: slice | None = None) -> Array:
+    """The cell that each tap of each output reads, with the taps, or that part of them, in a new last axis.
 
     With `skip_padding`, a window far longer than x is cut down to taps_read, keeping every tap that falls in x.
     """
     origin, taps = outputs * axis.stride, taps_read(axis, skip_padding)
     if taps < axis.taps:
         origin = origin + np.clip(-((origin - axis.before) // axis.dilation), 0, axis.taps - taps) * axis.dilation
-    return np.asarray(origin[..., None] + np.arange(-axis.before, taps * axis.dilation - axis.before, axis.dilation))
+    first, stop = (tap * axis.dilation - axis.before for tap in ((part.start, part.stop) if part else (0, taps)))
+    return np.asarray(origin[..., None] + np.arange(first, stop, axis.dilation))
 
 
 def taps_read(axis: Axis, skip_padding: bool) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 
 from kernelproof._dtypes import Array
 
-from ..reference.conv import ConvReference
 from ..reference.sums import Sums, sums_of
 from ..reference.tiling import Index, widen
 from .band import bound_ratio
@@ -34,10 +33,8 @@ class CloseLook:
 
     @classmethod
     def at(cls, subject: SumSubject, index: Index, actual: Array) -> "CloseLook":
-        if not isinstance(subject.reference, ConvReference):
-            return cls(subject, index, widen(actual[index]), subject.reference.terms(index), None)
-        x, w, _ = subject.reference.operands(index)
-        return cls(subject, index, widen(actual[index]), x * w, (x, w))
+        x, w, _ = factors = subject.reference.factors(index)
+        return cls(subject, index, widen(actual[index]), factors.terms, None if w is None else (x, w))
 
     @cached_property
     def in_tf32(self) -> dict[str, "CloseLook"]:
@@ -71,7 +68,9 @@ class CloseLook:
     @cached_property
     def peak(self) -> Array:
         """The largest partial sum."""
-        return np.asarray(np.max([np.abs(sums).max(axis=1) for sums in partial_sums(self.terms, (1, 2))], axis=0))
+        return np.asarray(
+            np.max([np.abs(sums).max(axis=1) for sums in partial_sums(orders(self.terms), (1, 2))], axis=0)
+        )
 
     @cached_property
     def rounding_slack(self) -> Array:
@@ -102,7 +101,11 @@ class CloseLook:
         slack = _UNIT * (4 * np.sqrt(count) * self.size + count * result) + count * FLOAT32.smallest_normal
         slack += 3 * TF32.unit * self.sums.norm
         far = self.outside(self.sums.total, slack) & np.isfinite(self.error)
-        return far & self.outside(self.sums.total, slack + _UNIT * exposure(self.terms, (1, 2))) if far.any() else far
+        return (
+            far & self.outside(self.sums.total, slack + _UNIT * exposure(orders(self.terms), (1, 2)))
+            if far.any()
+            else far
+        )
 
     def effect(self, change: Array) -> Array:
         """On the result, of that change to the sum."""
@@ -122,7 +125,7 @@ class CloseLook:
         screen = self.subject.slack(self.index, self.sums)
         if self.outside(self.sums.total, screen + _UNIT * self.subject.term_count**1.5 * self.sums.norm).any():
             return True
-        far = self.outside(self.sums.total, 4 * screen)
+        far = self.outside(self.sums.total, screen * (1 if self.subject.reference.is_long else 4))
         if far.mean() < 0.5:
             return False
         worst = np.argmax(np.abs(self.error) / self.size * far, keepdims=True)
@@ -145,7 +148,7 @@ class CloseLook:
         # They do so once for a block of four terms or more, unless all are zero, and may start from the bias.
         every, bias = self.subject.term_count, self.subject.reference.bias_at(self.index)
         cut = np.minimum(4 * count, every)
-        either_way = np.maximum(exposure(self.terms, (1, 2)) * cut / every - 0.48 * cut * total, 0)
+        either_way = np.maximum(exposure(orders(self.terms), (1, 2)) * cut / every - 0.48 * cut * total, 0)
         either_way += 0 if bias is None else cut * np.abs(bias) / 2
         return self.quorum(times * self.rounding_slack + _UNIT * either_way, _UNIT * cut * total / 2)
 

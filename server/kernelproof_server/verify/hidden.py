@@ -8,7 +8,6 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._report import Finding, Stats
 
-from ..reference.sums import sums_of
 from ..reference.tiling import Index, widen
 from . import causes
 from .band import Band, bound_ratio
@@ -82,7 +81,7 @@ def hidden_truncation(subject: Subject, actual: Array, stats: Stats) -> Cause | 
 def _mixed_signs(subject: Subject, index: Index) -> bool:
     if not isinstance(subject, SumSubject):
         return False
-    sums = sums_of(subject.reference.terms(index))
+    sums = subject.sums(index)
     return bool(np.mean(np.abs(sums.total) < 3 * sums.norm) > 0.5)
 
 

@@ -2,8 +2,10 @@
 
 import threading
 
+import numpy as np
+
 from ..reference.sums import Sums
-from ..reference.tiling import Box
+from ..reference.tiling import Box, Index
 
 _MOST_BYTES = 32 << 20
 
@@ -28,3 +30,11 @@ class KeptSums:
                 part = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in sides)
                 return Sums(sums.total[part], sums.norm[part])
         return None
+
+    def at(self, reference: object, index: Index) -> Sums | None:
+        """Returns the sums of chosen elements, if all of them are kept."""
+        places = np.transpose(index).tolist()
+        found = [self.find(reference, tuple(slice(at, at + 1) for at in place)) for place in places]
+        if not found or not all(found):
+            return None
+        return Sums(*np.array(found, float).reshape(len(found), 2).T)

@@ -29,9 +29,7 @@ def write_marks(marks: Array, ratio: Array, bad: Array | None = None) -> None:
         marks += (marks == AT_BOUND) & bad.reshape(marks.shape)
 
 
-def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMap | None:
-    if not marks.size:
-        return None
+def error_map(marks: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMap:
     starts = [_bin_starts(size) for size in marks.shape]
     boxes = split(marks.shape, _part_size(marks.size))
     parts = [_Part.of(box, starts) for box in boxes] if len(boxes) > 1 else [_Part.whole(boxes[0], starts)]

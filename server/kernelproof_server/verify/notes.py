@@ -22,8 +22,6 @@ _IDENTITY_IF_POSITIVE = ("relu", "abs", "leaky_relu", "elu")
 
 
 def notes(signature: Signature[Any], inputs: Inputs, scan: Scan) -> list[Finding]:
-    if not scan.stats.count:
-        return [note("weak_inputs", "The output is empty, so no value was checked.")]
     found = [note("weak_inputs", message) for message in _weaknesses(signature, inputs, scan)]
     if scan.unlimited:
         message = (

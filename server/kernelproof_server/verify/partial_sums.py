@@ -1,11 +1,14 @@
 """The partial sums that the usual orders of summation pass through. Rounding errors scale with these."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from kernelproof._dtypes import Array
 
+from ..reference.terms import LONG_SUM, Order, Terms
+from ..reference.tiling import Index
 from .formats import Format
 
 LANES = (2, 4, 8, 16, 32, 3, 5, 7)
@@ -19,7 +22,21 @@ def orders(terms: Array) -> list[Array]:
         return [rows] if rows.shape[1] == channels else [rows, np.moveaxis(terms, 1, -1).reshape(count, -1)]
     # With one channel, the other natural order runs down the columns.
     columns = terms.transpose(0, *range(terms.ndim - 1, 0, -1))
-    return [rows] if rows.shape[1] in terms.shape[1:] else [rows, columns.reshape(count, -1)]
+    return (
+        [rows] if rows.shape[1] in terms.shape[1:] or rows.shape[1] > LONG_SUM else [rows, columns.reshape(count, -1)]
+    )
+
+
+def condensed(terms: Terms, index: Index, order: Order) -> Array:
+    """Merges a long sum's terms into about LONG_SUM, whose partial sums take the same course in any of the LANES."""
+    width = math.lcm(*LANES)
+    blocks = np.zeros((len(index[0]), LONG_SUM // width, width))
+    for done, rows in terms.runs(index, order, terms.term_count // blocks.shape[1]):
+        block, whole = blocks[:, done * blocks.shape[1] // terms.term_count], rows.shape[1] // width * width
+        lanes = rows[:, :whole].reshape(len(rows), -1, width).sum(axis=1)
+        lanes[:, : rows.shape[1] - whole] += rows[:, whole:]
+        block += np.roll(lanes, done, axis=1)
+    return blocks.reshape(len(blocks), -1)
 
 
 def in_blocks(rows: Array, size: int) -> Array:
@@ -30,9 +47,9 @@ def in_blocks(rows: Array, size: int) -> Array:
     return rows.reshape(count, -1, size)
 
 
-def partial_sums(terms: Array, lanes: tuple[int, ...]) -> Iterator[Array]:
+def partial_sums(ordered: list[Array], lanes: tuple[int, ...]) -> Iterator[Array]:
     """One (element, step) array for each order and each count of interleaved accumulators."""
-    for rows in orders(terms):
+    for rows in ordered:
         for count in lanes:
             if count == 1 or 2 * count <= rows.shape[1]:
                 steps = np.ascontiguousarray(in_blocks(rows, count), float)
@@ -40,10 +57,10 @@ def partial_sums(terms: Array, lanes: tuple[int, ...]) -> Iterator[Array]:
                 yield steps.view(float if count % 2 else complex).cumsum(axis=1).view(float).reshape(len(rows), -1)
 
 
-def exposure(terms: Array, lanes: tuple[int, ...]) -> Array:
+def exposure(ordered: list[Array], lanes: tuple[int, ...]) -> Array:
     """The sum of the magnitudes of the partial sums, in the worst order. Times u, it bounds that order's error."""
-    worst = np.zeros(len(terms))
-    for partials in partial_sums(terms, lanes):
+    worst = np.zeros(len(ordered[0]))
+    for partials in partial_sums(ordered, lanes):
         worst = np.maximum(worst, np.abs(partials).sum(axis=1))
     return worst
 

@@ -7,7 +7,7 @@ from ..reference.threads import MAX_WORKERS
 from ..reference.tiling import LARGE_TILE, LARGEST_TILE, Box, extent, tile_size
 from .subject import Subject
 
-_WORKING_MEMORY = 480 << 20  # for all threads together, plus as much as the tensors take
+_WORKING_MEMORY = 224 << 20  # for all threads together, plus as much as the tensors take
 _ELEMENTS_A_THREAD = 3 << 14  # NumPy works through these in the time that it takes to hand over the GIL
 
 
@@ -21,7 +21,7 @@ def plan_scan(subject: Subject, spare_bytes: int) -> Plan:
     """`spare_bytes` is what the output takes, less what the scan keeps for each of its elements."""
     memory = max(_WORKING_MEMORY + subject.input_bytes + spare_bytes, _WORKING_MEMORY // 2)
     affordable = memory // subject.bytes_per_element
-    largest = min(max(affordable // MAX_WORKERS, LARGE_TILE), LARGEST_TILE)
+    largest = min(max(affordable // MAX_WORKERS, LARGE_TILE // 2), LARGEST_TILE)
     boxes = subject.boxes(largest)
     if len(boxes) < 2:
         return Plan(boxes, 1, 1)

@@ -8,7 +8,7 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._report import Element, Finding
 
-from ..reference.sums import Sums, sums_of
+from ..reference.sums import Sums
 from ..reference.tiling import Index, widen
 from .band import bound_ratio
 from .causes import strays
@@ -24,7 +24,7 @@ def out_of_reach(subject: Subject, actual: Array, suspects: Sequence[Element]) -
         return []
     suspects = list({element.index: element for element in suspects}.values())
     index = tuple(np.transpose([element.index for element in suspects]))
-    sums = sums_of(subject.reference.terms(index))
+    sums = subject.sums(index)
     replayed = 1.5 * np.abs(reach.replay(index) - sums.total)
     if not _beyond(subject, actual, index, sums, replayed).any():  # far quicker to work out than the reach
         return []
@@ -47,7 +47,7 @@ def within_reach(subject: Subject, actual: Array, offsets: Array) -> bool:
 
 def errs_beyond(subject: SumSubject, actual: Array, index: Index, error: Callable[[Index], Array]) -> Array:
     """Which elements err by more than that in their sums, beside what a direct sum is allowed."""
-    return _beyond(subject, actual, index, sums_of(subject.reference.terms(index)), error(index))
+    return _beyond(subject, actual, index, subject.sums(index), error(index))
 
 
 def _beyond(subject: SumSubject, actual: Array, index: Index, sums: Sums, error: Array) -> Array:

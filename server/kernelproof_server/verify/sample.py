@@ -19,9 +19,10 @@ from .scan import Scan, in_float64
 from .subject import PoolSelection, Subject
 from .sums import SumSubject
 
-LONG_SUM = 512  # terms: from here on, a quick test of a few elements is worth making first
+COSTLY_SUM = 512  # terms: from here on, a quick test of a few elements is worth making first
 _TERMS = 1 << 18  # recomputed for one sample, unless that would leave too few elements to judge by
 _MOST_TERMS = 1 << 21
+_FEWEST_LONG_SUMS = 24
 
 
 def sample_size(subject: Subject, most: int, budget: int = _TERMS) -> int:
@@ -38,18 +39,20 @@ class _Gathered:
     """The terms of a Conv's or a Pool's sums, gathered once. A part of a sample copies its own on first use."""
 
     reference: object
-    whole: Array
+    whole: Array | None  # None for a long sum
     sums: Sums
     rows: Array | None = None  # of the whole
 
     @classmethod
     def of(cls, subject: SumSubject, index: Index) -> "_Gathered":
+        if subject.reference.is_long:
+            return cls(subject.reference, None, subject.sums(index))
         terms = subject.reference.terms(index)
         return cls(subject.reference, terms, sums_of(terms))
 
     @cached_property
-    def terms(self) -> Array:
-        return self.whole if self.rows is None else self.whole[self.rows]
+    def terms(self) -> Array | None:
+        return self.whole if self.rows is None or self.whole is None else self.whole[self.rows]
 
     def take(self, which: Array) -> "_Gathered":
         sums = Sums(self.sums.total[which], self.sums.norm[which])
@@ -71,6 +74,8 @@ class Sample:
     def of_failure(cls, subject: Subject, actual: Array, scan: Scan, most: int = 96) -> "Sample":
         """Mismatches from all over the output, the worst among them, and as many elements taken blindly."""
         size = sample_size(subject, most, _TERMS // 4)
+        if isinstance(subject, SumSubject) and subject.reference.is_long:  # The scan has kept these sums.
+            size = max(size, _FEWEST_LONG_SUMS)
         places = np.array([element.index for element in scan.worst[: 1 + size // 16]]).T
         chosen = np.ravel_multi_index(tuple(places), actual.shape), scan.picks[spread(len(scan.picks), size)]
         blind = spread(actual.size, size)
@@ -91,7 +96,7 @@ class Sample:
         return _band(subject, self.index, self.gathered).in_float64()
 
     def terms(self, subject: SumSubject | PoolSelection) -> Array:
-        if self.gathered and self.gathered.reference is subject.reference:
+        if self.gathered and self.gathered.reference is subject.reference and self.gathered.terms is not None:
             return self.gathered.terms
         return subject.reference.terms(self.index)
 

@@ -1,6 +1,6 @@
 """A second look at sums that fail the screen, from their own terms, before any alarm is raised."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +8,15 @@ import numpy as np
 from kernelproof._dtypes import Array
 
 from ..backend import Checkpoint
-from ..reference.conv import ConvReference
 from ..reference.sums import Sums, sums_of
-from ..reference.tiling import Box, Index
+from ..reference.terms import Factors
+from ..reference.tiling import Box, Index, Where
 from .arithmetic import SAME_REPLAY
 from .band import Band, bound_ratio
-from .partial_sums import LANES, exposure
+from .formats import Format
+from .partial_sums import LANES, condensed, exposure, orders
 from .picking import largest, locate
-from .sums import SumSubject
+from .sums import SumSubject, drifting_terms
 from .tf32 import tf32_products
 
 _TERMS_AT_A_TIME = 1 << 18
@@ -23,6 +24,7 @@ _ENOUGH_CONVICTIONS = 64
 _FEW_LANES = (2, 3)  # once the verdict is settled
 _SLIGHT, _GROSS = 8, 32  # times the screen
 _SLIGHT_CONVICTIONS = 3
+_SCALE = 2.0**-64  # keeps sums of float64 terms from overflowing
 
 
 @dataclass(eq=False)
@@ -52,10 +54,11 @@ def acquit(subject: SumSubject, box: Box, actual: Array, ratio: Array, checkpoin
     A pass needs every suspect acquitted. Once the output is known to fail, the others get their look only while that
     stays cheap, or keeps acquitting.
     """
+    overflows = _acquit_overflows(subject, box, actual, ratio)
     suspects = int(np.count_nonzero(ratio > 1))
     if looks.are_wasted_on(ratio, suspects):
-        return np.zeros(0, np.int64)
-    batch, acquitted = largest(ratio, 4 if subject.term_count < 2048 else 2), [np.zeros(0, np.int64)]
+        return overflows
+    batch, acquitted = largest(ratio, 4 if subject.term_count < 2048 else 2), [overflows]
     batch, waiting = batch[ratio[batch] > 1], None
     most, convictions = max(_TERMS_AT_A_TIME // max(subject.term_count, 1), 1), 0
     while batch.size:
@@ -90,57 +93,92 @@ def closer_ratios(subject: SumSubject, index: Index, actual: Array, lanes: tuple
 
 def _closer_bands(subject: SumSubject, index: Index, actual: Array, lanes: tuple[int, ...]) -> Iterator[Band]:
     """Bands that a correct kernel may fall in although it fails the screen, cheapest first."""
-    reference, arithmetic = subject.reference, subject.arithmetic
-    if isinstance(reference, ConvReference):
-        x, w, real = reference.operands(index)
-    else:
-        (x, real), w = reference.cells(index), np.ones(1)
-    terms, compute = x * w, arithmetic.compute
-    sums, bias, rows = sums_of(terms), reference.bias_at(index), terms.reshape(len(terms), -1)
-    if not np.isfinite(w).all() and not real.all():  # libraries that skip the padding never form inf * 0
-        skipped = sums_of(np.where(real, terms, 0))
+    reference, arithmetic, compute = subject.reference, subject.arithmetic, subject.arithmetic.compute
+    factors = None if reference.is_long else reference.factors(index)
+
+    def summed(terms_of: Callable[[Factors], Array]) -> Sums:
+        return reference.sums_at(index, lambda index, part: terms_of(factors or reference.factors(index, part)))
+
+    sums, bias = sums_of(factors.terms) if factors else subject.sums(index), reference.bias_at(index)
+    if reference.products and np.isnan(sums.total).any():  # libraries that skip the padding never form inf * 0
+        skipped = summed(lambda read: np.where(read.present, read.terms, 0))
         yield subject.finish(index, skipped.total, subject.slack(index, skipped))
-    if subject.epilogue or not np.isfinite(actual + sums.total).all():
-        yield from _overflow_bands(subject, index, rows, sums)
-    for replayed in arithmetic.replay(index, terms) if arithmetic.replay else ():
+    count, offset = subject.term_count, 0 if bias is None else np.abs(bias)
+    most = np.sqrt(count) * sums.norm  # at least the sum of the terms' magnitudes
+    stored = 0 if bias is None else np.abs(sums.total)
+    in_range = (most + offset < compute.largest / 2) & (stored < arithmetic.storage.largest / 2)
+    if not in_range.all() and (subject.epilogue or not np.isfinite(actual + sums.total).all()):
+        gains, losses = summed(lambda read: _gains(read.terms)), summed(lambda read: _gains(-read.terms))
+        yield from _overflow_bands(subject, index, sums.total, gains.total, losses.total)
+        if compute.bits == 53:  # the reference may be the one that overflowed
+            scaled = summed(lambda read: read.terms * _SCALE)
+            slack = compute.unit * (count + 1) ** 1.5 * scaled.norm
+            yield subject.finish(index, scaled.total / _SCALE, slack / _SCALE)
+    for replayed in arithmetic.replay(index, factors.terms) if arithmetic.replay and factors else ():
         # An outlier among the terms, or another order, may take a sum far beyond the usual noise.
         replayed = np.where(np.isfinite(replayed) & (replayed != 0), replayed, sums.total)  # 0 may be unwritten
         yield subject.finish(index, replayed, np.abs(replayed - sums.total) * SAME_REPLAY)
     if arithmetic.reach:
         yield subject.finish(index, sums.total, arithmetic.reach.likely_error(index))
 
-    count, offset = rows.shape[1], 0 if bias is None else np.abs(bias)
-    subnormal = np.minimum(np.abs(x), np.abs(w)) < compute.smallest_normal
-    flushable = np.abs(terms * subnormal).reshape(rows.shape).sum(axis=1)
-    flushable += count * compute.smallest_normal * (sums.norm > 0)
-    size = np.abs(rows).sum(axis=1)
+    drifting = drifting_terms(count, arithmetic)
+    size = sums_of(np.abs(factors.terms)).total if factors else most
+    flushable = count * compute.smallest_normal * (sums.norm > 0) + (
+        subnormal_terms(factors, compute) if factors else 0
+    )
     unit = compute.unit * (size + offset > 2.0**compute.bits) if subject.integers else compute.unit
-    cheaper = subject.with_cheaper_arithmetic(index, sums, np.zeros(len(rows)))
-    fixed = unit * (size + (count + 1) * offset) + flushable
+    cheaper = subject.with_cheaper_arithmetic(index, sums, np.zeros(len(actual)))
+    fixed = unit * (size + (drifting + 1) * offset) + flushable
     fixed += subject.exact_sum_error(size + offset, bias) if subject.integers else 0
-    ceiling = subject.finish(index, sums.total, cheaper + fixed + unit * count * size)
+    ceiling = subject.finish(index, sums.total, cheaper + fixed + unit * drifting * size)
     if bound_ratio(ceiling, actual, arithmetic.output).min() > 2:
         return  # no order at all errs by this much
+    ordered = orders(factors.terms) if factors else [condensed(reference, index, order) for order in reference.orders]
     for counts in ((1,), lanes):
-        slack = fixed + unit * exposure(terms, counts)
+        slack = fixed + unit * exposure(ordered, counts) * drifting / max(ordered[0].shape[1], 1)
         yield subject.finish(index, sums.total, cheaper + slack)
-        for _, rounded in tf32_products(x, w) if arithmetic.tf32 else ():
-            yield subject.finish(index, sums_of(rounded).total, slack)
+        if arithmetic.tf32 and factors and factors.right is not None:
+            for _, rounded in tf32_products(factors.left, factors.right):
+                yield subject.finish(index, sums_of(rounded).total, slack)
 
 
-def _overflow_bands(subject: SumSubject, index: Index, rows: Array, sums: Sums) -> Iterator[Band]:
-    """An infinity on the way stays one, or meets its opposite and becomes NaN."""
-    compute, bias = subject.arithmetic.compute, subject.reference.bias_at(index)
-    addends = rows if bias is None else np.column_stack([rows, bias])
-    up, down = (np.maximum(sign * addends, 0).sum(axis=1) * 1.001 > compute.largest for sign in (1, -1))
-    stored = sums.total if bias is None else subject.arithmetic.storage.round(sums.total * 1.0001)
+def subnormal_terms(factors: Factors, format: Format) -> Array:
+    """Adds up the magnitudes of the terms that a kernel may flush, since an operand is subnormal."""
+    least = np.abs(factors.left) if factors.right is None else np.minimum(np.abs(factors.left), np.abs(factors.right))
+    return sums_of(np.abs(factors.terms * (least < format.smallest_normal))).total
+
+
+def _gains(terms: Array) -> Array:
+    return np.asarray(np.maximum(terms, 0) * _SCALE)
+
+
+def _overflow_bands(subject: SumSubject, where: Where, total: Array, gains: Array, losses: Array) -> Iterator[Band]:
+    """An infinity on the way stays one, or meets its opposite and becomes NaN.
+
+    `gains` and `losses` add up the positive and the negative terms, times _SCALE.
+    """
+    arithmetic, bias = subject.arithmetic, subject.reference.bias_at(where)
+    if bias is not None:
+        gains, losses = gains + _gains(bias), losses + _gains(-bias)
+    up, down = (part * 1.001 > arithmetic.compute.largest * _SCALE for part in (gains, losses))
+    stored = total if bias is None else arithmetic.storage.round(total * 1.0001)
     up, down = up | (stored == np.inf), down | (stored == -np.inf)
-    if not (up | down).any():
-        return
-    for can, infinity in ((up, np.inf), (down, -np.inf)):
-        reachable = can & ~(np.isnan(addends) | (addends == -infinity)).any(axis=1)
-        yield subject.finish(index, np.where(reachable, infinity, sums.total), np.zeros(len(rows)), up & down)
-    if compute.bits == 53:  # the reference may be the one that overflowed
-        scaled = sums_of(rows * 2.0**-64)
-        slack = compute.unit * (subject.term_count + 1) ** 1.5 * scaled.norm
-        yield subject.finish(index, scaled.total * 2.0**64, slack * 2.0**64)
+    for can, against, infinity in ((up, losses, np.inf), (down, gains, -np.inf)) if (up | down).any() else ():
+        reached = np.where(can & np.isfinite(against), infinity, total)
+        yield subject.finish(where, reached, np.zeros(total.shape), up & down)
+
+
+def _acquit_overflows(subject: SumSubject, box: Box, actual: Array, ratio: Array) -> Array:
+    """Does for a whole tile what a second look would for each infinity and NaN, at the cost of two more products."""
+    arithmetic, suspects = subject.arithmetic, (ratio > 1) & ~np.isfinite(actual)
+    if np.count_nonzero(suspects) <= ratio.size // 256 or arithmetic.compute.bits > 24 or subject.reference.is_long:
+        return np.zeros(0, np.int64)
+    first = suspects.argmax(0, keepdims=True)
+    if closer_ratios(subject, locate(box, first), actual[first])[0] > 1:
+        return np.zeros(0, np.int64)
+    total, size = (each.sums(box).total for each in (subject, subject.reference.of_magnitudes()))
+    for band in _overflow_bands(subject, box, total, (size + total) * _SCALE / 2, (size - total) * _SCALE / 2):
+        band = arithmetic.as_output(band).map(np.ravel)
+        nan = np.isnan(actual) & (False if band.nan is None else band.nan)
+        ratio[suspects & np.isfinite(size).ravel() & (nan | (band.value == actual))] = 0
+    return np.flatnonzero(suspects & (ratio <= 1))

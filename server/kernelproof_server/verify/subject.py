@@ -11,6 +11,7 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 
 from ..reference.pool import PoolReference
+from ..reference.terms import ReadTerms
 from ..reference.tiling import LARGE_TILE, Box, Index, Where, is_box, split_evenly, tile_size
 from .arithmetic import Arithmetic
 from .band import Band
@@ -98,10 +99,10 @@ class PoolSelection(Subject):
     def _band(self, where: Where) -> Band:
         if is_box(where):
             return exact_band(self.reference.selected(where))
-        return self.band_of_terms(cast(Index, where), self.reference.terms(cast(Index, where)))
+        return self.band_of_terms(cast(Index, where), self.reference.terms)
 
-    def band_of_terms(self, index: Index, terms: Array) -> Band:
-        return Band.exactly(self.reference.select(terms))
+    def band_of_terms(self, index: Index, read: ReadTerms) -> Band:
+        return Band.exactly(self.reference.selected_at(index, read))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from kernelproof._expression import Node
 from ..reference.conv import ConvReference
 from ..reference.elementwise import evaluate
 from ..reference.pool import PoolReference
-from ..reference.sums import Sums, sums_of
+from ..reference.sums import Sums
+from ..reference.terms import LONG_SUM, ReadTerms
 from ..reference.tiling import LARGE_TILE, Box, Index, Where, is_box, widen, within
 from .arithmetic import Arithmetic
 from .band import Band
@@ -25,13 +26,18 @@ from .subject import LEAN_TILE_BYTES, TILE_BYTES, Subject, read_operands
 from .tile import Margins, Tile
 
 
-def screen(sums: Sums, result: Array, count: int, arithmetic: Arithmetic) -> Array:
-    """4 u (sqrt(n) Q + n |result| / 8) + n tiny, and what cheaper arithmetic adds.
+def drifting_terms(count: int, arithmetic: Arithmetic) -> int:
+    """How many roundings of a sum may all pull one way. Libraries split a longer float32 sum."""
+    return count if arithmetic.compute.bits > 24 else min(count, LONG_SUM)
 
-    The first part is rounding's random walk. The second is the drift of tensor cores, which truncate.
+
+def screen(sums: Sums, result: Array, count: int, arithmetic: Arithmetic, tensor_cores: bool) -> Array:
+    """4 u sqrt(n) Q + u m |result| / 2 + n tiny, and u m Q / 8 on tensor cores.
+
+    The first part is rounding's random walk. Those with m are its drift, on equal terms or where tensor cores truncate.
     """
-    unit = arithmetic.compute.unit
-    per_norm, per_result = 4 * unit * math.sqrt(count), unit * (count / 2 + 1)
+    unit, drifting = arithmetic.compute.unit, drifting_terms(count, arithmetic)
+    per_norm, per_result = unit * (4 * math.sqrt(count) + tensor_cores * drifting / 8), unit * (drifting / 2 + 1)
     slack: Array = np.abs(result)
     slack *= per_result
     slack += per_norm * sums.norm
@@ -68,14 +74,22 @@ class SumSubject(Subject):
     def tile(self, box: Box) -> Tile:
         if not self._lean:
             return super().tile(box)
-        return _SumTile(self, box, self._sums(box), self.reference.bias_at(box), self.reference.divisor_at(box))
+        return _SumTile(self, box, self.sums(box), self.reference.bias_at(box), self.reference.divisor_at(box))
 
     def keep_for_rescan(self, tile: Tile) -> None:
-        if isinstance(tile, _SumTile):
+        if isinstance(tile, _SumTile) and not self.reference.is_long:
             self.kept.add(self.reference, tile.box, tile.sums)
 
-    def _sums(self, box: Box) -> Sums:
-        return self.kept.find(self.reference, box) or self.reference.sums(box)
+    def sums(self, where: Where) -> Sums:
+        reference = self.reference
+        if not is_box(where):
+            index = cast(Index, where)
+            return (reference.is_long and self.kept.at(reference, index)) or reference.sums_at(index)
+        if (sums := self.kept.find(reference, where)) is None:
+            sums = reference.sums(where)
+            if reference.is_long:  # Its sums are few, and reading one again costs as much as a tile of short ones.
+                self.kept.add(reference, where, sums)
+        return sums
 
     @property
     def bytes_per_element(self) -> int:
@@ -94,12 +108,10 @@ class SumSubject(Subject):
         return self.epilogue is None and self._usual_arithmetic and self.arithmetic.compute.bits < 53
 
     def _band(self, where: Where) -> Band:
-        if not is_box(where):
-            return self.band_of_terms(cast(Index, where), self.reference.terms(cast(Index, where)))
-        return self.band_of_sums(where, self._sums(where))
+        return self.band_of_sums(where, self.sums(where))
 
-    def band_of_terms(self, index: Index, terms: Array) -> Band:
-        return self.band_of_sums(index, sums_of(terms))
+    def band_of_terms(self, index: Index, read: ReadTerms) -> Band:
+        return self.band_of_sums(index, self.reference.sums_at(index, read))
 
     def band_of_sums(self, where: Where, sums: Sums) -> Band:
         return self.finish(where, sums.total, self.slack(where, Sums(sums.total, widen(sums.norm))))
@@ -126,7 +138,8 @@ class SumSubject(Subject):
 
     def accumulation_error(self, where: Where, sums: Sums, bias: Array | None, biased: Array) -> Array:
         count = self.term_count
-        slack = screen(sums, biased, count, self.arithmetic)
+        tensor_cores = self.reference.products and (self.data.bits < 24 or self.arithmetic.tf32)
+        slack = screen(sums, biased, count, self.arithmetic, tensor_cores)
         if self.integers:
             reach = math.sqrt(count) * 1.001 * sums.norm + (0 if bias is None else np.abs(bias))
             slack = np.where(reach > 2.0**self.arithmetic.compute.bits, slack, self.exact_sum_error(reach, bias))

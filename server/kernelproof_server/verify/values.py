@@ -1,6 +1,6 @@
 """Judges an output's values: the tests for hidden faults, the scan, and the explanation of a failure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelproof._criteria import Criteria
@@ -10,9 +10,9 @@ from kernelproof._signature import Signature
 
 from ..backend import Checkpoint, Inputs
 from . import causes
-from .diagnosis.explain import Explanation, explain
-from .diagnosis.failure import Failure
-from .findings import is_everywhere
+from .diagnosis.explain import Explanation, explain, plausible_allowances
+from .diagnosis.failure import Budget, Failure
+from .findings import is_everywhere, note
 from .formats import format_of
 from .hidden import hidden_in_sums, hidden_truncation
 from .reach import out_of_reach
@@ -47,7 +47,9 @@ class ValueTrial:
             return Explanation(shortcuts, mistakes, [], scan, lenient)
 
         sample = Sample.of_failure(subject, values, scan)
-        failure = Failure(self.signature, self.inputs, values, lenient, scan, sample, self.checkpoint)
+        failure = Failure(
+            self.signature, self.inputs, values, lenient, scan, sample, self.checkpoint, Budget(self.inputs)
+        )
         found = explain(failure, criteria.allow, widened=lenient is not subject, classic=classic)
         if found.subject is not lenient and not found.scan.stats.mismatches and not classic:
             more, mistakes, _ = self._hidden(found.subject, values)  # the wider bound hides more
@@ -59,7 +61,23 @@ class ValueTrial:
         # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.
         allowed = all(finding.kind in criteria.allow for finding in shortcuts)
         shown = found.scan if allowed or found.scan.stats.mismatches else scan
+        if locations and not (found.causes or mistakes or classic or criteria.allow):
+            locations = [*locations, *self._allowance_that_passes(failure, subject)]
         return Explanation(shortcuts, found.causes or mistakes, locations, shown, found.subject)
+
+    def _allowance_that_passes(self, failure: Failure, subject: Subject) -> list[Finding]:
+        """A kernel may use a cheaper arithmetic in a form that leaves no known trace. Its author would know."""
+        for kind in plausible_allowances(failure):
+            lenient = replace(self, criteria=replace(self.criteria, allow=(kind,)))
+            found = lenient.judge(subject, failure.actual, failure.scan)
+            if not (found.causes or found.locations or any(other.kind != kind for other in found.shortcuts)):
+                message = (
+                    f"Nothing shows that the kernel uses {kind}, but its errors are no larger: "
+                    f'if it does, allow=["{kind}"] passes this output.'
+                )
+                return [note("would_pass", message, allow=kind)]
+            break  # Each try costs a scan.
+        return []
 
     def _hidden(self, subject: Subject, values: Array) -> tuple[list[Finding], list[Finding], Subject]:
         """The cheaper arithmetic and the mistake that the bound hides, and the subject under that arithmetic."""

@@ -14,10 +14,12 @@ from kernelproof._report import Element, ErrorMap, Finding, Stats, Verdict
 from kernelproof._signature import Signature
 
 from ..backend import Checkpoint, Inputs
+from ..cancellation import cancelled_by
 from .arithmetic import Arithmetic, default_arithmetic
+from .causes import narrow_output
 from .diagnosis.explain import Explanation
 from .diagnosis.indices import explain_pool_indices, explain_topk
-from .findings import axis_names, is_everywhere
+from .findings import axis_names, is_everywhere, note
 from .formats import format_of
 from .marks import error_map
 from .notes import notes
@@ -26,6 +28,7 @@ from .scan import Scan
 from .selection import TopKChoice, check_pool_indices
 from .subject import KnownValues, Subject
 from .subjects import pool_reference, subject_for
+from .summary import merge
 from .values import ValueTrial, tolerance_of
 
 _SEVERITIES = ("wrong", "imprecise", "note")
@@ -49,10 +52,14 @@ def judge(
     scanned: Scan | None = None,
 ) -> Judgement:
     """Any number of outputs, of any shape and dtype, ends in a judgement. `scanned` is a scan of the values."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), cancelled_by(checkpoint):
         values, indices, findings = read_outputs(signature, actual)
         if values is None and indices is None:
             return Judgement("wrong", tuple(findings))
+        if not signature.outputs[
+            0
+        ].size:  # The other axes of an empty tensor may be vast, so nothing may loop over them.
+            return _of_empty_output(signature, criteria, values, findings)
         trial = _Trial(signature, inputs, criteria, checkpoint, scanned)
         scan, more = trial.topk(values, indices) if isinstance(signature.op, TopK) else trial.other(values, indices)
         return conclude(signature, inputs, criteria, scan, [*findings, *more])
@@ -73,6 +80,16 @@ def conclude(
         worst=tuple(replace(element, index=element.index[:rank]) for element in scan.worst),
         error_map=scan.error_map or error_map(scan.marks, axis_names(signature), bool(scan.stats.mismatches)),
     )
+
+
+def _of_empty_output(
+    signature: Signature[Any], criteria: Criteria, values: Array | None, found: list[Finding]
+) -> Judgement:
+    due = format_of(signature.outputs[0].dtype)
+    if values is not None and not (output := judged_format(values, signature.outputs[0].dtype)).holds(due):
+        found = [*found, narrow_output(output, due, "its dtype")]
+    findings = (*_in_order(found, criteria.allow), note("weak_inputs", "The output is empty, so no value was checked."))
+    return Judgement("pass" if findings[0].severity == "note" else findings[0].severity, findings, merge([]))
 
 
 def _only_selects(signature: Signature[Any]) -> bool:

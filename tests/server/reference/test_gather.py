@@ -15,7 +15,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("depth", [3, 200])
+@pytest.mark.parametrize("depth", [3, 200, 700])
 @pytest.mark.parametrize("border", ["constant", "edge", "reflect", "symmetric", "wrap"])
 def test_windows_are_those_of_a_padded_copy(border, depth, layout):
     x = np.random.default_rng(0).standard_normal((2, depth, 7, 6)).astype(np.float32)
@@ -23,6 +23,6 @@ def test_windows_are_those_of_a_padded_copy(border, depth, layout):
     padded = np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in AXES)], border)
     batch, row, column = np.indices((2, *(axis.outputs for axis in AXES))).reshape(3, -1)
     channels = np.tile(np.arange(depth), (len(batch), 1))
-    found, _ = gather(LAYOUTS[layout](x), AXES, batch, channels, (row, column), border)
+    found, _ = gather(LAYOUTS[layout](x), AXES, batch, channels, (row, column), (slice(0, 3), slice(0, 2)), border)
     due = [padded[n, :, 2 * r : 2 * r + 3, c : c + 3 : 2] for n, r, c in zip(batch, row, column, strict=True)]
     np.testing.assert_array_equal(found, due)

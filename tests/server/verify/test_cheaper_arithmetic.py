@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import kernelproof as kp
 from benchmarks.scorecard import arithmetic
@@ -320,3 +321,32 @@ def test_a_permutation_that_moves_nothing_is_not_named():
     x, w = normal(3, 8, 12, 12), normal(1, 8, 3, 3, seed=1)
     right = CPU.run(CONV, x, w)
     assert "layout" not in kinds(kp.verify(CONV, x, w, actual=right * (1 + 1e-5 * normal(*right.shape))))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.parametrize("channels", [3, 32])
+def test_a_winograd_that_rounds_after_each_axis_is_named(dtype, channels):
+    x, w = normal(2, channels, 18, 18).astype(dtype), (normal(8, channels, 3, 3, seed=1) / 8).astype(dtype)
+    y = arithmetic.winograd(x, w, 2, dtype, each_pass=True).astype(dtype)
+    assert kinds(kp.verify(kp.Conv(), x, w, actual=y)) == ["transform"]
+    assert kp.verify(kp.Conv(), x, w, actual=y, allow=["transform"])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_conv_under_autocast_is_a_narrow_output(dtype, declared):
+    inputs, out_dtype = (normal(2, 16, 12, 12), normal(16, 16, 3, 3, seed=1), normal(16)), dtype if declared else None
+    y = kp.Client("local", device="cpu").run(kp.Conv(), *(tensor.astype(dtype) for tensor in inputs))
+    assert kinds(kp.verify(kp.Conv(), *inputs, actual=y, out_dtype=out_dtype)) == ["narrow_output"]
+    assert kp.verify(kp.Conv(), *inputs, actual=y, out_dtype=out_dtype, allow="narrow_output")
+
+
+@pytest.mark.parametrize("noise", [1e-3, 0.2])
+def test_an_unexplained_failure_says_which_allowance_would_pass_it(noise):
+    x, w = normal(2, 16, 18, 18).astype(np.float16), normal(8, 16, 3, 3, seed=1).astype(np.float16)
+    exact = kp.Client("local", device="cpu").run(kp.Conv(), x, w, out_dtype="float32")
+    y = (exact + noise * exact.std() * normal(*exact.shape, seed=2)).astype(np.float16)
+    report = kp.verify(kp.Conv(), x, w, actual=y)
+    offered = [finding.details["allow"] for finding in report.findings if finding.kind == "would_pass"]
+    assert (report.verdict, len(offered)) == ("wrong", noise < 0.1)
+    assert bool(kp.verify(kp.Conv(), x, w, actual=y, allow=offered)) == bool(offered)

@@ -151,7 +151,7 @@ def test_the_largest_few_are_found_among_ties_and_in_one_block(size, distinct):
 @pytest.mark.parametrize("name", ["conv", "avg", "max", "gated"])
 def test_the_threads_of_a_large_scan_fit_its_memory(name, cores, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
-    monkeypatch.setattr("kernelproof_server.cores._container_quota", lambda: None)
+    monkeypatch.setattr("kernelproof_server.cores._cpu_limit", lambda: None)
     op, shapes = PROBLEMS[name]
     shapes = [
         (shape[0] * 6000, *shape[1:]) if name == "gated" or not slot else shape for slot, shape in enumerate(shapes)
@@ -170,7 +170,7 @@ def test_the_threads_of_a_large_scan_fit_its_memory(name, cores, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert min(workers, cores, tiling.MAX_WORKERS) * peak < (512 << 20) + judged.input_bytes
+    assert min(workers, cores, tiling.MAX_WORKERS) * peak < (256 << 20) + judged.input_bytes
 
 
 def test_the_worst_elements_do_not_depend_on_the_order_of_the_tiles(monkeypatch):

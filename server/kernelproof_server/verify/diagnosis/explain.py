@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelproof._report import Finding
+from kernelproof._report import IMPRECISE_KINDS, Finding
 
 from ..arithmetic import Arithmetic
 from ..causes import Cause
@@ -31,7 +31,7 @@ from .shortcuts import Shortcuts, Test
 from .specials import special_values
 from .windows import WindowMistakes
 
-_BY_RESEMBLANCE = ("transform", "fast_math", "half_accumulate", "narrow_steps")
+_BY_RESEMBLANCE = ("transform", "fast_math", "half_accumulate", "long_sum", "narrow_steps")
 
 
 class Explanation(NamedTuple):
@@ -84,6 +84,14 @@ def explain(failure: Failure, allow: tuple[str, ...], widened: bool, classic: bo
             failure = by_tolerance
     causes, locations = _with_location(failure, causes)
     return Explanation(list(found.values()), causes, locations + undecided(failure), failure.scan, failure.subject)
+
+
+def plausible_allowances(failure: Failure) -> Iterator[str]:
+    """Yields the kinds under which, once allowed, no mismatch would be left in the sample."""
+    shortcuts = Shortcuts(failure)
+    for kind in IMPRECISE_KINDS:
+        if (allowance := shortcuts.allowance(kind)) and not _under(failure, allowance).sample.bad.any():
+            yield kind
 
 
 def _is_faint_factor(finding: Finding, sample: Sample) -> bool:
@@ -148,15 +156,24 @@ def _hypotheses(failure: Failure) -> Iterator[Hypothesis]:
     if widespread and scale_first:
         yield from scale_mistakes(failure)
     if isinstance(subject, SumSubject | PoolSelection):
+        long = subject.reference.is_long  # Its budget lasts for few hypotheses, so the likeliest go first.
+        if long and not failure.lone:
+            yield from _term_mistakes(failure, subject)
         yield from WindowMistakes(failure, subject)
         if widespread and failure.displaced:
             yield from operand_mistakes(WindowMistakes(failure, subject))
-        if not failure.lone:
+        if not long and not failure.lone:
             yield from _term_mistakes(failure, subject)
     if isinstance(subject, SumSubject | ElementwiseSubject):
         yield from function_mistakes(failure, subject)
     if widespread and not scale_first:
         yield from scale_mistakes(failure)
+    if (
+        isinstance(subject, SumSubject | PoolSelection)
+        and not failure.lone
+        and (failure.displaced or failure.sample.one_way)
+    ):
+        yield from terms.other_pooling(failure, subject)
     if widespread and isinstance(subject, ElementwiseSubject):
         yield from misread_inputs(failure, subject)
 
@@ -168,8 +185,6 @@ def _term_mistakes(failure: Failure, subject: SumSubject | PoolSelection) -> Ite
             yield from dropped_from_sum(failure, subject)
         else:
             yield from dropped_from_selection(failure, subject)
-    if failure.displaced or failure.sample.one_way:
-        yield from terms.other_pooling(failure, subject)
 
 
 def _with_location(failure: Failure, causes: list[Finding]) -> tuple[list[Finding], list[Finding]]:

@@ -14,15 +14,19 @@ from kernelproof._report import Finding
 from kernelproof._signature import Signature
 
 from ...backend import Checkpoint, Inputs
+from ...reference.terms import LONG_SUM
 from ...reference.tiling import widen
 from ...reference.windows import in_layout
 from ..band import Band
 from ..marks import AT_BOUND
+from ..picking import spread
 from ..quantiles import median, quantile
-from ..sample import LONG_SUM, Sample
+from ..sample import COSTLY_SUM, Sample
 from ..scan import Scan
 from ..subject import Subject
 from ..sums import SumSubject
+
+_MOST_TERMS = 1 << 22  # that one hypothesis reads, unless a single element has more
 
 
 class Hypothesis(NamedTuple):
@@ -30,6 +34,22 @@ class Hypothesis(NamedTuple):
     predict: Callable[[Sample], Band]
     rivals: float = 1  # it was picked from this many to fit the output, and needs that much more evidence
     quick: Callable[[Sample], Array] | None = None  # the predicted values alone, where that is cheaper
+    terms: int = 0  # that it reads for each element
+
+
+class Budget:
+    """The terms that a diagnosis may still read: a tenth of a second's worth, and as many as the inputs hold.
+
+    Only long sums can use it up. It counts terms and not time, so that a report does not depend on the machine.
+    """
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._left = (1 << 24) + sum(tensor.size for tensor in inputs if tensor is not None)
+
+    def spend(self, terms: int) -> bool:
+        affordable = terms <= self._left
+        self._left -= affordable * terms
+        return affordable
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +61,7 @@ class Failure:
     scan: Scan
     sample: Sample
     checkpoint: Checkpoint
+    budget: Budget
 
     @cached_property
     def mismatched(self) -> Array:
@@ -49,7 +70,22 @@ class Failure:
     @property
     def probe(self) -> Sample:
         """The few mismatches that each hypothesis meets first. Nearly all hypotheses end there."""
-        return self.sample.mismatches(3)
+        return self.sample.mismatches(min(self._readable, 3))
+
+    @cached_property
+    def for_reading_terms(self) -> "Failure":
+        """Has no more elements in its sample than are worth reading the terms of again."""
+        if self.subject.term_count <= LONG_SUM or len(self.sample.bad) <= self._readable:
+            return self
+        good = np.flatnonzero(~self.sample.bad)[: self._readable // 2]
+        bad = np.flatnonzero(self.sample.bad)
+        return replace(
+            self, sample=self.sample.take(np.union1d(good, bad[spread(len(bad), self._readable - len(good))]))
+        )
+
+    @property
+    def _readable(self) -> int:
+        return max(_MOST_TERMS // max(self.subject.term_count, 1), 1)
 
     @cached_property
     def widespread(self) -> bool:
@@ -93,20 +129,21 @@ class Failure:
             finding = hypothesis.finding
             if finding.kind in whole or not self._survives_probe(hypothesis):
                 continue
-            band = hypothesis.predict(self.sample)
-            hits, bad = self.sample.hits(band), self.sample.bad
-            evidence = self.sample.evidence(hits, band)
+            sample = (self.for_reading_terms if hypothesis.terms else self).sample
+            band = hypothesis.predict(sample)
+            hits, bad = sample.hits(band), sample.bad
+            evidence = sample.evidence(hits, band)
             bits = evidence.sum() - math.log2(hypothesis.rivals)
             if hits[bad].mean() < 0.97 or bits < 2:
                 continue
-            if hits.mean() >= 0.99 and self.sample.no_worse(band.value):
-                closely = self.sample.hits(band, strictly=True).mean() > 0.8
+            if hits.mean() >= 0.99 and sample.no_worse(band.value):
+                closely = sample.hits(band, strictly=True).mean() > 0.8
                 whole[finding.kind] = (
                     finding if closely else replace(finding, details=finding.details | {"roughly": True})
                 )
                 if closely and bits > 200 and finding.kind != "divisor":
                     break  # nothing else will fit as well; a divisor may also be a common factor
-            elif bits >= 24 and median(evidence) >= 3 and len(np.unique(self.sample.actual[bad])) >= 4:
+            elif bits >= 24 and median(evidence) >= 3 and len(np.unique(sample.actual[bad])) >= 4:
                 message = f"In part of the output only: {finding.message[0].lower()}{finding.message[1:]}"
                 partial.append(replace(finding, message=message, details=finding.details | {"partial": True}))
         return list(whole.values()) or partial[:1]
@@ -114,10 +151,12 @@ class Failure:
     def _survives_probe(self, hypothesis: Hypothesis) -> bool:
         self.checkpoint()
         probe = self.probe
+        if not self.budget.spend(len(probe.actual) * hypothesis.terms):
+            return False
         values = hypothesis.predict(probe).value if hypothesis.quick is None else hypothesis.quick(probe)
         if not probe.fits(values):
             return False
-        if hypothesis.quick is None or self.subject.term_count < LONG_SUM:
+        if hypothesis.quick is None or not COSTLY_SUM <= self.subject.term_count <= LONG_SUM:
             return True
         others = self.sample.mismatches(7)  # it may have been fitted to the probe, and the whole sample is costly
         return bool(others.near(hypothesis.quick(others)).mean() > 0.7)

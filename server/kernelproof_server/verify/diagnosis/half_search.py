@@ -15,7 +15,7 @@ from ..formats import Format, format_of
 from ..partial_sums import orders
 from ..picking import spread
 from ..quantiles import median
-from ..sample import LONG_SUM, Sample
+from ..sample import COSTLY_SUM, Sample
 from ..sums import SumSubject
 from .half_schemes import Scheme, replay, schemes
 
@@ -147,7 +147,7 @@ class HalfSearch:
         gross = self.seen > 64 * self.sample.output.unit and self.sample.output.bits < 24
         if gross and exposed.sum() >= 32 and self.sample.bad[exposed].mean() < 0.2:
             return None  # noise of that size would spare few elements
-        if self.accumulators and (self.drifts or (self.subject.term_count >= LONG_SUM and self._may_be_plain)):
+        if self.accumulators and (self.drifts or (self.subject.term_count >= COSTLY_SUM and self._may_be_plain)):
             plain, dtype = self.candidates[0], self.accumulators[0]  # by far the most common, and exact if it is one
             if not any(self._misfits([plain], dtype, which)[0] for which in (probe[:3], bad[spread(len(bad), 29)])):
                 return 0, dtype, plain

@@ -26,7 +26,7 @@ from .half_search import HalfSearch
 class HalfSums(HalfSearch):
     def identify(self, surely: bool) -> Cause | None:
         """`surely` asks for a match that no other mistake could give by chance."""
-        best = self.best
+        best = None if self.subject.reference.is_long else self.best
         if best is None:
             return None
         (rank, dtype, scheme), sample = best, self.sample
@@ -88,7 +88,7 @@ class HalfSums(HalfSearch):
     def allowance(self) -> Arithmetic | None:
         """For a kernel that may use 16-bit sums but matches no scheme: its own noise, if 16-bit sums can have it."""
         typical = np.flatnonzero(self.sample.typical)
-        if not self.accumulators or self._systematic(typical):
+        if self.subject.reference.is_long or not self.accumulators or self._systematic(typical):
             return None
         seen = self.shares(self.sum_error[typical], typical)
         worst = self.replay(self.candidates[:1], self.accumulators[0], typical)[0]

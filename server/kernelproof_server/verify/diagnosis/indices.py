@@ -9,13 +9,14 @@ from kernelproof._dtypes import Array
 from kernelproof._report import Finding
 
 from ...backend import carry_on
+from ...cancellation import checkpoint
 from ...reference import windows
 from ...reference.pool import PoolReference
-from ...reference.tiling import widen
+from ...reference.tiling import split, widen
 from ...reference.topk import sortable, top_values
 from ...reference.windows import channels_first
 from ..findings import counted, position, wrong
-from ..formats import Format
+from ..formats import Format, format_of
 from ..picking import spread
 from ..selection import PoolIndices, TopKChoice, ranked, same
 
@@ -24,7 +25,9 @@ _ROW_CELLS = 1 << 18
 
 def explain_topk(choice: TopKChoice, values_right: bool, output: Format) -> list[Finding]:
     def stored(values: Array) -> Array:
-        return values if values.dtype.kind in "iu" else output.round(widen(values))
+        if values.dtype.kind in "iu" or output.holds(format_of(values.dtype)):
+            return sortable(values)
+        return output.round(widen(values))
 
     if choice.indices is not None:
         valid = ~choice.out_of_range.any(axis=-1) & ~choice.repeated
@@ -59,12 +62,13 @@ def _choice(choice: TopKChoice, stored: Callable[[Array], Array], by_index: bool
     row = _first(wrong_set)
     offsets = np.flatnonzero(wrong_set)
     offsets = offsets[spread(len(offsets), max(min(_ROW_CELLS // 16 // choice.x.shape[-1], 16), 2))]
-    rows = np.unravel_index(offsets, wrong_set.shape) if wrong_set.ndim else (None,)
-    x, picked = read(choice.x[rows]), ranked(chosen[rows], op.largest)
-    if not by_index and not all(np.isin(one[one == one], cells).all() for one, cells in zip(picked, x, strict=True)):
+    rows = [np.unravel_index(offset, wrong_set.shape) for offset in offsets]
+    x, picked = [choice.x[row] for row in rows], ranked(np.array([chosen[row] for row in rows]), op.largest)
+    if not by_index and not all(_holds(cells, one[one == one], stored) for one, cells in zip(picked, x, strict=True)):
         return []  # these values were not chosen from x at all
     findings = []
-    if same(ranked(top_values(x, op.k, not op.largest, carry_on), op.largest), picked).all():
+    worst_values = np.array([top_values(cells, op.k, not op.largest, carry_on) for cells in x])
+    if same(ranked(read(worst_values), op.largest), picked).all():
         findings.append(_inverted(op.largest))
     due, got = best[row], ranked(chosen[row], op.largest)
     left_out, worst = due[np.argmin(same(due, got))], got[-1]
@@ -80,6 +84,16 @@ def _choice(choice: TopKChoice, stored: Callable[[Array], Array], by_index: bool
         0 if close else len(findings), wrong("selection", message, row=row, left_out=left_out, chosen=worst)
     )
     return findings
+
+
+def _holds(row: Array, values: Array, stored: Callable[[Array], Array]) -> bool:
+    """Whether the row holds each of the values. A few of them stand for the rest, since the row may be long."""
+    missing = values[spread(len(values), 8)]
+    for part in split(row.shape):
+        checkpoint()
+        cells = stored(row[part])
+        missing = missing[[not (cells == value).any() for value in missing]] if missing.size else missing
+    return not missing.size
 
 
 def _inverted(largest: bool) -> Finding:
@@ -112,11 +126,23 @@ def _topk_indices(choice: TopKChoice, fine: Array) -> Finding:
 
 
 def explain_pool_indices(reference: PoolReference, indices: Array, checked: PoolIndices) -> Finding:
-    geometry, bad = reference.geometry, np.flatnonzero(~checked.right)
+    bad, area = np.flatnonzero(~checked.right), math.prod(axis.size for axis in reference.geometry.axes)
+    convention, first = _pool_convention(reference, indices, bad), np.unravel_index(bad[0], indices.shape)
+    fault = "does not point at the result of its window" if 0 <= indices[first] < area else "is out of range"
+    message = f"{len(bad):,} of the indices are wrong: {indices[first]} at {position(first)} {fault}"
+    message += f"; {convention}." if convention else "."
+    return wrong("indices", message, index=first, count=len(bad), convention=convention)
+
+
+def _pool_convention(reference: PoolReference, indices: Array, bad: Array) -> str | None:
+    """Finds another numbering of the cells under which a sample of the indices is right."""
+    geometry = reference.geometry
+    if reference.term_count > _ROW_CELLS:
+        return None
     size = max(min(_ROW_CELLS // reference.term_count, 64), 1)
     offsets = np.union1d(bad[spread(len(bad), size)], spread(indices.size, size))
     index = np.unravel_index(offsets, indices.shape)
-    terms, real = reference.cells(index)
+    terms, _, real = reference.factors(index)
     winners = (same(terms, reference.select(terms).reshape(-1, *[1] * (terms.ndim - 1))) & real)[:, 0]
     element, *taps = np.nonzero(winners)
     batch, channel, *outputs = channels_first(geometry, index)
@@ -142,16 +168,7 @@ def explain_pool_indices(reference: PoolReference, indices: Array, checked: Pool
     }
     given = indices[index][element]
     fitting = (name for name, named in conventions.items() if len(np.unique(element[named == given])) == len(offsets))
-    convention, first = next(fitting, None), np.unravel_index(bad[0], indices.shape)
-    fault = "does not point at the result of its window" if 0 <= indices[first] < area else "is out of range"
-    message = f"{len(bad):,} of the indices are wrong: {indices[first]} at {position(first)} {fault}"
-    return wrong(
-        "indices",
-        message + (f"; {convention}." if convention else "."),
-        index=first,
-        count=len(bad),
-        convention=convention,
-    )
+    return next(fitting, None)
 
 
 def _rows_differ(left: Array, right: Array) -> Array:

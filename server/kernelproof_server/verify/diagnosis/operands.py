@@ -8,8 +8,9 @@ import numpy as np
 from kernelproof._dtypes import Array
 
 from ...reference.conv import ConvReference
-from ...reference.tiling import Index
-from ...reference.windows import channels_first, channels_first_view, in_layout
+from ...reference.terms import ReadTerms
+from ...reference.tiling import Box, Index
+from ...reference.windows import channels_first, in_layout
 from ..findings import spatial_names, wrong
 from .failure import Hypothesis
 from .windows import WindowMistakes
@@ -48,17 +49,17 @@ def _groups(mistakes: WindowMistakes, reference: ConvReference) -> Iterator[Hypo
     if groups == 1:
         return
 
-    def mixed(x_filter: Callable[[Array], Array], w_filter: Callable[[Array], Array]) -> Callable[[Index], Array]:
-        def terms(index: Index) -> Array:
+    def mixed(x_filter: Callable[[Array], Array], w_filter: Callable[[Array], Array]) -> ReadTerms:
+        def terms(index: Index, part: Box) -> Array:
             batch, filters, *outputs = channels_first(geometry, index)
-            x = reference.operands(in_layout(geometry, (batch, x_filter(filters), *outputs)))[0]
-            return np.asarray(x * reference.load(channels_first_view(geometry, reference.w)[w_filter(filters)]))
+            x = reference.factors(in_layout(geometry, (batch, x_filter(filters), *outputs)), part).left
+            return np.asarray(x * reference.weights(w_filter(filters), part))
 
         return terms
 
-    def every_group(index: Index) -> Array:
+    def every_group(index: Index, part: Box) -> Array:
         firsts = (partial(np.full_like, fill_value=group * per_group) for group in range(groups))
-        return np.concatenate([mixed(first, np.asarray)(index) for first in firsts], axis=1)
+        return np.concatenate([mixed(first, np.asarray)(index, part) for first in firsts], axis=1)
 
     misreadings = {
         "groups=1: every filter reads the first group's channels": mixed(np.zeros_like, np.asarray),

@@ -11,6 +11,7 @@ from kernelproof._dtypes import Array
 from kernelproof._ops import Conv, Pool
 from kernelproof._report import Finding
 
+from ...reference.terms import LONG_SUM
 from ...reference.tiling import Index, widen
 from .. import causes
 from ..band import Band, bound_ratio
@@ -47,7 +48,7 @@ def scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
             if abs(short - factor) <= blur * abs(factor) and short != 1:
                 break
         told = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
-        many = np.count_nonzero(part) >= 4
+        many = np.count_nonzero(part) >= 4 or failure.subject.term_count > LONG_SUM  # Long sums come in few.
         plain = told == 1 and abs(short - 1) > 0.005  # any lone value is some factor times the right one
         # The elements that pass say nothing for a factor that is too faint to fail them.
         faint = np.count_nonzero(part & sample.bad) < min(4, np.count_nonzero(part) / 2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from ..findings import imprecise, wrong
 from ..formats import BFLOAT16, FLOAT16, FLOAT32, TF32, Format, format_of
 from ..hidden import is_truncated
 from ..quantiles import median
+from ..second_look import subnormal_terms
 from ..subject import PoolSelection
 from ..sums import SumSubject
-from ..tf32 import tf32_products
+from ..tf32 import TF32_ROUNDINGS, tf32_terms
 from .failure import Failure
 
 
@@ -54,9 +55,9 @@ class Roundings:
         probe = self.failure.probe
         if not self._conv or self.failure.signature.tree:
             return True
-        x, w = (np.abs(part).reshape(len(part), -1) for part in self._conv.operands(probe.index)[:2])
-        flushable = (x * w * (np.minimum(x, w) < FLOAT16.smallest_normal)).sum(axis=1) + 2 * FLOAT16.smallest_normal
-        return not (np.abs(probe.error) > flushable + 2 * probe.width).all()
+        read = partial(self._conv.factors, probe.index)
+        flushable = sum(subnormal_terms(read(part), FLOAT16) for part in self._conv.parts(probe.index))
+        return not (np.abs(probe.error) > flushable + 2 * (FLOAT16.smallest_normal + probe.width)).all()
 
     def truncation(self) -> Cause | None:
         sample, cheaper = self.failure.sample, replace(self._arithmetic, truncation=True)
@@ -89,8 +90,12 @@ class Roundings:
 
     def narrow_output(self, share: float) -> Cause | None:
         sample, due = self.failure.sample, format_of(self.failure.signature.outputs[0].dtype)
-        if due.bits <= BFLOAT16.bits or not sample.actual[sample.bad & np.isfinite(sample.actual)].any():
+        if (
+            format_of(self.failure.signature.data_dtype).bits <= BFLOAT16.bits >= due.bits
+            or not sample.actual[sample.bad & np.isfinite(sample.actual)].any()
+        ):
             return None  # zeros and infinities show no precision
+        data = format_of(self.failure.signature.data_dtype)
         best, fewest = None, len(sample.bad) + 1
         biased = self._conv is not None and self._conv.bias is not None
         for narrow, how, way in self._narrower():
@@ -102,7 +107,10 @@ class Roundings:
                     and self._explains(arithmetic, share)
                     and (left := self._left_under(arithmetic)) < fewest
                 ):
-                    best, fewest = Cause(causes.narrow_output(narrow, due, how), arithmetic), left
+                    best, fewest = (
+                        Cause(causes.narrow_output(narrow, due if due.bits > narrow.bits else data, how), arithmetic),
+                        left,
+                    )
         return best
 
     def _left_under(self, arithmetic: Arithmetic) -> int:
@@ -115,6 +123,8 @@ class Roundings:
         )
         for narrow in (BFLOAT16, FLOAT16, FLOAT32):
             if narrow.bits >= due.bits:
+                if narrow.bits < data.bits and self._inputs_may_be_cast(narrow):  # as under autocast
+                    yield narrow, "computed from inputs cast down to it", replace(arithmetic, operands=narrow.round)
                 continue
             stored = (narrow.round(sample.actual) == sample.actual) | np.isnan(sample.actual)
             if self.failure.lone:  # on integer data, nearly any value is short
@@ -128,14 +138,16 @@ class Roundings:
                 yield narrow, "computed from inputs cast down to it", replace(arithmetic, operands=narrow.round)
 
     def _inputs_may_be_cast(self, narrow: Format) -> bool:
-        """With a wide result. A selection's would be narrow too, and for a Conv, float16 is TF32."""
+        """A selection's result would be narrow too, and for a Conv with a wide result, float16 is TF32."""
         if not self.failure.widespread or isinstance(self.failure.subject, PoolSelection):
             return False
         if self._arithmetic.noisy or self._arithmetic.fast_math:  # so wide a bound admits any operands
             return False
         if self.failure.scan.stats.mismatches == 1 < self.failure.actual.size:
             return False
-        return self._conv is None if narrow == FLOAT16 else self._error_in_terms < 2 * narrow.unit
+        if narrow == FLOAT16 and self._arithmetic.output != FLOAT16:
+            return self._conv is None
+        return self._error_in_terms < 2 * narrow.unit
 
     def tf32(self) -> Cause | None:
         subject, sample, probe = self.failure.subject, self.failure.sample, self.failure.probe
@@ -143,11 +155,11 @@ class Roundings:
             return None
         if self._arithmetic.tf32 or self._error_in_terms > 4 * TF32.unit:
             return None
-        for name, terms in tf32_products(*self._conv.operands(probe.index)[:2]):
-            if not probe.fits(subject.values_of(probe.index, terms.reshape(len(terms), -1).sum(axis=1))):
+        for name in TF32_ROUNDINGS:
+            read = partial(tf32_terms, self._conv, name)
+            if not self._affordable(True) or not probe.fits(subject.band_of_terms(probe.index, read).value):
                 continue
-            ((_, terms),) = tf32_products(*self._conv.operands(sample.index)[:2], ways=[name])
-            band = subject.band_of_terms(sample.index, terms)
+            band = subject.band_of_terms(sample.index, read)
             hits = sample.hits(band, strictly=True) | (np.abs(sample.actual - band.value) < 0.1 * np.abs(sample.error))
             if hits[sample.bad].mean() >= 0.6 and hits.mean() >= 0.75 and sample.evidence(hits).sum() >= 2:
                 return Cause(causes.tf32(name), replace(self._arithmetic, tf32=True))
@@ -162,12 +174,17 @@ class Roundings:
         reference = getattr(self.failure.subject, "reference", None)
         return reference if isinstance(reference, ConvReference) else None
 
+    def _affordable(self, rounds_operands: bool) -> bool:
+        """Rounding a sum's operands takes about four times as long as reading them."""
+        failure = self.failure
+        return failure.budget.spend(4 * rounds_operands * len(failure.probe.actual) * failure.subject.term_count)
+
     def _explains(self, arithmetic: Arithmetic, share: float = 0.6) -> bool:
         """Most of the mismatches, without being at odds with the elements that are right."""
         sample = self.failure.sample
         if arithmetic not in self._hits:
             subject, hits = self.failure.subject.under(arithmetic), None
-            if not self.failure.probe.under(subject).bad.all():
+            if self._affordable(arithmetic.operands is not None) and not self.failure.probe.under(subject).bad.all():
                 band = sample.band_under(subject)
                 hits = replace(sample, output=arithmetic.output).hits(band, strictly=True)
                 if arithmetic == replace(self._arithmetic, operands=arithmetic.operands, bias_too=arithmetic.bias_too):

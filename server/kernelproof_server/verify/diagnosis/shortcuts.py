@@ -12,6 +12,7 @@ from ..sums import SumSubject
 from .failure import Failure
 from .fast_math import fast_math
 from .half_sums import HalfSums
+from .long_sums import one_accumulator
 from .narrow_steps import narrow_steps
 from .roundings import Roundings
 from .transforms import Transforms
@@ -33,10 +34,14 @@ class Shortcuts:
             "tf32": self._roundings.tf32,
             "narrow_output": lambda: self._narrow_or_fast(allow),
         }
+        if self._arithmetic.output == FLOAT16:  # Inputs cast to float16 look like TF32, and are then the likelier.
+            tests["tf32"] = tests.pop("tf32")
         if "fast_math" in allow and self.failure.scan.stats.max_bound_ratio < 16:  # it may look like a slight mistake
             tests["fast_math"] = lambda: fast_math(self.failure, proven=self.failure.sample.few_distinct)
         if "transform" in allow and (transforms := self._transforms):
             tests["transform"] = lambda: transforms.likely_in_16_bits(large_tile=False)
+        if not self._arithmetic.noisy:
+            tests["long_sum"] = lambda: one_accumulator(self.failure)
         # A sum that is stuck looks like a common factor or dropped terms. Otherwise this costly test can wait.
         if self._half_sums and (
             self.failure.sample.few_distinct or self._half_sums.drifts or "half_accumulate" in allow
@@ -87,7 +92,7 @@ class Shortcuts:
 
     @cached_property
     def _roundings(self) -> Roundings:
-        return Roundings(self.failure)
+        return Roundings(self.failure.for_reading_terms)
 
     @cached_property
     def _half_sums(self) -> HalfSums | None:
@@ -101,7 +106,11 @@ class Shortcuts:
     @cached_property
     def _transforms(self) -> Transforms | None:
         subject = self.failure.subject
-        if isinstance(subject, SumSubject) and isinstance(subject.reference, ConvReference):
+        if (
+            isinstance(subject, SumSubject)
+            and isinstance(subject.reference, ConvReference)
+            and not subject.reference.is_long
+        ):
             return Transforms(self.failure, subject, subject.reference)
         return None
 

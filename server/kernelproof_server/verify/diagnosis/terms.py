@@ -115,7 +115,7 @@ def other_pooling(failure: Failure, subject: SumSubject | PoolSelection) -> Iter
         elif kind != reference.kind and reference.x.dtype not in INTEGERS:
             sums = SumSubject(subject.shape, subject.arithmetic, reference, subject.arithmetic.storage)
             yield WindowMistakes(failure, sums).with_reference(finding, kind=kind)
-    if reference.kind == "absmax":
+    if reference.kind == "absmax" and not reference.is_long:
         message = "The output matches the signed value of the largest magnitude; absmax gives the magnitude."
         yield Hypothesis(wrong("other_function", message), lambda sample: _signed_absmax(reference, sample))
     elif reference.kind in ("max", "min"):

@@ -50,6 +50,7 @@ class Transforms:
     failure: Failure
     subject: SumSubject
     reference: ConvReference
+    _models: dict[_Algorithm, Winograd] = field(default_factory=dict, init=False)
     _followed: dict[_Algorithm, bool] = field(default_factory=dict, init=False)
 
     def identify(self, allowed: bool = False) -> Cause | None:
@@ -203,7 +204,12 @@ class Transforms:
     def _model(self, algorithm: _Algorithm) -> Winograd | None:
         if algorithm.narrow is None or not can_replay(self.reference.geometry):
             return None
-        return Winograd(self.reference, algorithm.tile.cells - 2, algorithm.narrow)
+        if algorithm not in self._models:
+            few, tile = self.failure.sample.mismatches(24), algorithm.tile.cells - 2
+            models = [Winograd(self.reference, tile, algorithm.narrow, passes=passes) for passes in (0, 1, -1)]
+            replays = self.subject.values_of(few.index, np.array([model.replay(few.index) for model in models]))
+            self._models[algorithm] = models[np.abs(few.output.round(replays) - few.actual).sum(axis=1).argmin()]
+        return self._models[algorithm]
 
     def _equals_replay(self, algorithm: _Algorithm) -> bool:
         part, model = self.failure.sample.mismatches(24), self._model(algorithm)

@@ -15,7 +15,8 @@ from kernelproof._report import Finding
 from ...reference.conv import ConvReference
 from ...reference.gather import Border
 from ...reference.pool import PoolReference
-from ...reference.tiling import Index
+from ...reference.terms import ReadTerms
+from ...reference.tiling import Box, Index
 from ...reference.windows import channels_first, in_layout
 from ..findings import spatial_names, wrong
 from ..sample import Sample
@@ -46,7 +47,7 @@ class WindowMistakes:
             yield from self.padding_amounts()
             yield from self._steps()
 
-    def with_terms(self, finding: Finding, terms: Callable[[Index], Array], rivals: float = 1) -> Hypothesis:
+    def with_terms(self, finding: Finding, terms: ReadTerms, rivals: float = 1) -> Hypothesis:
         return _hypothesis(finding, self.subject, terms, rivals)
 
     def with_reference(self, finding: Finding, **changes: Any) -> Hypothesis:
@@ -86,13 +87,10 @@ class WindowMistakes:
             message = f"The output matches padding with {contents}, {where}."
             return wrong("padding", message, mode=mode, borders=borders)
 
-        def filled(value: float) -> Callable[[Index], Array]:
-            def terms(index: Index) -> Array:
-                if isinstance(reference, ConvReference):
-                    x, w, real = reference.operands(index)
-                    return np.asarray(np.where(real, x, value) * w)
-                x, real = reference.cells(index)
-                return np.where(real, x, np.array(value).astype(x.dtype))
+        def filled(value: float) -> ReadTerms:
+            def terms(index: Index, part: Box) -> Array:
+                x, _, real = factors = reference.factors(index, part)
+                return factors._replace(left=np.where(real, x, np.array(value).astype(x.dtype))).terms
 
             return terms
 
@@ -105,7 +103,7 @@ class WindowMistakes:
         yield self.with_terms(finding("ones", "constant"), filled(1), rivals=4)
         value = probe.actual[0]
         if isinstance(self.subject, SumSubject):
-            per_unit = self.subject.band_of_terms(probe.index, filled(1)(probe.index)).value - probe.expected
+            per_unit = self.subject.band_of_terms(probe.index, filled(1)).value - probe.expected
             value = float(f"{probe.error @ per_unit / (per_unit @ per_unit):.4g}")
         if np.isfinite(value) and value:
             yield self.with_terms(finding(f"the value {value:g}", "constant"), filled(value), rivals=2.0**24)
@@ -188,14 +186,16 @@ class WindowMistakes:
 
 
 def _hypothesis(
-    finding: Finding, subject: SumSubject | PoolSelection, terms: Callable[[Index], Array], rivals: float = 1
+    finding: Finding, subject: SumSubject | PoolSelection, terms: ReadTerms, rivals: float = 1
 ) -> Hypothesis:
     def values(sample: Sample) -> Array:
         if isinstance(subject, PoolSelection):
-            return subject.reference.select(terms(sample.index))
-        return subject.values_of(sample.index, terms(sample.index).reshape(len(sample.actual), -1).sum(axis=1))
+            return subject.reference.selected_at(sample.index, terms)
+        return subject.values_of(sample.index, subject.reference.sums_at(sample.index, terms).total)
 
-    return Hypothesis(finding, lambda sample: subject.band_of_terms(sample.index, terms(sample.index)), rivals, values)
+    return Hypothesis(
+        finding, lambda sample: subject.band_of_terms(sample.index, terms), rivals, values, subject.term_count
+    )
 
 
 def _with_field(axis: Axis, field: str, value: Any) -> Axis:

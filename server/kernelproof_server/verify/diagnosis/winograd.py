@@ -43,13 +43,15 @@ class Winograd:
     tile: int
     storage: Format
     tile_known: bool = False  # on easy data, a large tile is as quiet as a small one
+    passes: int = 0  # If not 0, a transform is rounded after each axis: 1 takes them in order, and -1 in reverse.
     narrow_sums: bool = False  # the running sums over the channels are kept in that type too
 
     def replay(self, index: Index) -> Array:
         """The sums, with only the transformed operands rounded."""
         (x, w, phases), (into, filters, out) = self._operands(index), _transforms(self.tile)
-        for dimension in phases:
+        for dimension in list(phases)[:: self.passes or 1]:
             x, w = _along(dimension, into, x), _along(dimension, filters, w)
+            x, w = (self.storage.round(x), self.storage.round(w)) if self.passes else (x, w)
         return _outputs(self.storage.round(x) * self.storage.round(w), out, phases)
 
     def likely_error(self, index: Index) -> Array:
@@ -93,7 +95,9 @@ class Winograd:
         tiles = tuple(axis._replace(taps=tile + 2, stride=tile) if axis.taps == 3 else axis for axis in geometry.axes)
         starts = (output // axis.stride for axis, output in zip(tiles, outputs, strict=True))
         reader = replace(self.reference, geometry=geometry._replace(axes=tiles))
-        x, w, _ = reader.operands(in_layout(geometry, (batch, channel, *starts)))
+        whole = (self.reference.all_terms[0], *(slice(0, axis.taps) for axis in tiles))
+        x, w, _ = reader.factors(in_layout(geometry, (batch, channel, *starts)), whole)
+        assert w is not None
         return x, w, {number + 2: outputs[number] % tile for number, axis in enumerate(tiles) if axis.taps > 1}
 
 
