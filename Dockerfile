@@ -11,6 +11,7 @@ ARG PIP_FIND_LINKS
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY client client
+COPY cli cli
 COPY server server
 RUN python -m venv /opt/kernelproof \
     && /opt/kernelproof/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"

@@ -27,7 +27,7 @@ _START_SECONDS = 60
 
 def environment(**extra):
     """For a child that imports this source tree, whatever the settings of the shell that runs the tests."""
-    paths = [ROOT / "client", ROOT / "server", ROOT, os.environ.get("PYTHONPATH")]
+    paths = [ROOT / "client", ROOT / "cli", ROOT / "server", ROOT, os.environ.get("PYTHONPATH")]
     kept = {name: value for name, value in os.environ.items() if not name.startswith("KERNELPROOF_") or "CACHE" in name}
     return kept | {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)} | extra
 
