@@ -74,7 +74,7 @@ def terms_of_link(node: Apply, result: Band, last: Band, parts: Sequence[Terms])
     if node.function == "neg":
         return parts[0]
     size = _largest_finite(result)
-    left, right = parts if node.function != "div" else (parts[0], terms_of_leaf(Band(*last[:3]).map(np.reciprocal)))
+    left, right = parts if node.function != "div" else (parts[0], terms_of_leaf(_reciprocal(last)))
     if node.function in _SUMS:
         return Terms(size, left.total + right.total, np.maximum(left.gain, right.gain))
     # One factor is spread at a time, since a product of sums that is multiplied out in full cancels as a square does.
@@ -87,8 +87,7 @@ def regrouping_error(node: Apply, terms: Terms, arithmetic: Arithmetic) -> Array
     unit = storage.unit * (2 if arithmetic.truncation else 1)
     error = ((1 + unit) ** (additions + products - 1) - 1) * terms.total
     if products:
-        flushes = arithmetic.flushed_subnormals or storage.smallest_normal <= arithmetic.compute.smallest_normal
-        underflow = products * storage.smallest_normal * (1 if flushes else unit)
+        underflow = products * storage.smallest_normal * (1 if arithmetic.flushed_subnormals else unit)
         error = np.minimum(error + underflow * terms.gain, terms.total)
     return error if np.isfinite(error.max()) else np.where(np.isfinite(error), error, 0)
 
@@ -106,11 +105,17 @@ def _roundings(node: Node) -> tuple[int, int]:
     return additions, sum(products) + (node.function == "div") + (not _is_power_of_two(node.arguments[0]))
 
 
+def _reciprocal(band: Band) -> Band:
+    """The ends' reciprocals, in order. Only their magnitudes are of use, so a pole between them does not matter."""
+    value, low, high = Band(*band[:3]).map(np.reciprocal)[:3]
+    return Band.exactly(value) if band.exact else Band(value, np.minimum(low, high), np.maximum(low, high))
+
+
 def _largest_finite(band: Band) -> Array:
     """An infinite end stays infinite whatever is added to it, so only the others need room."""
-    sizes = [np.abs(part) for part in (band[:1] if band.exact else band[:3])]
-    finite = [size if np.isfinite(size.max()) else np.where(np.isfinite(size), size, 0) for size in sizes]
-    return functools.reduce(np.maximum, finite)
+    if np.isfinite((most := band.most).max()):
+        return most
+    return functools.reduce(np.maximum, (np.where(np.isfinite(part), np.abs(part), 0) for part in band[:3]))
 
 
 def _is_approximated(node: Node) -> bool:
