@@ -12,7 +12,7 @@ from ..backend import Checkpoint, Inputs
 from .pieces import PIECE, pieces
 
 _SORT_UP_TO = 32  # a row this short is quicker to sort
-_BYTES_A_CANDIDATE = 64  # at the peak of _best, on 64-bit data
+_BYTES_A_CANDIDATE = 48  # at the peak, on 64-bit data that is all ties
 
 
 def topk(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], checkpoint: Checkpoint) -> None:
@@ -28,9 +28,9 @@ def topk(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], ch
 
 
 def topk_copies(signature: Signature[Any]) -> int:
-    """The bytes of one row's candidates: the best k so far, and as many fresh ones, each with its rank and index."""
+    """The bytes of a row's candidates, with their ranks and indices. For a large k, the whole row competes at once."""
     k, length = signature.op.k, signature.input(0).shape[signature.op.axis]
-    return int(min(2 * k, length) * _BYTES_A_CANDIDATE)
+    return int(_BYTES_A_CANDIDATE * (length if k > PIECE else min(2 * k, length)))
 
 
 def _best(rows: Array, k: int, largest: bool, checkpoint: Checkpoint) -> Array:

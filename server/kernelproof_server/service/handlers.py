@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import hmac
 import threading
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ from .gate import Gate
 from .intake import Intake
 from .limits import Limits
 from .logs import log
-from .memory import footprint_of
+from .memory import footprint_of, trim_heaps
 from .metrics import Metrics
 
 _RPCS = (*REQUEST_TYPES, "GetInfo")
@@ -122,8 +123,9 @@ class KernelService:
         with self._gate.admit(footprint, exchange.checkpoint):
             if self.broken.is_set():
                 raise Leaving("the server's GPU has failed")
-            if footprint.running > self._limits.max_bytes_in_flight * 3 // 2:
-                self._landing.release_if_quiet(0)  # this call needs the pool's share too
+            if footprint.running > self._limits.max_bytes_in_flight:  # it may need what is kept for reuse, too
+                self._landing.release_if_quiet(0)
+                trim_heaps()
             try:
                 yield from self._compute(exchange, header, messages if exchange.rpc in STREAMING_RPCS else None)
             except DeviceError:
@@ -137,6 +139,8 @@ class KernelService:
             exchange.facts["kernel"] = execution.kernel
             return encode_execution(exchange.rpc, execution)
         report = self._engine.verify(call, actual, header.criteria, exchange.checkpoint)
+        if not report or report.findings:
+            gc.collect()  # a diagnosis leaves reference cycles, which would hold the tensors long after the call
         own = actual is None or NODE_SUBJECT in exchange.context.invocation_metadata()
         exchange.facts.update(subject="node" if own else "caller", verdict=report.verdict, kernel=report.kernel)
         if own and report.verdict == "wrong":

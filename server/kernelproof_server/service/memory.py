@@ -26,6 +26,7 @@ _PIECE_BYTES_A_UNIT_OF_WORK = 64  # so that a small call is not charged for whol
 _JUDGE = 256 * _MIB  # a verdict takes at most this, and a second copy of its tensors
 _HEAP = 256 * _MIB  # of max_bytes_in_flight for each of glibc's heaps, any of which may keep 64 MiB that is free
 _M_ARENA_MAX = -8  # from <malloc.h>
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 class Footprint(NamedTuple):
@@ -66,5 +67,11 @@ def reads_ahead(limits: Limits) -> bool:
 
 def limit_heaps(limits: Limits) -> None:
     """At most one heap a core, where glibc would make eight: each keeps what its own calls have freed."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, min(usable_cores(), 1 + limits.max_bytes_in_flight // _HEAP))
+    if _GLIBC and "MALLOC_ARENA_MAX" not in os.environ:
+        _GLIBC.mallopt(_M_ARENA_MAX, min(usable_cores(), 1 + limits.max_bytes_in_flight // _HEAP))
+
+
+def trim_heaps() -> None:
+    """Gives the heaps' free pages back to the system."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

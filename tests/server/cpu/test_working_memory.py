@@ -14,6 +14,8 @@ N = 1 << 22
     ("op", "shapes", "dtype"),
     [
         (kp.TopK(N // 2), [(N,)], "float64"),
+        (kp.TopK(N // 16), [(N,)], "float64"),
+        (kp.TopK(N // 8), [(N,)], "float64"),
         (kp.TopK(N), [(N,)], "float64"),
         (kp.TopK(N // 4, axis=0), [(N, 2)], "int8"),
         (kp.Conv(layout="channels_last", epilogue="relu(y)"), [(1, N, 4), (4, 1, 4)], "float16"),
@@ -26,7 +28,7 @@ N = 1 << 22
     ids=str,
 )
 def test_a_kernel_and_its_fills_take_no_more_than_a_node_charges(op, shapes, dtype):
-    call = Call(op, tuple(kp.Fill("integers", shape, dtype, seed=1, high=9) for shape in shapes))
+    call = Call(op, tuple(kp.Fill("integers", shape, dtype, seed=1, high=1) for shape in shapes))
     tracemalloc.start()
     try:
         CpuBackend().run(call.signature, [*call.inputs, None][: len(call.signature.inputs)])

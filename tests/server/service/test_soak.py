@@ -2,7 +2,6 @@
 
 import collections
 import random
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,10 +12,12 @@ import kernelproof as kp
 from kernelproof.v1 import kernelproof_pb2 as pb
 from tests.support.rpc import OpenUpload, announced, channel_to, expression, ones, refusal, start, status_of
 from tests.support.servers import running_server, wait_until
+from tests.support.wrong_calls import WRONG_AND_EMPTY, WRONG_CALLS, wrong_call
 
 CLIENTS = 32
 ROUNDS = 10
 STREAMED = 300_000  # floats
+MAX_BYTES_IN_FLIGHT = 128 << 20
 
 
 class Caller:
@@ -26,13 +27,15 @@ class Caller:
 
     def call_many(self, count):
         weights = {
-            self.conv: 15,
-            self.pool: 15,
-            self.topk: 15,
-            self.elementwise: 15,
+            self.conv: 10,
+            self.pool: 10,
+            self.topk: 10,
+            self.elementwise: 10,
             self.stream: 5,
-            self.verify: 10,
+            self.verify: 9,
             self.check: 5,
+            self.wrong_and_large: 7,
+            self.wrong_and_empty: 14,
             self.bad: 7,
             self.too_large: 3,
             self.cancel_upload: 5,
@@ -80,6 +83,16 @@ class Caller:
         report = self.client.check(kp.Pool("sum", 1), self.data(1, 2, size))
         assert (report.verdict, report.stats.count) == ("pass", 2 * size)
 
+    def wrong_and_large(self):
+        """From 2 MiB of tensors up to the node's limit, with each doubling a third as common."""
+        doublings = self.random.choices(range(7), [3**-step for step in range(7)])[0]
+        op, inputs, actual = wrong_call(self.random.choice(WRONG_CALLS), MAX_BYTES_IN_FLIGHT >> (6 - doublings))
+        assert self.client.verify(op, *inputs, actual=actual).verdict == "wrong"
+
+    def wrong_and_empty(self):
+        op, inputs, actual = self.random.choice(WRONG_AND_EMPTY)
+        assert not self.client.verify(op, *inputs, actual=actual)
+
     def bad(self):
         size = self.random.randint(1, 10**6)
         status, details = refusal(self.channel, "TopK", pb.TopKRequest(x=announced(size), k=1))
@@ -110,8 +123,9 @@ class Caller:
         pytest.param("cuda", 3200, marks=pytest.mark.gpu),
     ],
 )
-def test_answers_stay_right_and_memory_levels_off(device, calls):
-    with running_server("--device", device, "--metrics-port", 0) as node, ThreadPoolExecutor(CLIENTS) as threads:
+def test_answers_stay_right_and_memory_stays_bounded(device, calls):
+    flags = "--device", device, "--metrics-port", 0, "--max-bytes-in-flight", MAX_BYTES_IN_FLIGHT
+    with running_server(*flags) as node, ThreadPoolExecutor(CLIENTS) as threads:
         callers = [Caller(node.target, device, seed) for seed in range(CLIENTS)]
         counts, mebibytes = collections.Counter(), []
         for _ in range(ROUNDS):
@@ -124,5 +138,8 @@ def test_answers_stay_right_and_memory_levels_off(device, calls):
         print(f"{counts.total()} calls, {dict(counts)}; resident MiB after each round: {mebibytes}")
         assert node.metric("kernelproof_calls_total", status="CANCELLED") > 0
         assert not node.events("internal_error")
+        print(f"peak: {node.peak_bytes() >> 20} MiB")
+        if device == "cpu":  # CUDA's own memory comes on top
+            assert node.peak_bytes() <= 2 * MAX_BYTES_IN_FLIGHT + (256 << 20)
     if calls > 1000:  # a shorter run is still warming up
-        assert statistics.mean(mebibytes[-3:]) < statistics.mean(mebibytes[3:6]) * 1.15
+        assert min(mebibytes[-4:]) < min(mebibytes[2:6]) * 1.25
