@@ -20,6 +20,7 @@ N = 1 << 22
         (kp.TopK(N // 4, axis=0), [(N, 2)], "int8"),
         (kp.Conv(layout="channels_last", epilogue="relu(y)"), [(1, N, 4), (4, 1, 4)], "float16"),
         (kp.Conv(layout="channels_last"), [(1, 3, 2048), (2048, 3, 2048)], "float16"),
+        (kp.Conv(), [(1, 2, 2048), (4096, 2, 2048)], "float32"),
         (kp.Conv(), [(1, 1, 1), (2 * N, 1, 1)], "bfloat16"),
         (kp.Pool("avg", 2, layout="channels_last"), [(1, 2048, 2048, 4)], "float32"),
         (kp.Pool("max", None, return_indices=True), [(1, 1, 128, 128, 128)], "float64"),
