@@ -37,6 +37,18 @@ class Signature(Generic[OpType]):
         return spec
 
     @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(input_names(self.op, len(self.inputs)))
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        if not isinstance(self.op, Conv | Pool):
+            return tuple(f"axis {axis}" for axis in range(len(self.outputs[0].shape) or 1))
+        rank = len(self.geometry.axes)
+        spatial = ("position",) if rank == 1 else ("depth", "row", "column")[-rank:]
+        return ("batch", *spatial, "channel") if self.geometry.channels_last else ("batch", "channel", *spatial)
+
+    @property
     def nbytes(self) -> int:
         return sum(spec.nbytes for spec in (*self.inputs, *self.outputs) if spec)
 

@@ -13,10 +13,11 @@ from kernelproof._transport import NodeInfo
 from kernelproof._version import __version__
 
 from .backend import Backend, Checkpoint, Sources, carry_on, host_device
+from .cancellation import cancelled_by
 from .cpu import CpuBackend
 from .cuda import find_gpus
 from .cuda.accelerator import Accelerator
-from .trials import trial_on_cpu, trial_on_gpu
+from .verification import verify_on_cpu, verify_on_gpu
 
 
 class Engine:
@@ -45,14 +46,14 @@ class Engine:
         signature, started = call.signature, time.perf_counter()
         device = self._nearest(call.device, (*call.inputs, *(actual or ())))
         backend = self.backend(device) if actual is None else None
-        with _host_memory():
+        with _host_memory(), cancelled_by(checkpoint):
             if criteria.reference == "cpu":
-                trial = trial_on_cpu(signature, _sources(call), backend, actual, criteria, checkpoint)
+                done = verify_on_cpu(signature, _sources(call), backend, actual, criteria, checkpoint)
             else:
                 gpu = self.reference_gpu(device)
-                trial = trial_on_gpu(gpu, signature, _sources(call), backend, actual, criteria, checkpoint)
-        judgement, finished = trial.judgement, time.perf_counter()
-        timings = {} if trial.kernel is None else {"kernel": trial.kernel_seconds}
+                done = verify_on_gpu(gpu, signature, _sources(call), backend, actual, criteria, checkpoint)
+        judgement, finished = done.judgement, time.perf_counter()
+        timings = {} if done.kernel is None else {"kernel": done.kernel_seconds}
         return Report(
             verdict=judgement.verdict,
             problem=str(signature),
@@ -60,10 +61,10 @@ class Engine:
             worst=judgement.worst,
             findings=judgement.findings,
             error_map=judgement.error_map,
-            device=trial.device,
-            kernel=trial.kernel,
+            device=done.device,
+            kernel=done.kernel,
             reference=criteria.reference,
-            timings=timings | {"verify": finished - trial.judging_since, "total": finished - started},
+            timings=timings | {"verify": finished - done.judging_since, "total": finished - started},
         )
 
     def close(self) -> None:

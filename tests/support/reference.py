@@ -7,29 +7,24 @@ import numpy as np
 import kernelproof as kp
 from kernelproof._call import Call
 from kernelproof._tensors import as_array
-from kernelproof_server.backend import carry_on
-from kernelproof_server.reference.topk import top_values
-from kernelproof_server.verify.arithmetic import default_arithmetic
-from kernelproof_server.verify.formats import FLOAT64
-from kernelproof_server.verify.subjects import subject_for
+from kernelproof_server.numerics.arithmetic import default_arithmetic
+from kernelproof_server.numerics.formats import FLOAT64
+from kernelproof_server.ops.table import rules_for
 
 
-def subject_of(op, *inputs):
+def expectation_of(op, *inputs, output=FLOAT64):
     inputs = [None if tensor is None else as_array("input", tensor) for tensor in inputs]
     signature = Call(op, tuple(inputs)).signature
     inputs += [None] * (len(signature.inputs) - len(inputs))
-    return subject_for(signature, inputs, default_arithmetic(signature, FLOAT64, allow_tf32=False))
+    return rules_for(signature, inputs).expect(default_arithmetic(signature, output))
 
 
 def reference_output(op, *inputs):
-    if isinstance(op, kp.TopK):
-        x = np.moveaxis(as_array("x", inputs[0]), op.axis, -1)
-        return np.moveaxis(top_values(x, op.k, op.largest, carry_on), -1, op.axis).astype(np.float64)
-    subject = subject_of(op, *inputs)
-    output = np.full(subject.shape, 12345.0)
+    expectation = expectation_of(op, *inputs)
+    output = np.full(expectation.shape, 12345.0)
     with np.errstate(all="ignore"):
-        for box in subject.boxes():
-            output[box] = subject.band(box).value
+        for box in expectation.boxes():
+            output[box] = expectation.interval(box).value
     return output
 
 

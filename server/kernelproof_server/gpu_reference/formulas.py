@@ -1,4 +1,4 @@
-"""Traces the rules in verify/ into the formula that scan.cu applies to each element.
+"""Traces a family's rules into the formula that scan.cu applies to each element.
 
 Its operands are the output; then the reference's value, or a sum's total, norm and divisor; then the bias; then the
 inputs of the expression. Those that the problem does not have are left out.
@@ -6,23 +6,24 @@ inputs of the expression. Those that the problem does not have are left out.
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelproof._dtypes import DType
-from kernelproof._ops import Conv, Elementwise, Pool
-from kernelproof._signature import Signature
+from kernelproof._expression import Node
 
-from ..reference.sums import Sums
-from ..verify.arithmetic import Arithmetic
-from ..verify.band import Band, bound_ratio, unlimited
-from ..verify.elementwise import ElementwiseSubject
-from ..verify.everywhere import Test
-from ..verify.formats import format_of
-from ..verify.scan import Tolerance, classic_ratio, limits
-from ..verify.subject import Subject
-from ..verify.sums import SumSubject
+from ..compare.scan import Tolerance, classic_ratio, limits
+from ..families.expectation import Expectation
+from ..families.map import MapExpectation
+from ..families.selection import Selection
+from ..families.sum import SumExpectation
+from ..gpu_reference.launches import NeedsCpu
+from ..numerics.arithmetic import Arithmetic
+from ..numerics.everywhere import Test
+from ..numerics.formats import Format
+from ..numerics.interval import Interval, bound_ratio, unlimited
+from ..numerics.sums import Sums
 from .symbols import Symbol, Tracer
 from .tape import Formula
 
@@ -52,9 +53,61 @@ class _SumReference:
         return None if self.bias is None else self.bias.copy()
 
 
-def formula_for(signature: Signature[Any], subject: Subject, tolerance: Tolerance | None) -> Formula:
-    of_sum = (subject.term_count, subject.integers, subject.exact_in_tf32) if isinstance(subject, SumSubject) else None
-    return _traced(signature, subject.arithmetic, tolerance, of_sum)
+class _Map(NamedTuple):
+    """All that a map's formula depends on, so that it is traced once for many calls."""
+
+    tree: Node
+    dtypes: tuple[DType, ...]
+    data: Format
+
+    def interval(self, tracer: Any, arithmetic: Arithmetic) -> Interval:
+        return MapExpectation((1,), arithmetic, self.tree, _inputs(tracer, self.dtypes), self.data).interval(
+            _ONE_ELEMENT
+        )
+
+
+class _Sum(NamedTuple):
+    term_count: int
+    products: bool
+    has_divisor: bool
+    has_bias: bool
+    data: Format
+    epilogue: Node | None
+    extras: tuple[DType, ...]
+    integers: bool
+    exact_in_tf32: bool
+
+    def interval(self, tracer: Any, arithmetic: Arithmetic) -> Interval:
+        sums = Sums(tracer.operand(), tracer.operand())
+        divisor, bias = (tracer.operand() if present else None for present in (self.has_divisor, self.has_bias))
+        reference: Any = _SumReference(self.term_count, self.products, divisor, bias)
+        extras = _inputs(tracer, self.extras)
+        one = SumExpectation(
+            (1,), arithmetic, reference, self.data, self.epilogue, extras, self.integers, self.exact_in_tf32
+        )
+        return arithmetic.as_output(one.finish(_ONE_ELEMENT, sums.total, one.slack(_ONE_ELEMENT, sums)))
+
+
+class _Selection(NamedTuple):
+    def interval(self, tracer: Any, arithmetic: Arithmetic) -> Interval:
+        return arithmetic.as_output(Interval.exactly(tracer.operand()))
+
+
+def formula_for(expectation: Expectation, tolerance: Tolerance | None, dtype: DType) -> Formula:
+    """`dtype` is the one that is due."""
+    return _traced(_family(expectation), expectation.arithmetic, tolerance, dtype)
+
+
+def _family(given: Expectation) -> _Map | _Sum | _Selection:
+    if isinstance(given, MapExpectation):
+        return _Map(given.tree, tuple(tensor.dtype for tensor in given.inputs), given.data)
+    if isinstance(given, SumExpectation):
+        terms, extras = given.reference, tuple(extra.dtype for extra in given.extras)
+        of_terms = terms.term_count, terms.products, terms.has_divisor, terms.has_bias
+        return _Sum(*of_terms, given.data, given.epilogue, extras, given.integers, given.exact_in_tf32)
+    if isinstance(given, Selection):
+        return _Selection()
+    raise NeedsCpu
 
 
 def formula_of_test(holds: Test) -> Formula:
@@ -65,51 +118,28 @@ def formula_of_test(holds: Test) -> Formula:
 
 @functools.lru_cache(maxsize=256)
 def _traced(
-    signature: Signature[Any],
-    arithmetic: Arithmetic,
-    tolerance: Tolerance | None,
-    of_sum: tuple[int, bool, bool] | None,
+    family: _Map | _Sum | _Selection, arithmetic: Arithmetic, tolerance: Tolerance | None, dtype: DType
 ) -> Formula:
     tracer: Any = Tracer()
     actual, output = tracer.operand(), arithmetic.output
-    if of_sum is not None:
-        band = _band_of_sum(tracer, signature, arithmetic, *of_sum)
-    elif isinstance(signature.op, Elementwise):
-        assert signature.tree is not None
-        inputs, data = _inputs(tracer, signature, 0), format_of(signature.data_dtype)
-        band = ElementwiseSubject((1,), arithmetic, signature.tree, inputs, data).band(_ONE_ELEMENT)
-    else:
-        band = arithmetic.as_output(Band.exactly(tracer.operand()))
-    band = band.map(tracer.lift)
+    interval = family.interval(tracer, arithmetic).map(tracer.lift)
     zero_passes: Any = np.False_
     if tolerance is None:
-        ratio = bound_ratio(band, actual, output)
+        ratio = bound_ratio(interval, actual, output)
     else:
-        ratio = classic_ratio(band, actual, actual - band.value, tolerance, output)
-        zero_passes = tolerance.admits_zero(band.value)
+        ratio = classic_ratio(interval, actual, actual - interval.value, tolerance, output)
+        zero_passes = tolerance.admits_zero(interval.value)
     results = {
-        "expected": band.value,
+        "expected": interval.value,
         "ratio": ratio,
-        "ulp": output.ulp(band.value),
+        "ulp": output.ulp(interval.value),
         "zero_passes": zero_passes,
-        "bound": limits(band, actual, actual - band.value, output, tolerance, signature.outputs[0].dtype),
-        "unlimited": unlimited(band, output) if tolerance is None and not band.exact else np.False_,
+        "bound": limits(interval, actual, actual - interval.value, output, tolerance, dtype),
+        "unlimited": unlimited(interval, output) if tolerance is None and not interval.exact else np.False_,
     }
     formula: Formula = tracer.formula(results)
     return formula
 
 
-def _band_of_sum(
-    tracer: Any, signature: Signature[Any], arithmetic: Arithmetic, term_count: int, integers: bool, exact_in_tf32: bool
-) -> Band:
-    op, sums = signature.op, Sums(tracer.operand(), tracer.operand())
-    divisor = tracer.operand() if isinstance(op, Pool) and op.kind == "avg" else None
-    bias = tracer.operand() if isinstance(op, Conv) and signature.inputs[2] else None
-    reference: Any = _SumReference(term_count, isinstance(op, Conv), divisor, bias)
-    data, extras = format_of(signature.data_dtype), _inputs(tracer, signature, 3)
-    subject = SumSubject((1,), arithmetic, reference, data, signature.tree, extras, integers, exact_in_tf32)
-    return arithmetic.as_output(subject.finish(_ONE_ELEMENT, sums.total, subject.slack(_ONE_ELEMENT, sums)))
-
-
-def _inputs(tracer: Tracer, signature: Signature[Any], first: int) -> tuple[Any, ...]:
-    return tuple(_Input(spec.dtype, tracer.operand()) for spec in signature.inputs[first:] if spec)
+def _inputs(tracer: Tracer, dtypes: tuple[DType, ...]) -> tuple[Any, ...]:
+    return tuple(_Input(dtype, tracer.operand()) for dtype in dtypes)

@@ -18,7 +18,7 @@ DTYPES = (*FLOATS, *(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind
 MOST_FIELDS = 512  # a kernel's arguments may take 4 KiB
 
 
-class OutOfReach(Exception):
+class NeedsCpu(Exception):
     """The GPU reference cannot settle this problem, so the CPU's takes over."""
 
 
@@ -28,10 +28,15 @@ def kernel_source(file: str, formula: str | None = None, **defines: int) -> Sour
     return source(file, headers, **defines)._replace(package="gpu_reference")
 
 
+def op_source(folder: str, **defines: int) -> Source:
+    """Returns the reference.cu in an op's folder. It may include the headers in kernels/."""
+    return kernel_source(f"../../ops/{folder}/reference.cu", None, **defines)
+
+
 def launch(gpu: Accelerator, code: Source, entry: str, blocks: int, fields: Fields) -> None:
     """Each kernel takes one struct of 8-byte fields."""
     if len(fields) > MOST_FIELDS:
-        raise OutOfReach
+        raise NeedsCpu
     gpu.launch(Launch(code, entry, blocks, THREADS, (Record(fields),)))
 
 

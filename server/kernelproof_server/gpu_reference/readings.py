@@ -12,9 +12,9 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
 from kernelproof._report import ErrorMap
 
-from ..verify.marks import BINS, draw, most_telling
-from ..verify.summary import ULP_EDGES, Summary
-from ..verify.worst import WORST_COUNT
+from ..compare.error_map import BINS, draw, most_telling
+from ..compare.summary import ULP_EDGES, Summary
+from ..compare.worst import WORST_COUNT
 from .views import View
 
 
@@ -60,7 +60,7 @@ class Readings:
     blocks: Array  # a row for each: its tally, its worst elements, and one taken blindly
     peaks: Array  # the rows of the error map's grid, then a row for each axis
     indices_right: bool
-    marks: View
+    codes: View
     expected: View | None
 
     @cached_property
@@ -102,10 +102,10 @@ class Readings:
 
     def error_map(self, names: Sequence[str]) -> ErrorMap:
         """Of an output with no mismatch."""
-        shares, (rows, columns) = _no_shares(self.marks.shape), grid_axes(self.marks.shape)
+        shares, (rows, columns) = _no_shares(self.codes.shape), grid_axes(self.codes.shape)
         along = [self.peaks[BINS + axis, : len(share)] for axis, share in enumerate(shares)]
         grid = self.peaks[: len(shares[rows]) if rows != columns else 1, : len(shares[columns])]
-        return draw(names, self.marks.shape, shares, along, grid)
+        return draw(names, self.codes.shape, shares, along, grid)
 
 
 @lru_cache(maxsize=256)

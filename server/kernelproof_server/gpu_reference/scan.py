@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -10,46 +9,37 @@ from kernelproof._arguments import Shape
 from kernelproof._cuda_tensors import dense_strides
 from kernelproof._dtypes import FLOAT64
 from kernelproof._errors import DeviceError
-from kernelproof._signature import Signature
 from kernelproof._tensors import TensorSpec
 
-from ..backend import Checkpoint
+from ..cancellation import checkpoint
+from ..compare.error_map import BINS
+from ..compare.summary import ULP_EDGES
 from ..cuda.program import ceil_div
-from ..verify.marks import BINS
-from ..verify.summary import ULP_EDGES
-from .expected import formula_inputs, parts_of
-from .launches import DTYPES, THREADS, Fields, OutOfReach, data_fields, kernel_source, launch
+from .launches import DTYPES, THREADS, Fields, NeedsCpu, data_fields, kernel_source, launch
 from .readings import BLOCK_FIELDS, Readings, grid_axes
+from .reference import GpuReference
 from .tape import Formula
 from .views import View
 
 _RANKS = (2, 4, 5, 8)  # others are padded, to compile less; the bins of more axes do not fit in shared memory
 _BLOCKS_PER_MULTIPROCESSOR = 5  # as many as run at once
-_WORD, _MARK = np.dtype(np.uint32), np.dtype(np.uint16)
+_WORD, _CODE = np.dtype(np.uint32), np.dtype(np.uint16)
 
 
-def scan(
-    signature: Signature[Any],
-    formula: Formula,
-    inputs: Sequence[View],
-    values: View,
-    indices: View | None,
-    keep_expected: bool,
-    checkpoint: Checkpoint,
-) -> Readings:
+def scan(reference: GpuReference, formula: Formula, values: View, keep_expected: bool) -> Readings:
     gpu, shape = values.gpu, values.shape
     if (rank := next((rank for rank in _RANKS if rank >= len(shape)), None)) is None:
-        raise OutOfReach
+        raise NeedsCpu
     most_blocks = _blocks(values.size, gpu.target.multiprocessors)
     # One copy brings back the peaks, the flag for wrong indices, and what the blocks report.
     flag, first_block = (BINS + rank) * BINS, (BINS + rank) * BINS + 2
     report = gpu.allocate(TensorSpec((first_block + 2 * most_blocks * BLOCK_FIELDS,), _WORD), 0)
-    marks = gpu.allocate(TensorSpec(shape, _MARK))
+    codes = gpu.allocate(TensorSpec(shape, _CODE))
     expected = gpu.allocate(TensorSpec(shape, FLOAT64)) if keep_expected else None
-    results = (report.address + 4 * first_block, report.address, marks.address, expected.address if expected else 0)
-    own = [view.broadcast_to(shape).tensor for view in formula_inputs(signature, inputs)]
+    results = (report.address + 4 * first_block, report.address, codes.address, expected.address if expected else 0)
+    own = [view.broadcast_to(shape).tensor for view in reference.operands()]
     reported = []
-    for first, stop, computed in parts_of(gpu, signature, inputs, indices, report.address + 4 * flag):
+    for first, stop, computed in reference.parts(report.address + 4 * flag):
         blocks, operands = _blocks(stop - first, gpu.target.multiprocessors), (values.tensor, *computed, *own)
         fields: list[int | float] = []
         for tensor in operands:
@@ -61,7 +51,7 @@ def scan(
         words = gpu.fetch(report)
         reported.append(words[first_block:].view(FLOAT64).reshape(-1, BLOCK_FIELDS)[:blocks])
     peaks, kept = words[:flag].reshape(-1, BINS), View(gpu, expected) if expected else None
-    readings = Readings(np.concatenate(reported), peaks, not words[flag], View(gpu, marks), kept)
+    readings = Readings(np.concatenate(reported), peaks, not words[flag], View(gpu, codes), kept)
     if readings.tally.seen != values.size:
         raise DeviceError("reference: the GPU left part of its scan undone")
     return readings

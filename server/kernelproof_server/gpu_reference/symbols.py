@@ -1,6 +1,6 @@
 """Arrays that record what NumPy code does to one of their elements, as CUDA source.
 
-That lets the GPU run the very formulas that verify/ holds an output to. A symbol answers max() and min() with NaN,
+That lets the GPU run the very formulas that the CPU holds an output to. A symbol answers max() and min() with NaN,
 any() with True and all() with False, so the code takes none of its shortcuts.
 """
 

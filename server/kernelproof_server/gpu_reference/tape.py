@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from .launches import OutOfReach
+from .launches import NeedsCpu
 
 _MOST_STEPS = 3000  # compiling that many takes seconds, and cannot be cancelled
 _STEP_NAME = re.compile(r"\bv\d+")
@@ -37,7 +37,7 @@ class Tape:
     def record(self, step: Step) -> str:
         """Gives the name of its result."""
         if len(self._names) > _MOST_STEPS:
-            raise OutOfReach
+            raise NeedsCpu
         return self._names.setdefault(step, f"v{len(self._names)}")
 
     def formula(self, results: Mapping[str, Step]) -> Formula:

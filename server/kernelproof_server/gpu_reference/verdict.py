@@ -9,187 +9,153 @@ import numpy as np
 
 from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array
-from kernelproof._ops import Elementwise, TopK
 from kernelproof._report import Element
-from kernelproof._signature import Signature
 
-from ..backend import Checkpoint
-from ..cancellation import cancelled_by
-from ..reference.tiling import Box, Index, in_parallel, split
-from ..verify import Judgement, judge
-from ..verify.band import Band
-from ..verify.close_look import LONGEST_SUM
-from ..verify.findings import axis_names
-from ..verify.formats import is_float
-from ..verify.marks import AT_BOUND
-from ..verify.picking import spread, spread_over
-from ..verify.sample import sample_size
-from ..verify.scan import PICKS, Scan, in_float64, limits, ratios
-from ..verify.second_look import closer_ratios
-from ..verify.selection import TopKChoice, check_pool_indices
-from ..verify.subject import KnownValues, Subject
-from ..verify.subjects import pool_reference, subject_for
-from ..verify.summary import merge
-from ..verify.sums import SumSubject
-from ..verify.values import ValueTrial, tolerance_of
-from ..verify.verdict import arithmetic_for, conclude
-from ..verify.worst import WORST_COUNT
-from .cross_check import CrossCheck, Pointed, checked_topk_values, disagreement
+from ..arrays.picking import spread, spread_over
+from ..arrays.tiling import Box, in_parallel, split
+from ..compare.ratio_codes import AT_BOUND
+from ..compare.recheck import rechecked_ratios
+from ..compare.sample import sample_size
+from ..compare.scan import PICKS, Scan, in_float64, limits, ratios
+from ..compare.summary import merge
+from ..compare.term_sample import LONGEST_SUM
+from ..compare.worst import WORST_COUNT
+from ..explain.rules import Rules
+from ..families.expectation import Expectation
+from ..families.sum import SumExpectation
+from ..gpu_reference.cross_check import CrossCheck, disagreement
+from ..gpu_reference.reference import GpuReference
+from ..gpu_reference.support import has_range_for, is_supported
+from ..numerics.formats import is_float
+from ..numerics.interval import Interval
+from ..verdict import Judge, Judgement
 from .formulas import formula_for
-from .launches import OutOfReach
-from .reach import within_reach
+from .launches import NeedsCpu
 from .readings import Readings
 from .scan import scan
 from .views import View, hosts_of
 
 _BLIND = 4  # elements that the CPU recomputes beside the worst
-_CONFIRMED = 32  # mismatches that the CPU must convict as well
+_CONFIRMED = 32  # mismatches that the CPU must confirm as well
 
 
-def judge_on_gpu(
-    signature: Signature[Any],
-    inputs: Sequence[View | None],
-    actual: Sequence[View | None],
-    criteria: Criteria,
-    checkpoint: Checkpoint,
-) -> Judgement:
-    with np.errstate(all="ignore"), cancelled_by(checkpoint):
-        hearing = _Hearing(signature, inputs, actual, criteria, checkpoint)
+def judge_on_gpu(reference: GpuReference, actual: Sequence[View | None], criteria: Criteria) -> Judgement:
+    with np.errstate(all="ignore"):
+        judge = _GpuJudge(reference, actual, Judge(reference.rules, criteria))
         try:
-            return hearing.judgement()
-        except OutOfReach:
-            return hearing.on_host()
+            return judge.judgement()
+        except NeedsCpu:
+            return judge.on_host()
 
 
 @dataclass(frozen=True, eq=False)
-class _Hearing:
-    signature: Signature[Any]
-    inputs: Sequence[Any]  # views stand in for arrays
-    actual: Sequence[Any]
-    criteria: Criteria
-    checkpoint: Checkpoint
+class _GpuJudge:
+    reference: GpuReference
+    actual: Sequence[Any]  # Views stand in for arrays.
+    judge: Judge
 
     def judgement(self) -> Judgement:
-        signature, criteria = self.signature, self.criteria
-        if not within_reach(signature, self.inputs, self.actual):
-            raise OutOfReach
-        readings = self._read()
+        rules, in_full = self.judge.rules, self.judge.criteria.reference == "both"
+        if not is_supported(self.reference, self.actual) or not has_range_for(self._expectation, rules.inputs):
+            raise NeedsCpu
+        if self._expectation.term_count > LONGEST_SUM:
+            raise NeedsCpu  # Fetching a sample's terms would take as long as the CPU's scan.
+        formula = formula_for(self._expectation, self.judge.tolerance, rules.signature.outputs[0].dtype)
+        readings = scan(self.reference, formula, self._values, in_full)
         if not readings.indices_right:
             judgement = self.on_host()
             if judgement.verdict != "wrong":
                 raise disagreement("only the CPU's accepts the indices")
             return judgement
-        if criteria.reference == "both":
+        if in_full:
             return self._compared_in_full(readings)
         found = self._cross_checked(readings)
         if found.stats.mismatches:
-            return self.on_host(self._confirmed(found, readings.marks.host))
-        found = replace(found, error_map=readings.error_map(axis_names(signature)))
-        trial = ValueTrial(signature, self.inputs, criteria, self.checkpoint)
-        hidden = trial.judge(self._subject, self._values, found)
-        return conclude(signature, self.inputs, criteria, found, [*hidden.causes, *hidden.shortcuts])
+            return self.on_host(self._confirmed(found, readings.codes.host))
+        judge = replace(self.judge, scanned=replace(found, error_map=readings.error_map(rules.signature.axis_names)))
+        return judge.conclude(judge.compare(self._expectation, self._values))
 
     def on_host(self, scanned: Scan | None = None) -> Judgement:
-        inputs, actual = hosts_of(self.inputs), hosts_of(self.actual)
-        return judge(self.signature, inputs, actual, self.criteria, self.checkpoint, scanned)
+        return Judge(self._host_rules, self.judge.criteria, scanned).judge(hosts_of(self.actual))
+
+    @cached_property
+    def _host_rules(self) -> Rules:
+        views: Any = self.judge.rules.inputs
+        return replace(self.judge.rules, inputs=hosts_of(views))
 
     @cached_property
     def _values(self) -> Any:
-        return np.broadcast_to(self.actual[0], self.actual[0].shape or (1,))
+        return np.broadcast_to(self.actual[0], self.judge.rules.shape)
 
     @cached_property
-    def _indices(self) -> Any:
-        return self.actual[1] if len(self.actual) > 1 else None
-
-    @cached_property
-    def _subject(self) -> Subject:
-        arithmetic = arithmetic_for(self.signature, self.criteria, self.actual[0])
-        if not isinstance(self.signature.op, TopK):
-            return subject_for(self.signature, self.inputs, arithmetic)
-        pointed: Any = Pointed(self.inputs[0], self._indices, self.signature.op.axis)
-        return KnownValues(self._values.shape, arithmetic, pointed)
-
-    def _read(self) -> Readings:
-        signature, in_full = self.signature, self.criteria.reference == "both"
-        if self._subject.term_count > LONGEST_SUM:
-            raise OutOfReach  # the CPU could not recompute a sample
-        formula = formula_for(signature, self._subject, tolerance_of(self.criteria))
-        return scan(signature, formula, self.inputs, self._values, self._indices, in_full, self.checkpoint)
-
-    def _recomputed(self, index: Index) -> Band:
-        if not isinstance(self.signature.op, TopK):
-            return self._subject.band(index)
-        values = checked_topk_values(self.signature.op, self.inputs[0], self._indices, index)
-        return KnownValues(values.shape, self._subject.arithmetic, values).band((np.arange(len(values)),))
+    def _expectation(self) -> Expectation:
+        return self.reference.expect(self.judge.arithmetic(self.actual[0]))
 
     def _cross_checked(self, readings: Readings) -> Scan:
-        """The scan, as yet without its marks on the host, once the CPU has recomputed the worst and some others."""
-        subject, summary, tolerance = self._subject, readings.summary, tolerance_of(self.criteria)
-        size = sample_size(subject, WORST_COUNT + _BLIND)
+        """The scan, as yet without its codes on the host, once the CPU has recomputed the worst and some others."""
+        expectation, summary, tolerance = self._expectation, readings.summary, self.judge.tolerance
+        size = sample_size(expectation, WORST_COUNT + _BLIND)
         worst = min(-(-2 * size // 3), summary.count)
         ratio, offsets, expected = readings.sample(worst, size - worst)
-        index = np.unravel_index(offsets.astype(np.intp), subject.shape)
-        exact, stored = self._recomputed(index), self._values[index]
-        CrossCheck(subject, tolerance is None).chosen(index, exact, stored, expected, ratio)
+        index = np.unravel_index(offsets.astype(np.intp), expectation.shape)
+        exact, stored = self.reference.recomputed(expectation, index), self._values[index]
+        CrossCheck(expectation, tolerance is None).chosen(index, exact, stored, expected, ratio)
         places = zip(*(axis[:worst].tolist() for axis in index), strict=True)
-        band, actual, error = in_float64(exact, stored)
-        bounds = limits(band, actual, error, subject.arithmetic.output, tolerance, stored.dtype)
-        if not summary.mismatches and (np.abs(error) > bounds).any() and self._ratios(band, actual, error).max() > 1:
-            raise OutOfReach  # the bound is so tight that the references' own rounding decides
+        interval, actual, error = in_float64(exact, stored)
+        bounds = limits(interval, actual, error, expectation.arithmetic.output, tolerance, stored.dtype)
+        if (
+            not summary.mismatches
+            and (np.abs(error) > bounds).any()
+            and self._ratios(interval, actual, error).max() > 1
+        ):
+            raise NeedsCpu  # the bound is so tight that the references' own rounding decides
         shown = (actual if is_float(stored.dtype) else stored).tolist()
-        marks: Any = readings.marks
+        codes: Any = readings.codes
         return Scan(
             stats=merge([summary]),
             worst=tuple(map(Element, places, shown, exact.value.tolist(), bounds.tolist())),
-            marks=marks,
+            codes=codes,
             picks=np.empty(0, np.int64),
             all_zero=summary.finite == summary.count and not summary.expected_norm,
             no_finite_value=not (summary.finite or summary.mismatches),
             zeros_would_pass=not readings.tally.zeros_fail,
-            signed_zeros=int(readings.tally.signed_zeros) if isinstance(self.signature.op, Elementwise) else 0,
+            signed_zeros=int(readings.tally.signed_zeros) if expectation.signed_zeros else 0,
             unlimited=summary.unlimited,
         )
 
-    def _confirmed(self, found: Scan, marks: Array) -> Scan | None:
-        """None if the CPU clears a suspect, as a second look at a sum may: then it must scan for itself."""
-        subject, picks = self._subject, _some_mismatches(marks, self.checkpoint)
-        worst = [np.ravel_multi_index(element.index, marks.shape) for element in found.worst[: found.stats.mismatches]]
-        offsets = np.union1d(worst, picks[spread(len(picks), sample_size(subject, _CONFIRMED))])
-        index = np.unravel_index(offsets, marks.shape)
-        band, actual, error = in_float64(subject.band(index), self._values[index])
-        ratio = self._ratios(band, actual, error)
-        if isinstance(subject, SumSubject) and tolerance_of(self.criteria) is None:
-            ratio = np.minimum(ratio, closer_ratios(subject, index, actual))
-        return replace(found, marks=marks, picks=picks) if ratio.min() > 1 else None
+    def _confirmed(self, found: Scan, codes: Array) -> Scan | None:
+        """None if the CPU clears a suspect, as a recheck at a sum may: then it must scan for itself."""
+        expectation, picks = self._expectation, _some_mismatches(codes)
+        worst = [np.ravel_multi_index(element.index, codes.shape) for element in found.worst[: found.stats.mismatches]]
+        offsets = np.union1d(worst, picks[spread(len(picks), sample_size(expectation, _CONFIRMED))])
+        index = np.unravel_index(offsets, codes.shape)
+        interval, actual, error = in_float64(expectation.interval(index), self._values[index])
+        ratio = self._ratios(interval, actual, error)
+        if isinstance(expectation, SumExpectation) and self.judge.tolerance is None:
+            ratio = np.minimum(ratio, rechecked_ratios(expectation, index, actual))
+        return replace(found, codes=codes, picks=picks) if ratio.min() > 1 else None
 
-    def _ratios(self, band: Band, actual: Array, error: Array) -> Array:
-        return ratios(band, actual, error, self._subject.arithmetic.output, tolerance_of(self.criteria))
+    def _ratios(self, interval: Interval, actual: Array, error: Array) -> Array:
+        return ratios(interval, actual, error, self._expectation.arithmetic.output, self.judge.tolerance)
 
     def _compared_in_full(self, readings: Readings) -> Judgement:
         assert readings.expected is not None
-        host = replace(self, inputs=hosts_of(self.inputs), actual=hosts_of(self.actual))
-        check = CrossCheck(host._subject, tolerance_of(self.criteria) is None)
-        check.in_full(self._values.host, readings.expected.host, readings.marks.host, self.checkpoint)
-        if self._indices is not None and not host._indices_right():
+        indices: Any = hosts_of([self.reference.indices])[0]
+        host = replace(self.reference, rules=self._host_rules, indices=indices)
+        check = CrossCheck(host.expect(self._expectation.arithmetic), self.judge.tolerance is None)
+        check.in_full(self._values.host, readings.expected.host, readings.codes.host)
+        if indices is not None and not host.rules.indices_right(indices):
             raise disagreement("only the GPU's accepts the indices")
         return self.on_host()
 
-    def _indices_right(self) -> bool:
-        """Of host arrays."""
-        op, x = self.signature.op, self.inputs[0]
-        if isinstance(op, TopK):
-            return TopKChoice.of(op, x, None, self._indices, self.checkpoint).indices_right
-        checked = check_pool_indices(pool_reference(self.signature, self.inputs), self._indices, self.checkpoint)
-        return bool(checked.right.all())
 
-
-def _some_mismatches(marks: Array, checkpoint: Checkpoint) -> Array:
+def _some_mismatches(codes: Array) -> Array:
     """Flat offsets, spread over all of them."""
-    flat = marks.reshape(-1)
+    flat = codes.reshape(-1)
 
     def pick(box: Box) -> Array:
         bad = flat[box] > AT_BOUND
         return np.asarray(box[0].start + spread_over(bad, int(np.count_nonzero(bad)), PICKS))
 
-    every = np.concatenate(in_parallel(pick, split(flat.shape, 1 << 21), checkpoint))
+    every = np.concatenate(in_parallel(pick, split(flat.shape, 1 << 21)))
     return np.asarray(every[spread(len(every), PICKS)])

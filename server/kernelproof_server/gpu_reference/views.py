@@ -16,7 +16,7 @@ from kernelproof._tensors import Tensor, TensorSpec
 
 from ..cuda.accelerator import Accelerator
 from ..inputs import on_host
-from ..verify.everywhere import HEAD, Test
+from ..numerics.everywhere import HEAD, Test
 from .formulas import formula_of_test
 from .launches import blocks_for, data_fields, kernel_source, launch
 

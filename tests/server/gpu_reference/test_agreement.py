@@ -10,8 +10,8 @@ import kernelproof as kp
 from benchmarks.scorecard import correct
 from benchmarks.scorecard.references import judge_twice
 from kernelproof_cli.suite import built_in_suite, reference_cases
-from kernelproof_server.gpu_reference import expected, verdict, views
-from kernelproof_server.reference.elementwise import FUNCTIONS
+from kernelproof_server.gpu_reference import reference, verdict, views
+from kernelproof_server.numerics.functions import FUNCTIONS
 from tests.support.expressions import notes, ties_away, with_zero_region
 from tests.support.reference import random_conv, random_pool
 
@@ -31,13 +31,13 @@ def channels_last(op, *inputs):
 @pytest.fixture
 def same_report(to_gpu, monkeypatch):
     """Checks that the GPU did the scan, and that its report is the CPU's. The output is the CPU kernel's by default."""
-    scans, on_host = [], verdict._Hearing.on_host
+    scans, on_host = [], verdict._GpuJudge.on_host
 
     def spy(self, scanned=None):
         scans.append(scanned)
         return on_host(self, scanned)
 
-    monkeypatch.setattr(verdict._Hearing, "on_host", spy)
+    monkeypatch.setattr(verdict._GpuJudge, "on_host", spy)
 
     def check(op, *inputs, actual=None, by_cpu=False, **options):
         actual = CPU.run(op, *inputs, out_dtype=options.get("out_dtype")) if actual is None else actual
@@ -98,7 +98,7 @@ def test_pool(same_report, kind):
 
 
 def test_batches_in_parts(same_report, monkeypatch):
-    monkeypatch.setattr(expected, "_PART", 200)
+    monkeypatch.setattr(reference, "_PART", 200)
     x = normal(5, 3, 6, 7)
     assert same_report(kp.Conv(), x, normal(4, 3, 3, 3, seed=1))
     assert same_report(kp.Pool("avg", 2, 1), x)

@@ -1,11 +1,14 @@
 """A GPU whose reference errs gives a DeviceError, never a verdict. The faults are planted in the kernels' inputs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import kernelproof as kp
 from kernelproof_server.engine import Engine
-from kernelproof_server.gpu_reference import expected, scan
+from kernelproof_server.gpu_reference import scan, verdict
+from kernelproof_server.gpu_reference.views import View
 
 CPU = kp.Client("local", device="cpu")
 X, W = (kp.Fill("normal", shape, "float32", seed=seed).array() for seed, shape in enumerate([(2, 3, 400), (4, 3, 3)]))
@@ -16,10 +19,12 @@ def misreading(to_gpu, monkeypatch):
     """Makes the GPU reference's kernels, and only them, see another x."""
 
     def plant(other):
-        def parts_of(gpu, signature, inputs, *rest):
-            return expected.parts_of(gpu, signature, [scan.View(gpu, gpu.place(other)), *inputs[1:]], *rest)
+        def scan_other(reference, *rest):
+            x = View(reference.gpu, reference.gpu.place(other))
+            rules = replace(reference.rules, inputs=[x, *reference.rules.inputs[1:]])
+            return scan.scan(replace(reference, rules=rules), *rest)
 
-        monkeypatch.setattr(scan, "parts_of", parts_of)
+        monkeypatch.setattr(verdict, "scan", scan_other)
 
     return plant
 

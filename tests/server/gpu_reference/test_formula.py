@@ -1,4 +1,4 @@
-"""The rules in verify/ can be traced, and what comes of them compiles."""
+"""The families' rules can be traced, and what comes of them compiles."""
 
 import re
 
@@ -7,22 +7,22 @@ import pytest
 
 import kernelproof as kp
 from kernelproof_cli.suite import built_in_suite
+from kernelproof_server.compare.scan import Tolerance
 from kernelproof_server.gpu_reference.formulas import formula_for, formula_of_test
-from kernelproof_server.gpu_reference.launches import kernel_source
+from kernelproof_server.gpu_reference.launches import kernel_source, op_source
 from kernelproof_server.inputs import host_inputs
-from kernelproof_server.verify.arithmetic import default_arithmetic
-from kernelproof_server.verify.formats import format_of
-from kernelproof_server.verify.scan import Tolerance
-from kernelproof_server.verify.subjects import subject_for
+from kernelproof_server.numerics.arithmetic import default_arithmetic
+from kernelproof_server.numerics.formats import format_of
+from kernelproof_server.ops.table import rules_for
 from tests.support.kernels import signature
 
 
 def formula(op, *inputs, tolerance=None):
     call = signature(op, *inputs)
-    arithmetic = default_arithmetic(call, format_of(call.outputs[0].dtype), allow_tf32=False)
-    subject = subject_for(call, [*host_inputs(inputs), None][: len(call.inputs)], arithmetic)
+    arithmetic = default_arithmetic(call, format_of(call.outputs[0].dtype))
+    expectation = rules_for(call, [*host_inputs(inputs), None][: len(call.inputs)]).expect(arithmetic)
     with np.errstate(all="ignore"):
-        return formula_for(call, subject, tolerance)
+        return formula_for(expectation, tolerance, call.outputs[0].dtype)
 
 
 def test_every_bound_in_the_suite_can_be_traced():
@@ -52,7 +52,7 @@ def test_the_kernels_compile(arch):
         for each in chosen[:: 1 + 3 * (arch == "sm_80")]
     ]
     sources += [kernel_source("everywhere.cu", formula_of_test(lambda values: values == np.rint(values)).text)]
-    sources += [kernel_source("conv.cu", DTYPE=2, FILTERS=64, OWN_PLACES=8, OWN_FILTERS=4)]
-    sources += [kernel_source("pool.cu", DTYPE=2), kernel_source("topk.cu"), kernel_source("gather.cu")]
+    sources += [op_source("conv", DTYPE=2, FILTERS=64, OWN_PLACES=8, OWN_FILTERS=4)]
+    sources += [op_source("pool", DTYPE=2), op_source("topk"), kernel_source("gather.cu")]
     for source in sources:
         assert cubin_path(source, arch).stat().st_size > 1000

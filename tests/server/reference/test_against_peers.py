@@ -14,7 +14,7 @@ from benchmarks.scorecard.cases import Case
 from benchmarks.scorecard.correct import onnx_runtime
 from benchmarks.scorecard.plain import Plain
 from kernelproof._expression import ARITY
-from kernelproof_server.reference.elementwise import FUNCTIONS
+from kernelproof_server.numerics.functions import FUNCTIONS
 from tests.support.reference import in_both_layouts, random_conv, random_pool, reference_output
 
 ONNX_FUNCTIONS = {

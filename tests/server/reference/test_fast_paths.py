@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import kernelproof as kp
-from kernelproof_server.backend import carry_on
-from kernelproof_server.reference import conv, halves, products, threads, tiling
-from kernelproof_server.reference.sums import sums_of
-from tests.support.reference import random_pool, subject_of
+from kernelproof_server.arrays import halves, threads, tiling
+from kernelproof_server.numerics.sums import sums_of
+from kernelproof_server.ops.conv import products
+from kernelproof_server.ops.conv import reference as conv
+from tests.support.reference import expectation_of, random_pool
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
 EVERY_BIT_PATTERN = np.arange(1 << 16, dtype=np.uint16)
@@ -92,13 +93,13 @@ def test_pool_tiles(seed):
     x = with_specials(np.repeat(x, 6, axis=1), dtype, seed)[..., ::-1]
     last = kp.Pool(**vars(op) | {"layout": "channels_last"})
     whole = kp.Pool(kind, None)
-    for judged in (subject_of(op, x), subject_of(last, np.moveaxis(x, 1, -1)), subject_of(whole, x)):
+    for judged in (expectation_of(op, x), expectation_of(last, np.moveaxis(x, 1, -1)), expectation_of(whole, x)):
         if kind in ("avg", "sum"):
             assert_tiles_have_the_sums_of_their_terms(judged)
             continue
         with np.errstate(invalid="ignore"):
             for box, terms in tiles_and_terms(judged):
-                np.testing.assert_array_equal(judged.band(box).value.ravel(), judged.reference.select(terms))
+                np.testing.assert_array_equal(judged.interval(box).value.ravel(), judged.reference.select(terms))
 
 
 @pytest.mark.parametrize("tiny", [False, True])
@@ -117,7 +118,7 @@ def test_conv_tiles(seed, layout, tiny, monkeypatch):
     if layout == "channels_last":
         x, w = np.moveaxis(x, 1, -1), np.moveaxis(w, 1, -1)
     op = kp.Conv([2, 1, 1][:rank], 1, [1 + seed // 6, 1, 1][:rank], groups, layout)
-    assert_tiles_have_the_sums_of_their_terms(subject_of(op, x, w))
+    assert_tiles_have_the_sums_of_their_terms(expectation_of(op, x, w))
 
 
 @pytest.mark.parametrize(("in_x", "in_w"), [(1e35, 1), (1, 1e35), (1e19, 1e19)])
@@ -126,14 +127,14 @@ def test_one_huge_value_leaves_the_other_norms_whole(in_x, in_w, groups):
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal((2, 16, 9), np.float32), rng.standard_normal((16, 16 // groups, 3), np.float32)
     x[0, 0, 0], w[0, 0, 0] = in_x, in_w
-    assert_tiles_have_the_sums_of_their_terms(subject_of(kp.Conv(groups=groups), x, w))
-    assert_tiles_have_the_sums_of_their_terms(subject_of(kp.Pool("sum", 2), x))
+    assert_tiles_have_the_sums_of_their_terms(expectation_of(kp.Conv(groups=groups), x, w))
+    assert_tiles_have_the_sums_of_their_terms(expectation_of(kp.Pool("sum", 2), x))
 
 
 def test_the_conv_cases_reach_every_way_to_multiply():
     def way(groups, depth, per_group):
         x, w = np.ones((1, groups * depth, 7)), np.ones((groups * per_group, depth, 3))
-        return products.product_for(subject_of(kp.Conv(groups=groups), x, w).reference.geometry).multiply
+        return products.product_for(expectation_of(kp.Conv(groups=groups), x, w).reference.geometry).multiply
 
     assert len({way(1, 40, 5), way(17, 1, 1), way(2, 2, 3)}) == 3
 
@@ -158,10 +159,10 @@ def test_an_error_in_a_helper_is_raised_only_after_every_thread_has_left():
 
 def test_calls_that_nest_and_outnumber_the_threads_all_end():
     def squares(count):
-        return tiling.in_parallel(lambda number: number * number, range(count), carry_on)
+        return tiling.in_parallel(lambda number: number * number, range(count))
 
     with ThreadPoolExecutor(80) as callers:
-        found = list(callers.map(lambda _: tiling.in_parallel(squares, range(9), carry_on), range(80)))
+        found = list(callers.map(lambda _: tiling.in_parallel(squares, range(9)), range(80)))
     assert found == [[[number * number for number in range(count)] for count in range(9)]] * 80
 
 

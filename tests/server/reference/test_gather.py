@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kernelproof._ops.window import Axis
-from kernelproof_server.reference.gather import gather
+from kernelproof_server.ops.windows.gather import gather
 
 AXES = (Axis(7, 3, 2, 1, 2, 1), Axis(6, 2, 1, 2, 1, 2))
 LAYOUTS = {

@@ -9,8 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernelproof as kp
-from kernelproof_server.reference import conv, products, tiling, topk
-from tests.support.reference import random_conv, random_pool, reference_output, subject_of
+from kernelproof_server.arrays import tiling
+from kernelproof_server.cancellation import cancelled_by
+from kernelproof_server.ops.conv import products
+from kernelproof_server.ops.conv import reference as conv
+from kernelproof_server.ops.topk import reference as topk
+from tests.support.reference import expectation_of, random_conv, random_pool, reference_output
 
 
 @given(st.lists(st.integers(0, 7), min_size=1, max_size=4).map(tuple), st.integers(1, 60))
@@ -28,7 +32,7 @@ def test_chosen_elements_agree_with_tiles(seed):
     for op, inputs in (random_conv(seed), (pool, [x]), (pool, [np.flip(x, -1)])):
         whole = reference_output(op, *inputs)
         everything = np.unravel_index(np.arange(whole.size), whole.shape)
-        np.testing.assert_allclose(subject_of(op, *inputs).band(everything).value, whole.ravel(), 1e-12, 1e-12)
+        np.testing.assert_allclose(expectation_of(op, *inputs).interval(everything).value, whole.ravel(), 1e-12, 1e-12)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -93,6 +97,6 @@ def test_a_checkpoint_that_raises_stops_the_work():
         if cancelled.is_set():
             raise TimeoutError
 
-    with pytest.raises(TimeoutError):
-        tiling.in_parallel(lambda item: (done.append(item), cancelled.set()), range(1000), checkpoint)
+    with pytest.raises(TimeoutError), cancelled_by(checkpoint):
+        tiling.in_parallel(lambda item: (done.append(item), cancelled.set()), range(1000))
     assert len(done) <= tiling.MAX_WORKERS

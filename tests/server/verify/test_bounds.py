@@ -12,8 +12,8 @@ import kernelproof as kp
 from benchmarks.scorecard import arithmetic
 from kernelproof._dtypes import round_to
 from kernelproof._expression import ARITY
-from kernelproof_server.verify import elementwise
-from kernelproof_server.verify.formats import format_of
+from kernelproof_server.families import map as elementwise
+from kernelproof_server.numerics.formats import format_of
 
 FLOATS = [np.dtype(dtype) for dtype in (np.float64, np.float32, np.float16, bfloat16)]
 CPU = kp.Client("local", device="cpu")

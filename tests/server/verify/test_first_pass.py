@@ -11,12 +11,13 @@ import pytest
 
 import kernelproof as kp
 from kernelproof._dtypes import round_to
-from kernelproof_server.backend import carry_on
-from kernelproof_server.reference import tiling
-from kernelproof_server.verify import first_pass, marks, picking, plan, scan, subject, sums
-from kernelproof_server.verify.arithmetic import Arithmetic
-from kernelproof_server.verify.formats import FLOAT32, format_of
-from tests.support.reference import reference_output, subject_of
+from kernelproof_server.arrays import picking, tiling
+from kernelproof_server.compare import error_map, first_pass, plan, ratio_codes, scan
+from kernelproof_server.families import selection
+from kernelproof_server.families import sum as sums
+from kernelproof_server.numerics.arithmetic import Arithmetic
+from kernelproof_server.numerics.formats import FLOAT32, format_of
+from tests.support.reference import expectation_of, reference_output
 
 DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32]
 PROBLEMS = {
@@ -39,7 +40,7 @@ def problem(name, dtype, scale=1.0):
     rng = np.random.default_rng(len(name))
     inputs = [(rng.standard_normal(shape) * (1 if slot else scale)).astype(dtype) for slot, shape in enumerate(shapes)]
     own = format_of(np.dtype(dtype))
-    judged = subject_of(op, *inputs).under(Arithmetic(FLOAT32, own, own))
+    judged = expectation_of(op, *inputs).under(Arithmetic(FLOAT32, own, own))
     with np.errstate(all="ignore"):
         return judged, round_to(reference_output(op, *inputs), np.dtype(dtype))
 
@@ -71,12 +72,12 @@ def assert_same_scan(judged, actual, monkeypatch):
 
     with np.errstate(all="ignore"):
         monkeypatch.setattr(scan, "first_pass", lambda *_: None)
-        plain = scan.Scanner(judged, actual, carry_on).run()
+        plain = scan.Scanner(judged, actual).run()
         monkeypatch.setattr(scan, "first_pass", spy)
         monkeypatch.setattr(first_pass, "SMALLEST_TILE", 1)
-        quick = scan.Scanner(judged, actual, carry_on).run()
-    np.testing.assert_array_equal(quick.marks > marks.AT_BOUND, plain.marks > marks.AT_BOUND)
-    assert np.mean(np.abs(quick.marks.astype(int) - plain.marks) > 1) < 1e-3
+        quick = scan.Scanner(judged, actual).run()
+    np.testing.assert_array_equal(quick.codes > ratio_codes.AT_BOUND, plain.codes > ratio_codes.AT_BOUND)
+    assert np.mean(np.abs(quick.codes.astype(int) - plain.codes) > 1) < 1e-3
     ours, theirs = dataclasses.asdict(quick.stats), dataclasses.asdict(plain.stats)
     assert ours.pop("ulp_histogram") == theirs.pop("ulp_histogram")
     assert ours.pop("max_bound_ratio") == pytest.approx(theirs.pop("max_bound_ratio"), rel=1e-6)
@@ -117,22 +118,22 @@ def test_an_error_that_float32_would_round_to_a_tie_is_still_a_mismatch(monkeypa
     half = format_of(np.dtype(np.float16))
     expected = np.full(64, 1 + 2.0**-11)
     expected[5] -= 2.0**-40
-    judged = subject.KnownValues((64,), Arithmetic(FLOAT32, half, half), expected)
+    judged = selection.KnownValues((64,), Arithmetic(FLOAT32, half, half), expected)
     actual = np.ones(64, np.float16)
     actual[5] += 2.0**-10
     assert assert_same_scan(judged, actual, monkeypatch)
-    assert scan.Scanner(judged, actual, carry_on).run().stats.mismatches == 1
+    assert scan.Scanner(judged, actual).run().stats.mismatches == 1
 
 
 @pytest.mark.parametrize("name", ["bias", "avg"])
 def test_a_tile_that_the_first_pass_refuses_is_compared_in_parts(name, monkeypatch):
     judged, actual = problem(name, np.float32)
     actual = spoiled(actual, "ulps")
-    whole = scan.Scanner(judged, actual, carry_on).run()
-    assert isinstance(judged, sums.SumSubject)
+    whole = scan.Scanner(judged, actual).run()
+    assert isinstance(judged, sums.SumExpectation)
     monkeypatch.setattr(scan, "TILE", 100)
-    parts = scan.Scanner(judged, actual, carry_on).run()
-    np.testing.assert_array_equal(parts.marks, whole.marks)
+    parts = scan.Scanner(judged, actual).run()
+    np.testing.assert_array_equal(parts.codes, whole.codes)
     assert parts.worst == whole.worst
 
 
@@ -158,7 +159,7 @@ def test_the_threads_of_a_large_scan_fit_its_memory(name, cores, monkeypatch):
     ]
     half = format_of(np.dtype(np.float16))
     inputs = [np.broadcast_to(np.float16(0.3), shape) for shape in shapes]
-    judged = subject_of(op, *inputs).under(Arithmetic(FLOAT32, half, half))
+    judged = expectation_of(op, *inputs).under(Arithmetic(FLOAT32, half, half))
     boxes, workers, _ = plan.plan_scan(judged, 0)
     actual = np.broadcast_to(np.float16(0.1), judged.shape)
     with np.errstate(all="ignore"):
@@ -178,26 +179,26 @@ def test_the_worst_elements_do_not_depend_on_the_order_of_the_tiles(monkeypatch)
     found = []
     for step in (1, -1):
         monkeypatch.setattr(type(judged), "boxes", lambda self, _, step=step: tiling.split(self.shape, 300)[::step])
-        found.append(scan.Scanner(judged, actual, carry_on).run().worst)
+        found.append(scan.Scanner(judged, actual).run().worst)
     assert found[0] == found[1]
 
 
 @pytest.mark.parametrize("shape", [(70_000,), (3, 30_000), (700, 130), (1, 70, 3, 400), (5, 300, 2, 30)])
 @pytest.mark.parametrize("part", [700, 40_000, 10**6])
 def test_the_error_map_is_that_of_a_direct_count(shape, part, monkeypatch):
-    monkeypatch.setattr(marks, "_part_size", lambda _: part)
-    given = np.random.default_rng(0).integers(0, marks.AT_BOUND + 3000, shape, np.uint16)
+    monkeypatch.setattr(error_map, "_part_size", lambda _: part)
+    given = np.random.default_rng(0).integers(0, ratio_codes.AT_BOUND + 3000, shape, np.uint16)
     names = "abcd"[: len(shape)]
-    drawn, ratios = marks.error_map(given, names, True), marks.ratios_of(given)
-    bins = np.meshgrid(*(np.arange(size) * min(size, marks.BINS) // size for size in shape), indexing="ij")
+    drawn, ratios = error_map.error_map(given, names, True), ratio_codes.decode_ratios(given)
+    bins = np.meshgrid(*(np.arange(size) * min(size, error_map.BINS) // size for size in shape), indexing="ij")
     for axis, where in zip(drawn.axes, bins, strict=True):
         _, _, shares, peaks = dataclasses.astuple(axis)
         sizes, worst = np.bincount(where.ravel()), np.zeros(len(peaks))
         np.maximum.at(worst, where.ravel(), ratios.ravel())
         assert peaks == tuple(worst)
-        assert shares == tuple(np.bincount(where.ravel(), given.ravel() > marks.AT_BOUND) / sizes)
+        assert shares == tuple(np.bincount(where.ravel(), given.ravel() > ratio_codes.AT_BOUND) / sizes)
     _, rows, columns, cells = dataclasses.astuple(drawn)
     grid = np.zeros(np.shape(cells))
     np.maximum.at(grid, (bins[names.index(rows)] if rows else 0, bins[names.index(columns)]), ratios)
     np.testing.assert_array_equal(cells, grid)
-    assert math.prod(grid.shape) <= marks.BINS**2
+    assert math.prod(grid.shape) <= error_map.BINS**2

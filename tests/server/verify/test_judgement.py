@@ -122,7 +122,7 @@ def test_cheaper_arithmetic_does_not_excuse_a_fault_beside_it():
 
 
 def test_a_pass_costs_no_diagnosis(monkeypatch):
-    monkeypatch.setattr("kernelproof_server.verify.values.explain", None)
+    monkeypatch.setattr("kernelproof_server.verdict.explain", None)
     assert CPU.check(kp.Conv(), normal(2, 32, 12, 12), normal(16, 32, 3, 3))
     with pytest.raises(TypeError):
         kp.verify(NEG, normal(4), actual=normal(4))

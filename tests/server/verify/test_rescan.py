@@ -5,9 +5,9 @@ import pytest
 
 import kernelproof as kp
 from benchmarks.scorecard import arithmetic
-from kernelproof_server.reference.conv import ConvReference
-from kernelproof_server.verify import kept_sums
-from kernelproof_server.verify.tf32 import tf32_products
+from kernelproof_server.families import kept_sums
+from kernelproof_server.numerics.tf32 import tf32_products
+from kernelproof_server.ops.conv.reference import ConvReference
 
 
 def test_kept_sums_spare_the_second_reference_and_change_no_report(monkeypatch):

@@ -1,4 +1,4 @@
-// The statistics of some elements, as verify/summary.py defines them.
+// The statistics of some elements, as compare/summary.py defines them.
 #pragma once
 #include "basics.cuh"
 

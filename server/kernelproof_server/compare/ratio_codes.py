@@ -1,0 +1,22 @@
+"""Each element's bound ratio, kept as a code of two bytes."""
+
+import sys
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+# A code is the top 16 bits of the float64 ratio, so codes order as ratios do, in steps of about 4%.
+AT_BOUND = 0x3FF0
+_TOP = 3 if sys.byteorder == "little" else 0
+
+
+def encode_ratios(codes: Array, ratio: Array, bad: Array | None = None) -> None:
+    """From flat ratios, and which of them exceed 1."""
+    codes[...] = ratio.view(np.uint16)[_TOP::4].reshape(codes.shape)
+    if bad is not None:
+        codes += (codes == AT_BOUND) & bad.reshape(codes.shape)
+
+
+def decode_ratios(codes: Array) -> Array:
+    return np.asarray(codes.astype(np.uint64) << 48).view(np.float64)

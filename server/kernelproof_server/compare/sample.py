@@ -1,0 +1,207 @@
+"""A few elements of an output, and the tests of whether an explanation reproduces them."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+from ..arrays.picking import spread
+from ..arrays.quantiles import distinct
+from ..arrays.tiling import Index
+from ..families.expectation import Expectation
+from ..families.selection import TermSelection
+from ..families.sum import SumExpectation
+from ..numerics.formats import Format
+from ..numerics.interval import Interval, bound_ratio, bounds
+from ..numerics.sums import Sums, sums_of
+from .ratio_codes import AT_BOUND
+from .scan import Scan, in_float64
+
+COSTLY_SUM = 512  # terms: from here on, a quick test of a few elements is worth making first
+_TERMS = 1 << 18  # recomputed for one sample, unless that would leave too few elements to judge by
+_MOST_TERMS = 1 << 21
+_FEWEST_LONG_SUMS = 24
+
+
+def sample_size(expectation: Expectation, most: int, budget: int = _TERMS) -> int:
+    terms = max(expectation.term_count, 1)
+    return max(min(max(budget // terms, min(32, _MOST_TERMS // terms)), most), 1)
+
+
+def spread_index(expectation: Expectation, most: int) -> Index:
+    return np.unravel_index(spread(math.prod(expectation.shape), sample_size(expectation, most)), expectation.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class _Gathered:
+    """The terms of a Conv's or a Pool's sums, gathered once. A part of a sample copies its own on first use."""
+
+    reference: object
+    whole: Array | None  # None for a long sum
+    sums: Sums
+    rows: Array | None = None  # of the whole
+
+    @classmethod
+    def of(cls, expectation: SumExpectation, index: Index) -> "_Gathered":
+        if expectation.reference.is_long:
+            return cls(expectation.reference, None, expectation.sums(index))
+        terms = expectation.reference.terms(index)
+        return cls(expectation.reference, terms, sums_of(terms))
+
+    @cached_property
+    def terms(self) -> Array | None:
+        return self.whole if self.rows is None or self.whole is None else self.whole[self.rows]
+
+    def take(self, which: Array) -> "_Gathered":
+        sums = Sums(self.sums.total[which], self.sums.norm[which])
+        return _Gathered(self.reference, self.whole, sums, which if self.rows is None else self.rows[which])
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    index: Index
+    actual: Array
+    interval: Interval
+    bad: Array
+    typical: Array  # chosen without regard to its error
+    output: Format
+    gathered: _Gathered | None = None
+    _parts: dict[int, "Sample"] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of_failure(cls, expectation: Expectation, actual: Array, scan: Scan, most: int = 96) -> "Sample":
+        """Mismatches from all over the output, the worst among them, and as many elements taken blindly."""
+        size = sample_size(expectation, most, _TERMS // 4)
+        if isinstance(expectation, SumExpectation) and expectation.reference.is_long:  # The scan has kept these sums.
+            size = max(size, _FEWEST_LONG_SUMS)
+        places = np.array([element.index for element in scan.worst[: 1 + size // 16]]).T
+        chosen = np.ravel_multi_index(tuple(places), actual.shape), scan.picks[spread(len(scan.picks), size)]
+        blind = spread(actual.size, size)
+        offsets = np.unique(np.concatenate([*chosen, blind]))
+        index, typical = np.unravel_index(offsets, actual.shape), np.zeros(len(offsets), bool)
+        typical[offsets.searchsorted(blind)] = True
+        gathered = _Gathered.of(expectation, index) if isinstance(expectation, SumExpectation) else None
+        interval, values, _ = in_float64(_interval(expectation, index, gathered), actual[index])
+        return cls(
+            index, values, interval, scan.codes[index] > AT_BOUND, typical, expectation.arithmetic.output, gathered
+        )
+
+    def under(self, expectation: Expectation) -> "Sample":
+        """The same elements, with those that a more lenient expectation accepts no longer bad."""
+        interval, output = self.interval_under(expectation), expectation.arithmetic.output
+        bad = self.bad & (bound_ratio(interval, self.actual, output) > 1)
+        return Sample(self.index, self.actual, interval, bad, self.typical, output, self.gathered)
+
+    def interval_under(self, expectation: Expectation) -> Interval:
+        return _interval(expectation, self.index, self.gathered).in_float64()
+
+    def terms(self, expectation: SumExpectation | TermSelection) -> Array:
+        if self.gathered and self.gathered.reference is expectation.reference and self.gathered.terms is not None:
+            return self.gathered.terms
+        return expectation.reference.terms(self.index)
+
+    def sums(self, expectation: SumExpectation) -> Sums:
+        return _sums(expectation, self.index, self.gathered)
+
+    def take(self, which: Array) -> "Sample":
+        index, interval = tuple(axis[which] for axis in self.index), self.interval.take(which)
+        gathered = self.gathered and self.gathered.take(which)
+        return Sample(index, self.actual[which], interval, self.bad[which], self.typical[which], self.output, gathered)
+
+    @property
+    def expected(self) -> Array:
+        return self.interval.value
+
+    @cached_property
+    def error(self) -> Array:
+        return np.asarray(self.actual - self.expected)
+
+    @cached_property
+    def width(self) -> Array:
+        """The bound on each element's error."""
+        return np.asarray(np.maximum(*bounds(self.interval, self.actual, self.output)))
+
+    @cached_property
+    def few_distinct(self) -> bool:
+        """As on constant data or in a tiny problem, where many explanations fit."""
+        return distinct(self.expected[self.bad]) < 8
+
+    @property
+    def repeating(self) -> bool:
+        """Whether most mismatches share their value with another, and so perhaps their roundings."""
+        return bool(2 * distinct(self.expected[self.bad]) < np.count_nonzero(self.bad))
+
+    @cached_property
+    def one_way(self) -> bool:
+        """Whether nearly all mismatches are too small in magnitude, or nearly all too large."""
+        growth = (self.error * np.sign(self.expected))[self.bad]
+        return bool(abs(np.count_nonzero(growth > 0) - np.count_nonzero(growth < 0)) > 0.8 * growth.size)
+
+    def mismatches(self, most: int) -> "Sample":
+        """Some of the bad elements, finite ones if there are any."""
+        if most not in self._parts:
+            finite = self.bad & np.isfinite(self.error)
+            offsets = np.flatnonzero(finite if finite.any() else self.bad)
+            self._parts[most] = self.take(offsets[spread(len(offsets), most)])
+        return self._parts[most]
+
+    def near(self, values: Array) -> Array:
+        """A quick, lenient test of predicted values, to rule explanations out before their intervals are computed."""
+        return np.asarray((np.abs(values - self.actual) <= self._radius) | ~np.isfinite(self.actual))
+
+    def fits(self, values: Array) -> Array:
+        """Whether all elements but one are near, for each row of predicted values."""
+        return np.asarray(self.near(values).sum(axis=-1) >= len(self.actual) - (len(self.actual) > 2))
+
+    @cached_property
+    def _radius(self) -> Array:
+        size = np.abs(self.error)
+        return np.asarray(np.fmax(np.minimum(np.maximum(6 * self.width, 0.25 * size), 0.8 * size), 0))
+
+    def hits(self, interval: Interval, strictly: bool = False) -> Array:
+        """Marks the elements that an interval reproduces. Unless `strictly`, the kernel's own roundings get room."""
+        ratio = bound_ratio(interval.in_float64(), self.actual, self.output)
+        if strictly:
+            return np.asarray(ratio <= 1)
+        residual, error = np.abs(self.actual - interval.value), np.abs(self.error)
+        beneath_ceiling = self.bad & (error < self.width)  # these stand out from the rest, but many intervals hold them
+        hits = ((ratio <= 1) & ~beneath_ceiling) | ((ratio <= 3) & ((residual <= 0.75 * error) | ~self.bad))
+        sizes = np.unique(error[self.bad & np.isfinite(error)])
+        if len(sizes) >= 16:  # the kernel may also use cheaper arithmetic, which a gross mistake stands far above
+            hits |= residual <= 0.12 * np.minimum(sizes[len(sizes) // 2], np.where(self.bad, 8 * error, np.inf))
+        return np.asarray(hits)
+
+    def no_worse(self, values: Array) -> bool:
+        """Whether predicted values fit the typical element at least as well as the reference does."""
+        new, old = (np.fmin(np.abs(self.actual - each) / self.width, 4) for each in (values, self.expected))
+        return bool(new[self.typical].mean() <= old[self.typical].mean() + 0.05)
+
+    def evidence(self, hits: Array, interval: Interval | None = None) -> Array:
+        """For each distinct mismatch that is reproduced, how unlikely that is by chance, in bits."""
+        blur = self.output.ulp(self.expected, 0.5)
+        if interval is None:
+            blur = np.maximum(blur, self.width)
+        else:
+            width = np.maximum(*bounds(interval.in_float64(), self.actual, self.output))
+            blur = np.fmax(np.maximum(blur, width), np.abs(self.actual - interval.value))
+        counts = hits & self.bad & np.isfinite(self.actual)
+        _, first = np.unique(self.actual[counts] + 1j * self.expected[counts], return_index=True)
+        bits = np.log2(np.abs(self.error) / blur)[counts][first]
+        return np.where(np.isnan(bits), 8, np.minimum(np.maximum(bits, 0.25), 24))
+
+
+def _interval(expectation: Expectation, index: Index, gathered: _Gathered | None) -> Interval:
+    if isinstance(expectation, SumExpectation):
+        return expectation.arithmetic.as_output(
+            expectation.interval_of_sums(index, _sums(expectation, index, gathered))
+        )
+    return expectation.interval(index)
+
+
+def _sums(expectation: SumExpectation, index: Index, gathered: _Gathered | None) -> Sums:
+    return (
+        gathered if gathered and gathered.reference is expectation.reference else _Gathered.of(expectation, index)
+    ).sums

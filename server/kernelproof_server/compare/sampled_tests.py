@@ -1,0 +1,142 @@
+"""Direct tests, on a sample, for the faults that a bound must be wide enough to hide. They are part of the verdict."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._report import Finding, Stats
+
+from ..arrays.tiling import Index, widen
+from ..families.expectation import Expectation
+from ..families.sum import SumExpectation
+from ..numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Format
+from ..numerics.interval import Interval, bound_ratio
+from . import causes
+from .causes import Cause
+from .findings import EVERYWHERE, wrong
+from .sample import spread_index
+from .term_sample import LONGEST_SUM, TermSample, common_factor
+
+
+def faults_within_bound(expectation: Expectation, actual: Array) -> Iterator[Cause]:
+    """A long sum's bound allows for the worst order on the worst data. These tests ask what this data allows.
+
+    Gives each cheaper arithmetic that is found, and last perhaps a mistake.
+    """
+    if not isinstance(expectation, SumExpectation) or not actual.size or not _can_hide(expectation):
+        return
+    sample = TermSample.at(expectation, spread_index(expectation, 48), actual)
+    while cause := _first_fault(sample):
+        yield cause
+        if cause.arithmetic is None or not _can_hide(expectation := expectation.under(cause.arithmetic)):
+            return
+        sample = replace(sample, expectation=expectation)
+
+
+def _can_hide(expectation: SumExpectation) -> bool:
+    arithmetic, count = expectation.arithmetic, expectation.term_count
+    roomy = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
+    measurable = 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32
+    return measurable and not arithmetic.noisy and (roomy or arithmetic.tf32)
+
+
+def _first_fault(exact: TermSample) -> Cause | None:
+    arithmetic = exact.expectation.arithmetic
+    if not np.isfinite(exact.actual).any() or exact.accurate() or exact.grossly_wrong():
+        return None
+    permitted = [exact, *exact.in_tf32.values()] if arithmetic.tf32 else [exact]
+    sample = min(permitted, key=TermSample.misfit)
+    if narrow := _narrow_output(sample):
+        return narrow
+    for rounding, rounded in {} if arithmetic.tf32 else exact.in_tf32.items():
+        if exact.follows(rounded.sums.total - exact.sums.total):
+            return Cause(causes.tf32(rounding), replace(arithmetic, tf32=True))
+    for finding, change in _small_mistakes(sample):
+        if sample.follows(change):
+            return Cause(finding)
+    return _beyond_any_order(sample) if all(one.beyond_rounding() for one in (sample, *permitted)) else None
+
+
+def truncation_within_bound(expectation: Expectation, actual: Array, stats: Stats) -> Cause | None:
+    """Two roundings are allowed a whole ulp between them, and so one truncation fits."""
+    arithmetic = expectation.arithmetic
+    misrounded = stats.count - sum(list(stats.ulp_histogram.values())[:2])
+    if arithmetic.output.bits >= arithmetic.compute.bits or misrounded < max(8, stats.count // 100):
+        return None
+    index = spread_index(expectation, 192)
+    values, fused = (
+        widen(actual[index]),
+        expectation.under(replace(arithmetic, storage=arithmetic.compute)).interval(index),
+    )
+    cause = Cause(causes.truncation(arithmetic.output), replace(arithmetic, truncation=True))
+    telling = bound_ratio(fused, values, arithmetic.output) > 1
+    if len(np.unique(fused.value[telling])) >= 8 and is_truncated(fused, values, arithmetic.output).all():
+        return cause
+    # The bound of a long sum can be as wide as an ulp. Only on one-signed data could tensor cores mimic a cut.
+    cut, nearest = (way(fused.value) for way in (arithmetic.output.truncate, arithmetic.output.round))
+    if len(np.unique(fused.value[cut != nearest])) >= 12 and np.mean((values == cut)[cut != nearest]) >= 0.85:
+        return cause if np.mean(values == cut) >= 0.92 and _mixed_signs(expectation, index) else None
+    return None
+
+
+def _mixed_signs(expectation: Expectation, index: Index) -> bool:
+    if not isinstance(expectation, SumExpectation):
+        return False
+    sums = expectation.sums(index)
+    return bool(np.mean(np.abs(sums.total) < 3 * sums.norm) > 0.5)
+
+
+def is_truncated(interval: Interval, actual: Array, output: Format) -> Array:
+    single = interval.or_after(FLOAT32.round) if output.bits < FLOAT32.bits else interval
+    within = (output.truncate(single.low) <= actual) & (actual <= output.truncate(single.high))
+    return np.asarray(within | ~(np.abs(interval.value) <= output.largest))
+
+
+def _narrow_output(sample: TermSample) -> Cause | None:
+    expectation, actual, arithmetic = sample.expectation, sample.actual, sample.expectation.arithmetic
+    for narrow in (BFLOAT16, FLOAT16):
+        if narrow.bits >= arithmetic.output.bits or not np.array_equal(narrow.round(actual), actual):
+            continue
+        # Cancellation also leaves results with few bits, but only as few as the partial sums' spacing explains.
+        spacing = np.abs(sample.effect(FLOAT32.ulp(sample.peak))) + FLOAT32.ulp(sample.expected)
+        shortened = (np.abs(sample.error) > 16 * spacing) & (actual != 0)
+        cheaper = replace(arithmetic, output=narrow, storage=narrow)
+        fits = bound_ratio(expectation.under(cheaper).interval(sample.index), actual, narrow) <= 1
+        # Nearly equal terms can round to one short value in a correct kernel too.
+        certain = len(np.unique(actual[shortened])) >= 3 or (shortened.any() and sample.quorum(sample.rounding_slack))
+        if fits.all() and certain:
+            return Cause(causes.narrow_output(narrow, arithmetic.output, "cast up afterwards"), cheaper)
+    return None
+
+
+def _small_mistakes(sample: TermSample) -> Iterator[tuple[Finding, Array]]:
+    """Each with its effect on the sum."""
+    by_tap = sample.terms.reshape(*sample.terms.shape[:2], -1)
+    for end, which in ((-1, "last"), (0, "first")):
+        yield causes.dropped_terms(f"the {which} term of each sum"), -by_tap[:, end, end]
+        yield causes.dropped_terms(f"the {which} tap"), -by_tap[:, :, end].sum(axis=1)
+        yield causes.dropped_terms(f"the {which} input channel"), -by_tap[:, end].sum(axis=1)
+    if (bias := sample.expectation.reference.bias_at(sample.index)) is not None:
+        yield causes.bias("left out"), -bias
+        yield causes.bias("added twice"), bias
+
+
+def _beyond_any_order(sample: TermSample) -> Cause | None:
+    arithmetic = sample.expectation.arithmetic
+    for rounding, rounded in {} if arithmetic.tf32 else sample.in_tf32.items():
+        if not rounded.quorum(rounded.rounding_slack) and rounded.misfit() < sample.misfit():
+            return Cause(causes.tf32(rounding), replace(arithmetic, tf32=True))
+    for finding, change in _small_mistakes(sample):
+        if np.nansum(np.abs(sample.error - sample.effect(change))) < 0.1 * np.nansum(np.abs(sample.error)):
+            return Cause(finding)
+    factor = common_factor(sample.actual, sample.expected)
+    if np.nansum(np.abs(sample.actual - factor * sample.expected)) < 0.2 * np.nansum(np.abs(sample.error)):
+        return Cause(causes.scale(1 + float(f"{factor - 1:.2g}")))
+    # A Conv may round its TF32 operands in a way that is not modelled, or be a Winograd within the bound.
+    room = 8 * np.sqrt(sample.expectation.term_count / sample.count)  # a transform fills the zeros in
+    if arithmetic.tf32 or (sample.operands is not None and not sample.beyond_rounding(room)):
+        return None
+    message = "Errors all over the output are larger than any usual order of summation gives on this data."
+    return Cause(wrong("region", message, pattern=EVERYWHERE))

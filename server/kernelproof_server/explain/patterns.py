@@ -1,0 +1,79 @@
+"""Short descriptions of a set of positions along one axis."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+_PERIODS = (2, 3, 4, 5, 6, 7, 8, 16, 32, 64, 128, 256, 512, 1024)
+_MOST_RESIDUES = 4
+_GLANCE = 256  # positions, which rule most periods out
+_STRETCH = 1 << 16
+
+
+class Pattern(NamedTuple):
+    text: str
+    share: float  # of the axis that it covers
+    rivals: float  # how many patterns of its form there are
+    solid: bool  # nearly every position that it covers is in the set
+
+
+def is_power_of_two(number: int) -> bool:
+    return number > 0 and not number & (number - 1)
+
+
+def span(hit: Array) -> tuple[int, int]:
+    """The first position in a flat set that is not empty, and the one just past its last."""
+    for stop in range(hit.size, 0, -_STRETCH):
+        start = max(stop - _STRETCH, 0)
+        if hit[start:stop].any():
+            break
+    return int(hit.argmax()), stop - int(hit[start:stop][::-1].argmax())
+
+
+def describe_positions(name: str, hit: Array, group: int, periodic_only: bool = False) -> Pattern | None:
+    """The description of the set `hit` that is least likely to fit by chance. `group` is the size of a group, or 0."""
+    size, count, (first, stop) = len(hit), int(np.count_nonzero(hit)), span(hit)
+    last, where = stop - 1, first + np.flatnonzero(hit[first : first + 16 * _GLANCE])[:_GLANCE]
+    if len(where) < min(count, _GLANCE):
+        where = np.flatnonzero(hit)[:_GLANCE]
+    patterns = []
+
+    def offer(positions: str, covered: float, rivals: float, several: bool = True) -> None:
+        if covered < size:
+            patterns.append(Pattern(_naming(name, positions, several), covered / size, rivals, count >= 0.9 * covered))
+
+    firsts = np.sort(where[:32, None] % _PERIODS, axis=0)
+    for period in np.compress(np.count_nonzero(firsts[1:] != firsts[:-1], axis=0) < _MOST_RESIDUES, _PERIODS).tolist():
+        residues = np.flatnonzero(np.bincount(where % period)) if 2 * period <= size + 1 else where[:0]
+        if (
+            0 < len(residues) <= min(max(period // 2, 2), _MOST_RESIDUES)
+            and len(residues) < period
+            and sum(np.count_nonzero(hit[residue::period]) for residue in residues) == count
+        ):
+            text = ("even {}", "odd {}")[residues[0]] if period == 2 else f"{{}} {_listed(residues)} modulo {period}"
+            covered = sum(len(range(residue, size, period)) for residue in residues)
+            offer(text, covered, 4.0 * period ** len(residues))
+    if not periodic_only:
+        if group and first // group == last // group:
+            offer(f"group {first // group}", group, size // group)
+        if first < last:
+            offer(f"{{}} {first:,} to {last:,}", last - first + 1, size**2 / 2)
+            offer(f"{{}} from {first:,} on", size - first, size)
+        if count <= 4:
+            offer(f"{{}} {_listed(where)}", count, float(size) ** count, several=count > 1)
+        elif size <= 1000:
+            text = _naming(name, f"{count:,} of the {size:,} {{}}", several=True)
+            patterns.append(Pattern(text, count / size, 2.0**size, solid=False))
+    return min(patterns, key=lambda pattern: np.log2(pattern.rivals) + 4 * count * np.log2(pattern.share), default=None)
+
+
+def _naming(axis: str, positions: str, several: bool) -> str:
+    """Puts the axis into a phrase such as "odd {}": "odd rows", or "odd positions of axis 0"."""
+    noun, suffix = ("position", f" of {axis}") if axis.startswith("axis") else (axis, "")
+    return positions.format(noun + ("" if not several else "es" if noun == "batch" else "s")) + suffix
+
+
+def _listed(numbers: Array) -> str:
+    return ", ".join(map(str, numbers))

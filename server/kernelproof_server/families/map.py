@@ -1,0 +1,105 @@
+"""What is expected of an expression that is applied to each element."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from kernelproof._dtypes import BFLOAT16, FLOAT16, Array
+from kernelproof._expression import ELEMENTWISE_NAMES, Apply, Input, Node, walk
+
+from ..arrays.tiling import Index, Where, is_box, widen
+from ..numerics.chains import is_link
+from ..numerics.expression import Operand, expression_interval, step_argument, step_result
+from ..numerics.formats import Format
+from ..numerics.function_errors import ACCURACY
+from ..numerics.interval import Interval
+from .expectation import LEAN_TILE_BYTES, TILE_BYTES, Expectation, read_operands
+
+_WORTH_A_TABLE = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class MapExpectation(Expectation):
+    tree: Node
+    inputs: tuple[Array, ...]  # broadcast to the output's shape
+    data: Format
+
+    signed_zeros, input_names = True, ELEMENTWISE_NAMES
+
+    @property
+    def expression(self) -> Node:
+        return self.tree
+
+    def expression_inputs(self, index: Index) -> list[Array]:
+        return [widen(tensor[index]) for tensor in self.inputs]
+
+    def with_expression(self, tree: Node) -> Self:
+        return replace(self, tree=tree)
+
+    def prepare(self) -> None:
+        _ = self._worth_tables and self._tabulated
+
+    @property
+    def bytes_per_element(self) -> int:
+        return min(LEAN_TILE_BYTES + 16 * sum(1 for _ in walk(self.tree)), 2 * TILE_BYTES)
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.inputs if all(tensor.strides))  # those that are not broadcast
+
+    @property
+    def _worth_tables(self) -> bool:
+        return math.prod(self.shape) >= _WORTH_A_TABLE
+
+    def _interval(self, where: Where) -> Interval:
+        tabulated = is_box(where) and self._worth_tables
+        tree, used, tables = self._tabulated if tabulated else (self.tree, range(len(self.inputs)), [])
+        operands = read_operands([self.inputs[slot] for slot in used], where, self.data, self.arithmetic)
+        for slot, (interval, storage) in tables:
+            bits = self.inputs[slot][where].view(np.uint16).astype(np.intp)
+            operands.append(Operand(interval.map(partial(np.take, indices=bits, mode="wrap")), storage))
+        return expression_interval(tree, operands, self.arithmetic)
+
+    @cached_property
+    def _tabulated(self) -> tuple[Node, list[int], list[tuple[int, Operand]]]:
+        """A 16-bit input has few values, so a costly function of one alone is worked out once for all of them.
+
+        Gives the tree with such parts made into inputs, the original inputs that it still uses, and those tables.
+        """
+        parts = list(dict.fromkeys(self._parts(self.tree)))
+        used = [part.index for part in parts if isinstance(part, Input)]
+        costly, tables = [part for part in parts if isinstance(part, Apply)], []
+        for part in costly:
+            (slot,) = _slots(part)
+            every_value = np.arange(1 << 16, dtype=np.uint16).view(self.inputs[slot].dtype)
+            operands = read_operands([every_value], (slice(None),), self.data, self.arithmetic) * (slot + 1)
+            step = step_result if part == self.tree else step_argument
+            tables.append((slot, step(part, operands, self.arithmetic)))
+        leaves: list[Node] = [*map(Input, used), *costly]
+        numbers = {part: Input(number) for number, part in enumerate(leaves)}
+        return _renumbered(self.tree, numbers), used, tables
+
+    def _parts(self, node: Node, in_chain: bool = False) -> Iterator[Node]:
+        """A chain is judged as a whole, so no table may cut one."""
+        slots = _slots(node)
+        costly = any(isinstance(step, Apply) and ACCURACY[step.function].ulps for step in walk(node))
+        halves = len(slots) == 1 and self.inputs[min(slots)].dtype in (FLOAT16, BFLOAT16)
+        if isinstance(node, Input) or (costly and halves and not (in_chain and is_link(node))):
+            yield node
+        elif isinstance(node, Apply):
+            for argument in node.arguments:
+                yield from self._parts(argument, is_link(node))
+
+
+def _slots(node: Node) -> set[int]:
+    return {leaf.index for leaf in walk(node) if isinstance(leaf, Input)}
+
+
+def _renumbered(node: Node, numbers: Mapping[Node, Input]) -> Node:
+    if node in numbers or not isinstance(node, Apply):
+        return numbers.get(node, node)
+    return Apply(node.function, tuple(_renumbered(argument, numbers) for argument in node.arguments))

@@ -1,0 +1,104 @@
+"""What the reference expects of one tile of the output, before the cost of its whole interval is paid."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from kernelproof._dtypes import FLOAT32, Array
+
+from ..arrays.tiling import Box, widen
+from ..numerics.formats import is_float
+from ..numerics.interval import Interval
+
+# With half a float32 ulp added or taken first, a rounding to nearest never ends on a power of two from that side.
+_UPWARD, _DOWNWARD = np.float64(1 + 2.0**-24), np.float64(1 - 2.0**-25)
+
+
+def in_float32(values: Array, upward: bool = False) -> Array:
+    """A magnitude below a power of two stays below it; or, if `upward`, one above it stays above.
+
+    Raises FloatingPointError if a value is out of range.
+    """
+    with np.errstate(under="raise", over="raise"):
+        return np.multiply(values, _UPWARD if upward else _DOWNWARD, out=np.empty(values.shape, FLOAT32))
+
+
+class Margins(NamedTuple):
+    """An interval as flat float32 distances from the reference, which keep their accuracy where its ends would not."""
+
+    magnitude: Array  # the largest magnitude in the interval
+    below: Array | None = None  # None for both if the interval is exact
+    above: Array | None = None
+    nan: bool = False  # is acceptable somewhere
+
+
+class Tile(Protocol):
+    @property
+    def lopsided(self) -> bool:
+        """Whether the margins below and above may differ."""
+
+    def value(self) -> Array:
+        """The reference, exactly, in any dtype that holds it."""
+
+    def margins(self, single: Array) -> Margins:
+        """`single` is the flat reference in float32, which it may overwrite."""
+
+    def interval(self, part: Box) -> Interval:
+        """`part` counts from the tile's own corner."""
+
+    def keep(self, offsets: Array) -> Callable[[], Interval]:
+        """Gives the interval of chosen elements later, and holds nothing of the others."""
+
+
+class ExactTile(NamedTuple):
+    expected: Array
+    lopsided: bool = False
+
+    def value(self) -> Array:
+        return self.expected
+
+    def margins(self, single: Array) -> Margins:
+        return Margins(np.abs(single, out=single))
+
+    def interval(self, part: Box) -> Interval:
+        return exact_interval(self.expected[part])
+
+    def keep(self, offsets: Array) -> Callable[[], Interval]:
+        kept = self.expected.flat[offsets]
+        return lambda: exact_interval(kept)
+
+
+class IntervalTile(NamedTuple):
+    whole: Interval
+
+    @property
+    def lopsided(self) -> bool:
+        return not self.whole.exact
+
+    def value(self) -> Array:
+        return self.whole.value
+
+    def margins(self, single: Array) -> Margins:
+        value, low, high, nan, _ = self.whole.map(np.ravel)
+        if low is high:
+            return Margins(np.abs(single, out=single), nan=nan is not None)
+        below, above = (np.subtract(*ends, out=np.empty_like(single)) for ends in ((value, low), (high, value)))
+        magnitude = np.multiply(low, -_DOWNWARD, out=single)
+        return Margins(
+            np.maximum(magnitude, np.multiply(high, _DOWNWARD, out=np.empty_like(single)), out=magnitude),
+            below,
+            above,
+            nan is not None,
+        )
+
+    def interval(self, part: Box) -> Interval:
+        return self.whole.take(part)
+
+    def keep(self, offsets: Array) -> Callable[[], Interval]:
+        kept = self.whole.map(lambda part: part.flat[offsets])
+        return lambda: kept
+
+
+def exact_interval(values: Array) -> Interval:
+    return Interval.exactly(widen(values) if is_float(values.dtype) else values)

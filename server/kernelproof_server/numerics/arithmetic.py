@@ -1,0 +1,90 @@
+"""The arithmetic that a kernel is assumed to use. The cheaper kinds are off unless found or allowed."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from kernelproof._dtypes import Array
+from kernelproof._signature import Signature
+
+from ..arrays.tiling import Index, Where, widen
+from .formats import FLOAT16, FLOAT32, Format, format_of
+from .interval import Interval
+
+# Given some elements and their terms: their sums in the kernel's main order, then in those of a border or a tail.
+Replay = Callable[[Index, Array], Iterator[Array]]
+SAME_REPLAY = 1 / 64  # of its error: how far from a replay the kernel that it stands for can be
+
+
+class ErrorModel(Protocol):
+    """What an algorithm's roundings can do to chosen sums, worked out from their own operands."""
+
+    def replay(self, index: Index) -> Array: ...
+
+    def likely_error(self, index: Index) -> Array: ...
+
+    def possible_error(self, index: Index) -> Array: ...
+
+    def at_its_noisiest(self) -> "ErrorModel": ...
+
+
+class TransformError(Protocol):
+    """The error that an algorithm such as Winograd's may add to some sums, given their totals."""
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the errors differ widely from place to place, since few terms even them out."""
+
+    def __call__(self, where: Where, total: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    compute: Format
+    storage: Format  # a result may be rounded to it between named steps
+    output: Format
+    tf32: bool = False
+    truncation: bool = False
+    fast_math: bool = False
+    narrow_steps: bool = False
+    overflowing_steps: bool = False  # narrow steps may also overflow, which no `allow` accepts
+    flushed_subnormals: bool = False
+    half_accumulate: float = 0.0  # error allowed, as a share of a sum's own magnitude
+    transform: TransformError | None = None
+    replay: Replay | None = None
+    error_model: ErrorModel | None = None
+    operands: Callable[[Array], Array] | None = None  # a rounding that the inputs go through first
+    bias_too: bool = True  # a sum's bias goes through it as well
+
+    @property
+    def noisy(self) -> bool:
+        """Whether its bound on a sum follows the kernel's own noise, which hides any finer rounding."""
+        return bool(self.half_accumulate or self.transform)
+
+    def load(self, values: Array) -> Array:
+        return widen(values) if self.operands is None else self.operands(widen(values))
+
+    def between_steps(self, interval: Interval, storage: Format) -> Interval:
+        """A result that a further step will read, perhaps after a trip through memory."""
+        if self.compute.bits < 53:
+            interval = interval.or_after(self.compute.round)
+        if storage != self.compute:
+            interval = interval.or_after(storage.round)
+        return self._cheaply_stored(interval, storage).or_flushed(self.compute)
+
+    def as_output(self, interval: Interval) -> Interval:
+        """A final result. Its rounding to nearest is counted when it is compared."""
+        if self.output.bits < self.storage.bits < self.compute.bits:  # cast down from the type that is due
+            interval = interval.or_after(self.storage.round)
+        return self._cheaply_stored(interval, self.output)
+
+    def _cheaply_stored(self, interval: Interval, format: Format) -> Interval:
+        if self.truncation:
+            interval = interval.or_after(format.truncate)
+        return interval.or_flushed(FLOAT16) if self.flushed_subnormals else interval
+
+
+def default_arithmetic(signature: Signature[Any], output: Format, tf32: bool = False) -> Arithmetic:
+    compute, promised = format_of(signature.compute_dtype), format_of(signature.outputs[0].dtype)
+    storage = compute if promised.holds(compute) else promised
+    return Arithmetic(compute, storage, output, tf32 and format_of(signature.data_dtype) == FLOAT32)

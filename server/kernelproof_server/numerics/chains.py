@@ -1,0 +1,126 @@
+"""How far a chain of + - * / may err when a kernel regroups it.
+
+Sums and products may be taken in any order, a factor may be spread over a sum, and a division may use a reciprocal.
+So the error follows the magnitudes of the chain's terms, and not those of its partial results as they are written.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._expression import Apply, Node, Number
+
+from .arithmetic import Arithmetic
+from .function_errors import ACCURACY
+from .interval import Interval
+
+_SUMS = ("add", "sub")
+_LINKS = (*_SUMS, "mul", "div", "neg", "square", "reciprocal")
+
+
+class Magnitudes(NamedTuple):
+    """The magnitudes in a part of a chain."""
+
+    size: Array  # of its result
+    total: Array  # the sum of those of its terms
+    gain: Array  # the most by which its factors can magnify a partial product that has underflowed
+
+
+def is_link(node: Node) -> bool:
+    """Whether a step joins the chain around it. A gate such as 1 + tanh(a) is one factor, and is never spread."""
+    if not isinstance(node, Apply) or node.function not in _LINKS:
+        return False
+    constant = any(isinstance(argument, Number) for argument in node.arguments)
+    return not (node.function in _SUMS and constant and any(map(_is_approximated, node.arguments)))
+
+
+def is_square(node: Apply) -> bool:
+    return node.function == "square" or (node.function == "mul" and node.arguments[0] == node.arguments[1])
+
+
+def linked(node: Apply) -> tuple[Node, ...]:
+    """The arguments that continue a chain. A divisor, and what is squared, start chains of their own."""
+    if is_square(node) or node.function == "reciprocal":
+        return ()
+    return node.arguments[:1] if node.function == "div" else node.arguments
+
+
+def can_be_regrouped(node: Apply) -> bool:
+    """A single operation cannot, and a * b + c can only be fused."""
+    if not is_link(node) or sum(_roundings(node)) < 2:
+        return False
+    links = [argument for argument in linked(node) if isinstance(argument, Apply) and is_link(argument)]
+    if node.function == "div" and not links:
+        return isinstance(node.arguments[0], Number)  # PyTorch takes 3 / a as 3 * (1 / a)
+    if node.function not in _SUMS or len(links) != 1 or links[0].function != "mul":
+        return True
+    operands = {*node.arguments, *links[0].arguments} - {*links}
+    return len(operands) < 3 or any(isinstance(operand, Number) or is_link(operand) for operand in operands)
+
+
+def terms_of_leaf(interval: Interval) -> Magnitudes:
+    size = _largest_finite(interval)
+    return Magnitudes(size, size, np.maximum(size, 1))
+
+
+def terms_of_link(node: Apply, result: Interval, last: Interval, parts: Sequence[Magnitudes]) -> Magnitudes:
+    """`last` is the interval of the last argument, and `parts` are the terms of the linked ones."""
+    if not parts:
+        return terms_of_leaf(result)
+    if node.function == "neg":
+        return parts[0]
+    size = _largest_finite(result)
+    left, right = parts if node.function != "div" else (parts[0], terms_of_leaf(_reciprocal(last)))
+    if node.function in _SUMS:
+        return Magnitudes(size, left.total + right.total, np.maximum(left.gain, right.gain))
+    # One factor is spread at a time, since a product of sums that is multiplied out in full cancels as a square does.
+    return Magnitudes(size, np.maximum(left.total * right.size, left.size * right.total), left.gain * right.gain)
+
+
+def regrouping_error(node: Apply, terms: Magnitudes, arithmetic: Arithmetic) -> Array:
+    """The error of all the roundings that a term can meet but the last, which is the result's own."""
+    storage, (additions, products) = arithmetic.storage, _roundings(node)
+    unit = storage.unit * (2 if arithmetic.truncation else 1)
+    error = ((1 + unit) ** (additions + products - 1) - 1) * terms.total
+    if products:
+        underflow = products * storage.smallest_normal * (1 if arithmetic.flushed_subnormals else unit)
+        error = np.minimum(error + underflow * terms.gain, terms.total)
+    return error if np.isfinite(error.max()) else np.where(np.isfinite(error), error, 0)
+
+
+def _roundings(node: Node) -> tuple[int, int]:
+    """The most additions, and the most products, that can round one term."""
+    if not isinstance(node, Apply) or not is_link(node):
+        return 0, 0
+    counts = [_roundings(argument) for argument in linked(node)]
+    additions, products = sum(count[0] for count in counts), [count[1] for count in counts]
+    if node.function in _SUMS:
+        return additions + 1, max(products)
+    if node.function == "neg" or _is_power_of_two(node.arguments[-1]):
+        return additions, sum(products)
+    return additions, sum(products) + (node.function == "div") + (not _is_power_of_two(node.arguments[0]))
+
+
+def _reciprocal(interval: Interval) -> Interval:
+    """The ends' reciprocals, in order. Only their magnitudes are of use, so a pole between them does not matter."""
+    value, low, high = Interval(*interval[:3]).map(np.reciprocal)[:3]
+    return Interval.exactly(value) if interval.exact else Interval(value, np.minimum(low, high), np.maximum(low, high))
+
+
+def _largest_finite(interval: Interval) -> Array:
+    """An infinite end stays infinite whatever is added to it, so only the others need room."""
+    if np.isfinite((most := interval.most).max()):
+        return most
+    return functools.reduce(np.maximum, (np.where(np.isfinite(part), np.abs(part), 0) for part in interval[:3]))
+
+
+def _is_approximated(node: Node) -> bool:
+    return isinstance(node, Apply) and node.function not in _LINKS and bool(ACCURACY[node.function].ulps)
+
+
+def _is_power_of_two(node: Node) -> bool:
+    return isinstance(node, Number) and abs(math.frexp(node.value)[0]) == 0.5

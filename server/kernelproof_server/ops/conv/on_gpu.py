@@ -1,0 +1,57 @@
+"""Launches Conv's GPU reference, reference.cu."""
+
+import math
+from collections.abc import Iterator
+from typing import cast
+
+from kernelproof._cuda_tensors import dense_strides
+
+from ...cuda.program import ceil_div
+from ...gpu_reference.launches import DTYPES, THREADS, launch, op_source
+from ...gpu_reference.reference import GpuReference, Part
+from ...gpu_reference.views import View
+from ...ops.windows.gpu_fields import axis_fields, image_fields, stride_fields
+
+_CONV_TILES = (  # by how many filters a group has
+    {"FILTERS": 1, "OWN_PLACES": 1, "OWN_FILTERS": 1},
+    {"FILTERS": 8, "OWN_PLACES": 2, "OWN_FILTERS": 4},
+    {"FILTERS": 64, "OWN_PLACES": 8, "OWN_FILTERS": 4},
+)
+
+
+class ConvOnGpu(GpuReference):
+    def supported(self) -> bool:
+        """The kernel counts cells in 32 bits."""
+        return not any(max(axis.size, axis.before, axis.after) >> 31 for axis in self.rules.signature.geometry.axes)
+
+    def operands(self) -> list[View]:
+        geometry, (bias, *extras) = self.rules.signature.geometry, cast(list[View | None], self.rules.inputs[2:])
+        if bias is not None and not geometry.channels_last:
+            rank = len(geometry.axes)
+            bias = bias.broadcast_to((*[1] * rank, *bias.shape)).transpose((rank, *range(rank)))
+        return [view for view in (bias, *extras) if view is not None]
+
+    def parts(self, wrong_indices: int) -> Iterator[Part]:
+        gpu, geometry, x, w = self.gpu, self.rules.signature.geometry, self.input(0).tensor, self.input(1).tensor
+        groups, shape = geometry.groups, geometry.output_shape
+        filters, plane = geometry.out_channels // groups, math.prod(axis.outputs for axis in geometry.axes)
+        tile = _CONV_TILES[(filters >= 3) + (filters >= 24)]
+        code = op_source("conv", DTYPE=DTYPES.index(x.dtype), **tile)
+        block_places = THREADS * tile["OWN_PLACES"] * tile["OWN_FILTERS"] // tile["FILTERS"]
+        for images, sums, part in self.batches(2):
+            places = len(images) * plane
+            fields = (
+                *(*image_fields(geometry, x, images.start), *image_fields(geometry, w), *axis_fields(geometry)),
+                *(
+                    places,
+                    groups,
+                    geometry.channels // groups,
+                    filters,
+                    *sums,
+                    *stride_fields(geometry, dense_strides(shape)),
+                ),
+            )
+            launch(
+                gpu, code, "conv", ceil_div(places, block_places) * groups * ceil_div(filters, tile["FILTERS"]), fields
+            )
+            yield part

@@ -1,0 +1,42 @@
+"""Tells the judge what a Conv computes, and how its kernels go wrong."""
+
+from collections.abc import Iterator
+
+from ...explain.failure import Failure, Hypothesis
+from ...explain.precisions import PRECISIONS
+from ...explain.rearranged import with_scale
+from ...families.sum import SumExpectation
+from ...numerics.arithmetic import Arithmetic
+from ...numerics.everywhere import is_constant
+from ...ops.conv.mistakes import conv_mistakes
+from ...ops.conv.reference import ConvReference
+from ...ops.conv.winograd.precision import Transform
+from ...ops.windows.rules import WindowRules
+
+
+class ConvRules(WindowRules):
+    precisions = (*PRECISIONS[:-1], Transform, PRECISIONS[-1])
+
+    def expect(self, arithmetic: Arithmetic) -> SumExpectation:
+        reference = ConvReference(self.geometry, self.input(0), self.input(1), self.inputs[2])
+        return SumExpectation.of_products(self.signature, self.inputs, reference, arithmetic)
+
+    def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
+        return with_scale(failure, conv_mistakes(failure, self.windows(failure)))
+
+    def weak_inputs(self) -> Iterator[str]:
+        if is_constant(self.input(1)):
+            yield "All weights are equal, which hides a flipped filter and mixed-up taps or channels."
+        else:
+            yield from super().weak_inputs()
+
+    def uses_tf32(self, allowed: bool) -> bool:
+        return allowed or self.signature.op.precision == "tf32"
+
+    def group_size(self, axis: int) -> int:
+        geometry = self.geometry
+        grouped = (
+            axis == (len(self.shape) - 1 if geometry.channels_last else 1)
+            and 1 < geometry.groups < geometry.out_channels
+        )
+        return geometry.out_channels // geometry.groups if grouped else 0

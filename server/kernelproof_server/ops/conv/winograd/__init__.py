@@ -1,0 +1,1 @@
+"""Recognises Winograd and FFT convolution, the `allow` kind `transform`."""

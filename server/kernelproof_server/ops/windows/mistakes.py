@@ -1,0 +1,211 @@
+"""Mistakes in which cells a Conv or a Pool reads: its padding, stride, dilation and window."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._ops.window import Axis
+from kernelproof._report import Finding
+
+from ...arrays.tiling import Box, Index
+from ...compare.findings import wrong
+from ...explain.failure import Failure, Hypothesis
+from ...explain.rearranged import memory_order
+from ...explain.terms import OfTerms, with_reference, with_terms
+from ...families.selection import TermSelection
+from ...families.sum import SumExpectation
+from ...families.terms import ReadTerms
+from ...ops.windows.cells import spatial_names
+from ...ops.windows.reference import WindowTerms
+from .cells import channels_first, in_layout
+from .gather import Border
+
+_TERMS_AT_A_TIME = 1 << 19
+_BORDERS: dict[Border, str] = {
+    "edge": "copies of the edge cell",
+    "reflect": "a reflection of x",
+    "symmetric": "a mirror image of x, edge included",
+    "wrap": "cells from the opposite side",
+    "next_row": "the cells of the neighbouring row (a missing bounds check)",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class WindowMistakes:
+    failure: Failure
+    expectation: OfTerms
+
+    def __iter__(self) -> Iterator[Hypothesis]:
+        if self._borders_hit:
+            yield from self._padding_contents()
+        slides = any(axis.outputs > 1 or axis.taps != axis.size for axis in self._axes)
+        if slides and self.failure.widespread and self.failure.displaced:
+            yield from self.padding_amounts()
+            yield from self._steps()
+
+    @property
+    def reference(self) -> WindowTerms:
+        assert isinstance(self.expectation.reference, WindowTerms)
+        return self.expectation.reference
+
+    def with_terms(self, finding: Finding, terms: ReadTerms, rivals: float = 1) -> Hypothesis:
+        return with_terms(self.expectation, finding, terms, rivals)
+
+    def with_reference(self, finding: Finding, **changes: Any) -> Hypothesis:
+        return with_reference(self.expectation, finding, **changes)
+
+    def input_layouts(self, *names: str) -> Iterator[Hypothesis]:
+        """Yields each of the named inputs read without its strides, or in the other layout."""
+        channels_last = self.reference.geometry.channels_last
+        other, (source, target) = ("channels_first", (-1, 1)) if channels_last else ("channels_last", (1, -1))
+        for name in names:
+            tensor = getattr(self.reference, name)
+            misread, how = memory_order(tensor), "it were contiguous, with its strides ignored"
+            if tensor.flags.c_contiguous:
+                misread = np.moveaxis(tensor.reshape(np.moveaxis(tensor, source, target).shape), target, source)
+                how = f"its memory were {other}"
+            if misread is not None:
+                finding = wrong("layout", f"The output matches {name} read as if {how}.", tensor=name)
+                yield self.with_reference(finding, **{name: misread})
+
+    @property
+    def _axes(self) -> tuple[Axis, ...]:
+        return self.reference.geometry.axes
+
+    def _with_axes(self, finding: Finding, axes: Sequence[Axis]) -> Iterator[Hypothesis]:
+        geometry = self.reference.geometry._replace(axes=tuple(axes))
+        yield self.with_reference(finding, geometry=geometry)
+        if self.reference.has_divisor:  # The divisor may still be the right one.
+            yield self.with_terms(finding, self.reference.changed(geometry=geometry).terms)
+
+    @cached_property
+    def _borders_hit(self) -> list[str]:
+        """The borders that the mismatches' windows cross; none, unless every one of them crosses some border."""
+        sample = self.failure.sample
+        outputs = channels_first(self.reference.geometry, sample.index)[2:]
+        crossings = {}
+        for name, axis, output in zip(spatial_names(len(outputs)), self._axes, outputs, strict=True):
+            start = output[sample.bad] * axis.stride - axis.before
+            crossings[f"before the first {name}"] = start < 0
+            crossings[f"after the last {name}"] = start + axis.span > axis.size
+        counts = np.sum(list(crossings.values()), axis=0)
+        return [
+            name for name, crosses in crossings.items() if counts.all() and (crosses & (counts == counts.min())).any()
+        ]
+
+    def _padding_contents(self) -> Iterator[Hypothesis]:
+        def finding(contents: str, mode: str) -> Finding:
+            borders = self._borders_hit
+            where = "on every border" if len(borders) == 2 * len(self._axes) else " and ".join(borders)
+            message = f"The output matches padding with {contents}, {where}."
+            return wrong("padding", message, mode=mode, borders=borders)
+
+        def filled(value: float) -> ReadTerms:
+            def terms(index: Index, part: Box) -> Array:
+                x, _, real = factors = reference.factors(index, part)
+                return factors._replace(left=np.where(real, x, np.array(value).astype(x.dtype))).terms
+
+            return terms
+
+        reference, probe = self.expectation.reference, self.failure.probe
+        if isinstance(self.expectation, TermSelection):
+            yield self.with_terms(finding("zeros", "zeros"), filled(0))
+        for border, contents in _BORDERS.items():
+            if border != "next_row" or len(self._axes) > 1:
+                yield self.with_reference(finding(contents, border), border=border)
+        yield self.with_terms(finding("ones", "constant"), filled(1), rivals=4)
+        value = probe.actual[0]
+        if isinstance(self.expectation, SumExpectation):
+            per_unit = self.expectation.interval_of_terms(probe.index, filled(1)).value - probe.expected
+            value = float(f"{probe.error @ per_unit / (per_unit @ per_unit):.4g}")
+        if np.isfinite(value) and value:
+            yield self.with_terms(finding(f"the value {value:g}", "constant"), filled(value), rivals=2.0**24)
+
+    def padding_amounts(self) -> Iterator[Hypothesis]:
+        rules: list[Callable[[Axis, Axis], int]] = [
+            lambda axis, _: axis.after,
+            lambda axis, _: 0,
+            lambda axis, _: max(axis.before - 1, 0),
+            lambda axis, _: axis.before + 1,
+            lambda axis, _: axis.before + axis.after,
+            lambda axis, _: axis.before * axis.dilation,
+            lambda axis, _: axis.span // 2,
+            lambda _, mirror: mirror.before,
+        ]
+        for axes in self._variants("before", rules):
+            pairs = [
+                (new.before, old.before + old.after - new.before) for new, old in zip(axes, self._axes, strict=True)
+            ]
+            if any(after < 0 and axis.outputs == 1 for (_, after), axis in zip(pairs, self._axes, strict=True)):
+                continue  # a lone window that has moved has only dropped terms
+            due = [(axis.before, axis.after) for axis in self._axes]
+            moved = [name for name, a, b in zip(spatial_names(len(due)), pairs, due, strict=True) if a != b]
+            message = (
+                f"The windows are shifted in {' and '.join(moved)}: the output matches padding {pairs}, not {due}."
+            )
+            shifted = [axis._replace(after=after) for axis, (_, after) in zip(axes, pairs, strict=True)]
+            yield from self._with_axes(wrong("padding", message, padding=pairs), shifted)
+
+    def _steps(self) -> Iterator[Hypothesis]:
+        pool = not self.reference.products
+        rules: dict[str, list[Callable[[Axis, Axis], int]]] = {
+            "dilation": [lambda *_: 1, lambda _, mirror: mirror.dilation, lambda axis, _: 1 if pool else axis.stride],
+            "stride": [
+                lambda *_: 1,
+                lambda _, mirror: mirror.stride,
+                lambda axis, _: axis.taps if pool else axis.dilation,
+            ],
+            "taps": [lambda _, mirror: mirror.taps, lambda axis, _: axis.taps + 1] if pool else [],
+        }
+        for field, its_rules in rules.items():
+            name = "window" if field == "taps" else field
+            for axes in self._variants(field, its_rules):
+                used, due = (tuple(getattr(axis, field) for axis in each) for each in (axes, self._axes))
+                message = f"The output matches {name}={_folded(used)}, not {name}={_folded(due)}."
+                yield from self._with_axes(wrong("parameter", message, parameter=name, value=used), axes)
+
+    def _variants(self, field: str, rules: list[Callable[[Axis, Axis], int]]) -> Iterator[tuple[Axis, ...]]:
+        """Each rule on every axis, then the first few on one axis at a time. A rule also sees the mirror axis."""
+        axes, rank = self._axes, len(self._axes)
+        changed = [[rule(axis, mirror) for axis, mirror in zip(axes, axes[::-1], strict=True)] for rule in rules]
+        due = [getattr(axis, field) for axis in axes]
+        changed += [[*due[:one], values[one], *due[one + 1 :]] for values in changed[:4] for one in range(rank)]
+        variants = [values for values in dict.fromkeys(map(tuple, changed)) if list(values) != due]
+        if variants and field in ("before", "stride"):
+            variants = list(itertools.compress(variants, self._moved_windows_fit(field, np.array(variants))))
+        for values in variants:
+            yield tuple(_with_field(axis, field, value) for axis, value in zip(axes, values, strict=True))
+
+    def _moved_windows_fit(self, field: str, variants: Array) -> Array:
+        """These variants only move each window, so one gather tries them all on the probe."""
+        expectation, probe, geometry = self.expectation, self.failure.probe, self.reference.geometry
+        if len(variants) * expectation.term_count > _TERMS_AT_A_TIME:
+            return np.ones(len(variants), bool)
+        batch, channel, *outputs = channels_first(geometry, probe.index)
+        origins = (
+            output * values - axis.before if field == "stride" else output * axis.stride - values
+            for axis, output, values in zip(self._axes, outputs, variants.T[..., None], strict=True)
+        )
+        index = (np.tile(batch, len(variants)), np.tile(channel, len(variants)), *map(np.ravel, origins))
+        anywhere = geometry._replace(axes=tuple(axis._replace(stride=1, before=0) for axis in self._axes))
+        terms = self.reference.changed(geometry=anywhere).terms(in_layout(geometry, index))
+        if isinstance(expectation, TermSelection):
+            return probe.fits(expectation.reference.select(terms).reshape(len(variants), -1))
+        totals = terms.reshape(len(variants), len(batch), -1).sum(axis=2)
+        if self.reference.products:
+            return probe.fits(expectation.values_of(probe.index, totals))
+        counts = np.fmax(np.rint(totals / probe.actual), 1)  # whichever cells an average counts
+        return probe.fits(totals / counts)
+
+
+def _with_field(axis: Axis, field: str, value: Any) -> Axis:
+    return axis._replace(**{field: value})
+
+
+def _folded(values: tuple[int, ...]) -> int | tuple[int, ...]:
+    return values[0] if len(set(values)) == 1 else values

@@ -1,0 +1,28 @@
+"""The terms of an op whose elements each read a window of the input."""
+
+import math
+
+from kernelproof._ops.window import Geometry
+
+from ...families.terms import Terms, Unit
+from ...ops.windows.cells import spatial_names
+
+
+class WindowTerms(Terms):
+    """The term axes are the channels that one element reads, then the taps."""
+
+    geometry: Geometry
+
+    @property
+    def units(self) -> list[Unit]:
+        channels, *window = self.term_shape
+        spatial, taps = tuple(range(1, 1 + len(window))), math.prod(window)
+        by_channel, by_tap = (0, *spatial), (*spatial, 0)
+        units = [Unit("input channel", by_channel, channels), Unit("tap", by_tap, taps)]
+        if channels > 1 and taps > 1:
+            units.append(Unit("term (in channel-major order)", by_channel, self.term_count))
+            units.append(Unit("term (in tap-major order)", by_tap, self.term_count))
+        for axis, name, size in zip(spatial, spatial_names(len(window)), window, strict=True):
+            if size < taps:
+                units.append(Unit(f"window {name}", (axis, *(other for other in by_channel if other != axis)), size))
+        return units

@@ -1,0 +1,167 @@
+"""From a kernel's outputs to a verdict: compare, explain, and compare again under a cheaper arithmetic."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernelproof._criteria import Criteria
+from kernelproof._dtypes import Array
+from kernelproof._report import Element, ErrorMap, Finding, Stats, Verdict
+
+from .compare import causes
+from .compare.error_map import error_map
+from .compare.error_model import beyond_error_model
+from .compare.findings import is_everywhere, note
+from .compare.replays import far_from_replay
+from .compare.sample import Sample
+from .compare.sampled_tests import faults_within_bound, truncation_within_bound
+from .compare.scan import Scan, Scanner, Tolerance
+from .compare.summary import merge
+from .explain.explanation import Explanation, explain, plausible_allowance
+from .explain.failure import Budget, Failure
+from .explain.notes import notes
+from .explain.outputs import judged_format, read_outputs
+from .explain.rules import Rules
+from .families.expectation import Expectation
+from .families.selection import Selection
+from .numerics.arithmetic import Arithmetic, default_arithmetic
+from .numerics.formats import Format, format_of
+
+_SEVERITIES = ("wrong", "imprecise", "note")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    findings: tuple[Finding, ...]  # the gravest first
+    stats: Stats | None = None
+    worst: tuple[Element, ...] = ()
+    error_map: ErrorMap | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        gravest = self.findings[0].severity if self.findings else "note"
+        return "pass" if gravest == "note" else gravest
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    rules: Rules
+    criteria: Criteria
+    scanned: Scan | None = None  # The values have been scanned already, as by the GPU reference.
+
+    def judge(self, actual: Sequence[Array | None]) -> Judgement:
+        """Any number of outputs, of any shape and dtype, ends in a judgement."""
+        with np.errstate(all="ignore"):
+            values, indices, malformed = read_outputs(self.rules, actual)
+            if values is None and indices is None:
+                return Judgement(tuple(malformed))
+            if not self.rules.signature.outputs[0].size:  # Its other axes may be vast, so nothing may loop over them.
+                narrow = [] if values is None else self._narrow_dtype(self.arithmetic(values).output)
+                empty = note("weak_inputs", "The output is empty, so no value was checked.")
+                return Judgement(self._in_order([*malformed, *narrow, empty]), merge([]))
+            return self.conclude(self.rules.judge(values, indices, self._judge_values), malformed)
+
+    def conclude(self, found: Explanation, malformed: Sequence[Finding] = ()) -> Judgement:
+        signature, scan = self.rules.signature, found.scan
+        exact = isinstance(found.expectation, Selection) and self._due.holds(format_of(signature.data_dtype))
+        sees_any_error = exact and not (self.tolerance or scan.all_zero or found.cheaper)
+        rank = len(signature.outputs[0].shape)
+        return Judgement(
+            findings=self._in_order([*malformed, *found.findings]) + tuple(notes(self.rules, scan)),
+            stats=replace(scan.stats, resolution=0.0) if sees_any_error else scan.stats,
+            worst=tuple(replace(element, index=element.index[:rank]) for element in scan.worst),
+            error_map=scan.error_map or error_map(scan.codes, signature.axis_names, bool(scan.stats.mismatches)),
+        )
+
+    def arithmetic(self, values: Array) -> Arithmetic:
+        """Returns what a kernel that gave these values is assumed to use."""
+        signature = self.rules.signature
+        output = judged_format(values, signature.outputs[0].dtype)
+        return default_arithmetic(signature, output, self.rules.uses_tf32("tf32" in self.criteria.allow))
+
+    @property
+    def tolerance(self) -> Tolerance | None:
+        rtol, atol = self.criteria.rtol, self.criteria.atol
+        return None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
+
+    def compare(self, expectation: Expectation, values: Array) -> Explanation:
+        """Tensors may still be on the GPU, if its scan has found no mismatch."""
+        classic = self.tolerance is not None
+        cheaper, mistakes, lenient = ([], [], expectation) if classic else self._sampled_tests(expectation, values)
+        # Rechecks are costly, and can only clear an element: an output that is already known to fail gets none.
+        scan = self.scanned or Scanner(expectation, values, self.tolerance, rechecks=not cheaper + mistakes).run()
+        cheaper += self._narrow_dtype(expectation.arithmetic.output)
+        so_far = Explanation(cheaper, mistakes, [], scan, lenient)
+        if scan.stats.mismatches:
+            return self._explain(expectation, values, so_far)
+        if classic:
+            return so_far
+        if cause := truncation_within_bound(expectation, values, scan.stats):
+            cheaper.append(cause.finding)
+        return so_far._replace(causes=mistakes or far_from_replay(expectation, values, scan.worst))
+
+    def _judge_values(self, expect: Callable[[Arithmetic], Expectation], values: Array) -> Explanation:
+        values = np.atleast_1d(values)
+        return self.compare(expect(self.arithmetic(values)), values)
+
+    def _explain(self, expectation: Expectation, values: Array, so_far: Explanation) -> Explanation:
+        cheaper, mistakes, _, scan, lenient = so_far
+        allow, classic = self.criteria.allow, self.tolerance is not None
+        sample = Sample.of_failure(expectation, values, scan)
+        failure = Failure(self.rules, allow, values, lenient, scan, sample, Budget(self.rules.inputs))
+        found = explain(failure, widened=lenient is not expectation, classic=classic)
+        if found.expectation is not lenient and not found.scan.stats.mismatches and not classic:
+            more, mistakes, _ = self._sampled_tests(found.expectation, values)  # The wider bound can hide more.
+            cheaper = cheaper + more
+            mistakes = mistakes or far_from_replay(found.expectation, values, found.scan.worst)
+            mistakes = mistakes or beyond_error_model(found.expectation, values, (*scan.worst, *found.scan.worst))
+        cheaper = cheaper + found.cheaper
+        locations = [finding for finding in found.locations if not (mistakes and is_everywhere(finding))]
+        if locations and not (found.causes or mistakes or classic or allow):
+            locations += self._allowance_that_passes(failure, expectation)
+        # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.
+        allowed = all(finding.kind in allow for finding in cheaper)
+        shown = found.scan if allowed or found.scan.stats.mismatches else scan
+        return Explanation(cheaper, found.causes or mistakes, locations, shown, found.expectation)
+
+    def _allowance_that_passes(self, failure: Failure, expectation: Expectation) -> list[Finding]:
+        """A kernel may use a cheaper arithmetic in a form that leaves no known trace. Its author would know."""
+        if (kind := plausible_allowance(failure)) is None:
+            return []
+        lenient = Judge(self.rules, replace(self.criteria, allow=(kind,)), failure.scan)
+        if any(finding.kind != kind for finding in lenient.compare(expectation, failure.actual).findings):
+            return []
+        message = (
+            f"Nothing shows that the kernel uses {kind}, but its errors are no larger: "
+            f'if it does, allow=["{kind}"] passes this output.'
+        )
+        return [note("would_pass", message, allow=kind)]
+
+    def _sampled_tests(
+        self, expectation: Expectation, values: Array
+    ) -> tuple[list[Finding], list[Finding], Expectation]:
+        """Returns the cheaper arithmetic and the mistake within the bound, and the expectation under the first."""
+        cheaper: list[Finding] = []
+        for cause in faults_within_bound(expectation, values):
+            if cause.arithmetic is None:
+                noisy = is_everywhere(cause.finding) and {"half_accumulate", "transform"} & set(self.criteria.allow)
+                return cheaper, [] if noisy else [cause.finding], expectation
+            cheaper.append(cause.finding)
+            expectation = expectation.under(cause.arithmetic)
+        return cheaper, [], expectation
+
+    @property
+    def _due(self) -> Format:
+        return format_of(self.rules.signature.outputs[0].dtype)
+
+    def _narrow_dtype(self, output: Format) -> list[Finding]:
+        return [] if output.holds(self._due) else [causes.narrow_output(output, self._due, "its dtype")]
+
+    def _in_order(self, findings: list[Finding]) -> tuple[Finding, ...]:
+        """Puts the gravest first. A kind of cheaper arithmetic stands once, and is only a note if it is allowed."""
+        cheaper = {finding.kind: finding for finding in findings if finding.severity == "imprecise"}
+        kept = [finding for finding in findings if finding.severity != "imprecise"]
+        for kind, finding in cheaper.items():
+            kept.append(replace(finding, severity="note") if kind in self.criteria.allow else finding)
+        return tuple(sorted(kept, key=lambda finding: _SEVERITIES.index(finding.severity)))
