@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from kernelproof import TopK
 from kernelproof._problem import Problem
 from kernelproof_cli.bench.kernels import measure_kernels
-from kernelproof_cli.bench.problems import CONVS, conv_problems, normal_fill, pool_problems
 from kernelproof_cli.bench.table import print_results
+from kernelproof_cli.fills import normal_fill
+from kernelproof_cli.ops.conv import LAYERS, conv_problems
+from kernelproof_cli.ops.pool import pool_problems
 
 # x and w in channels_first order, then stride, padding, dilation and groups.
 FEW_OUTPUTS = {
@@ -28,7 +30,7 @@ SMALL_GROUPS = {
     "64 channels to 3": ((8, 64, 256, 256), (3, 64, 3, 3), 1, 1, 1, 1),
     "groups of 4": ((64, 128, 56, 56), (128, 4, 3, 3), 1, 1, 1, 32),
 }
-FLOAT64 = {name: CONVS[name] for name in ("stem", "resnet 14", "depthwise")}
+FLOAT64 = {name: LAYERS[name] for name in ("stem", "resnet 14", "depthwise")}
 CONV_GROUPS = {
     "few-float16": (FEW_OUTPUTS, "float16", "ieee", "channels_last"),
     "few-tf32": (FEW_OUTPUTS, "float32", "tf32", "channels_last"),

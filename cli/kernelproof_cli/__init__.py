@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -9,13 +10,15 @@ from collections.abc import Sequence
 def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in SystemExit: 0 pass, 1 verification failed, 2 bad usage or input, 3 server or device trouble."""
     from .allocator import keep_freed_memory
-    from .app import app
+    from .app import run_command_line
 
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:
-        app(args=arguments, prog_name="kernelproof")
+        run_command_line(sys.argv[1:] if arguments is None else arguments)
+    except KeyboardInterrupt:  # It came while the command was still being loaded.
+        sys.exit(128 + signal.SIGINT)
     except Exception as error:
         if os.environ.get("KERNELPROOF_TRACEBACK"):
             raise

@@ -11,9 +11,10 @@ from typing import Any
 from kernelproof import Client, InvalidArgument
 from kernelproof._arguments import refuse
 from kernelproof._dtypes import FLOAT64, FLOATS, Array, round_to
+from kernelproof._ops import name_of
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
-from kernelproof._signature import Signature, input_names
+from kernelproof._signature import Signature
 from kernelproof._sweep.trial import ChangedInput, Misbehaviour, NoAnswer
 from kernelproof._tensors import TensorSpec, as_array
 
@@ -22,13 +23,12 @@ from .formats import own_json
 from .formats.encoding import decode
 from .formats.lines import Skipped
 from .formats.named_files import inside, sha256
-from .formats.op_document import check_keys, op_name, op_to_document
+from .formats.op_document import check_keys, op_to_document
 from .results import Result, Run, interrupted
 from .tensor_files import raw_bytes, read_raw
 
 MANIFEST = "manifest.json"
 _PARAMS = "params.txt"
-_OUTPUT_FILES = {"values": ("actual.bin", "expected.bin"), "indices": ("actual_indices.bin", "expected_indices.bin")}
 
 
 def claim_folder(folder: Path) -> None:
@@ -40,7 +40,7 @@ def claim_folder(folder: Path) -> None:
 def write_cases(root: Path, problems: Sequence[Problem], seed: int, skipped: Sequence[Skipped] = ()) -> list[str]:
     """Returns the folders' names."""
     claim_folder(root)
-    names = [f"{number:04}-{op_name(problem.op)}" for number, problem in enumerate(problems, 1)]
+    names = [f"{number:04}-{name_of(type(problem.op))}" for number, problem in enumerate(problems, 1)]
     # The list comes first, so that a set that was cut short cannot pass.
     _write_manifest(root, {"seed": seed, "cases": names, "skipped": [entry._asdict() for entry in skipped]})
     with progress_bar("Writing", len(problems)) as advance:
@@ -55,15 +55,15 @@ def write_case(folder: Path, problem: Problem) -> None:
     signature = problem.signature
     arrays = [None if tensor is None else as_array("input", tensor) for tensor in problem.inputs]
     inputs: list[dict[str, Any] | None] = []
-    for name, array in zip(input_names(problem.op, len(arrays)), arrays, strict=True):
+    for name, array in zip(signature.input_names, arrays, strict=False):
         if array is None:
             inputs.append(None)
             continue
         (file := folder / f"{name}.bin").write_bytes(raw_bytes(array))
         inputs.append(_entry(name, TensorSpec(array.shape, array.dtype), file.name) | {"sha256": sha256(file)})
     outputs = []
-    for name, spec, array in zip(_OUTPUT_FILES, signature.outputs, _expected(signature, arrays), strict=False):
-        actual, expected = _OUTPUT_FILES[name]
+    for (name, spec, _), array in zip(signature.named_outputs, _expected(signature, arrays), strict=True):
+        actual, expected = (_output_file(stem, name, signature) for stem in ("actual", "expected"))
         (folder / expected).write_bytes(raw_bytes(array))
         outputs.append(_entry(name, spec, actual) | {"expected": expected})
     (folder / _PARAMS).write_text(params_text(signature), encoding="utf-8")
@@ -73,7 +73,8 @@ def write_case(folder: Path, problem: Problem) -> None:
 
 def read_answer(folder: Path, signature: Signature[Any]) -> tuple[Array, ...]:
     outputs = []
-    for (name, _), spec in zip(_OUTPUT_FILES.values(), signature.outputs, strict=False):
+    for output, spec, _ in signature.named_outputs:
+        name = _output_file("actual", output, signature)
         if not inside(folder, name).is_file():
             raise NoAnswer(f"{name} is missing; expected {spec.nbytes:,} bytes for {spec}")
         try:
@@ -111,7 +112,7 @@ def case_files(root: Path) -> Iterator[Path]:
         yield from (root / name / file for file in (MANIFEST, _PARAMS))
         with contextlib.suppress(InvalidArgument, OSError):  # The case's own row will say what is wrong with it.
             yield from own_json.named_files(read_manifest(inside(root, name)), root / name)
-        yield from (root / name / actual for actual, _ in _OUTPUT_FILES.values())
+        yield from (root / name).glob("actual*.bin")
 
 
 def recorded_seed(root: Path) -> int | None:
@@ -169,6 +170,10 @@ def _expected(signature: Signature[Any], arrays: Sequence[Array | None]) -> list
     with Client("local", device="cpu") as client:
         outputs = client._execute(signature.op, *wide).outputs
     return [round_to(output, spec.dtype) for output, spec in zip(outputs, signature.outputs, strict=True)]
+
+
+def _output_file(stem: str, name: str, signature: Signature[Any]) -> str:
+    return f"{stem}.bin" if name == signature.output_names[0] else f"{stem}_{name}.bin"
 
 
 def _entry(name: str, spec: TensorSpec, file: str) -> dict[str, Any]:

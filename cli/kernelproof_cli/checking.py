@@ -20,7 +20,6 @@ from kernelproof._report import Device
 from .fills import reseeded
 from .output import remark
 from .results import Result, Run
-from .suite.composable_kernel import matches_known_answer
 
 _SECONDS_BETWEEN_PROBES = 1
 
@@ -127,17 +126,17 @@ def _judge(client: Client, device: Device | None, problem: Problem, plan: Plan) 
     def verify(outputs: tuple[Array, ...]) -> Report:
         return client.verify(problem.op, *problem.inputs, actual=NodeOutputs(outputs), **options)
 
-    if plan.duration is None and problem.known_outputs is None:
+    if plan.duration is None and problem.is_known_answer is None:
         report = client.check(problem.op, *problem.inputs, **options)
         _confirm(device, report.device)
         return Result(problem.name, report.verdict, report, kernel=report.kernel)
     first, reason = execute(), ""
     report = verify(first.outputs)
-    if problem.known_outputs is not None and not matches_known_answer(problem, first.outputs):
+    if problem.is_known_answer is not None and not problem.is_known_answer(first.outputs):
         reason = "the output is not the known answer"
     if plan.duration is not None:
         second = execute()
-        if difference := _difference(first.outputs, second.outputs):
+        if difference := _difference(problem.signature.output_names, first.outputs, second.outputs):
             reason, report = difference, verify(second.outputs) if report else report
     report = dataclasses.replace(report, device=first.device, kernel=first.kernel)
     return Result(problem.name, "fail" if report and reason else report.verdict, report, reason, first.kernel)
@@ -152,8 +151,8 @@ def _confirm(expected: Device | None, answered: Device) -> None:
         )
 
 
-def _difference(first: tuple[Array, ...], second: tuple[Array, ...]) -> str:
-    for name, one, other in zip(("values", "indices"), first, second, strict=False):
+def _difference(names: Sequence[str], first: tuple[Array, ...], second: tuple[Array, ...]) -> str:
+    for name, one, other in zip(names, first, second, strict=False):
         if (one.shape, one.dtype) != (other.shape, other.dtype):
             return f"the answer differs between repeats, in the shape or dtype of its {name}"
         bits, other_bits = (np.ascontiguousarray(array).view(f"u{array.dtype.itemsize}") for array in (one, other))

@@ -1,29 +1,34 @@
 """Seeded data for problems that are given as shapes."""
 
 import dataclasses
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from kernelproof import Conv, Fill, Pool
+import numpy as np
+
+from kernelproof import Fill
+from kernelproof._arguments import Shape
 from kernelproof._dtypes import FLOATS, as_dtype
 from kernelproof._fill import PARAMETERS
-from kernelproof._ops import Op
+from kernelproof._ops import Op, name_of
 from kernelproof._problem import Problem
+from kernelproof._signature import input_names
 
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
 def default_fill(op: Op, position: int, shape: Sequence[int], dtype: object) -> Fill:
-    """Signed data. Weights are scaled so that long sums stay well inside float16."""
+    """Signed data, at the scale that the op asks for."""
     dtype = as_dtype("dtype", dtype)
     if dtype not in FLOATS:
         low, high = {"int8": (-128, 128), "uint8": (0, 256)}.get(dtype.name, (-(2**31), 2**31))
         scale = 2**21 if dtype.itemsize == 8 else 1
         return Fill("integers", shape, dtype, seed=position, low=low * scale, high=high * scale)
-    if isinstance(op, Conv) and position == 1:
-        return Fill("normal", shape, dtype, seed=position, std=max(math.prod(shape[1:]), 1) ** -0.5)
-    # Windows that are all negative show a maximum that lets the padding win.
-    return Fill("normal", shape, dtype, seed=position, mean=-0.5 if isinstance(op, Pool) and op.kind == "max" else 0.0)
+    mean, std = op._fill_moments(input_names(op, position + 1)[position], tuple(shape))
+    return Fill("normal", shape, dtype, seed=position, mean=mean, std=std)
+
+
+def normal_fill(shape: Shape, dtype: str, seed: int) -> Fill:
+    return Fill("normal", shape, dtype, seed=seed)
 
 
 def filled(name: str, op: Op, shapes: Sequence[Sequence[int] | None], dtype: object) -> Problem:
@@ -31,6 +36,17 @@ def filled(name: str, op: Op, shapes: Sequence[Sequence[int] | None], dtype: obj
     op.output_shape(*shapes)
     inputs = [None if shape is None else default_fill(op, at, shape, dtype) for at, shape in enumerate(shapes)]
     return Problem(name, op, tuple(inputs))
+
+
+def on_special_data(op: Op) -> Iterator[Problem]:
+    """Problems with ties, and with NaN and infinities, for an op that takes one input of three axes."""
+    for dtype in FLOATS:
+        ties = Fill("integers", (2, 8, 600), dtype, seed=0, low=-2, high=3)
+        specials = normal_fill(ties.shape, dtype.name, 0).array()
+        for step, value in ((97, np.nan), (89, np.inf), (83, -np.inf), (79, -0.0)):
+            specials.reshape(-1)[::step] = value
+        yield Problem(f"{name_of(type(op))}/ties {dtype}", op, (ties,))
+        yield Problem(f"{name_of(type(op))}/NaN and infinities {dtype}", op, (specials,))
 
 
 def reseeded(problem: Problem, seed: int) -> Problem:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Narrowing:
     op: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="conv, pool, elementwise or topk. Default: each that fits the other options."),
+        Option(metavar="NAME", help="Only this op. Default: each that fits the other options."),
     ] = None
     dtype: Annotated[
         list[str] | None, Option("--dtype", "--dtypes", metavar="NAME", help="Only these dtypes: float32,float16.")
@@ -27,7 +27,9 @@ class Narrowing:
     shape: Annotated[
         list[str] | None, Option(metavar="NxN..", help="Only this shape for the first input. Repeat it for several.")
     ] = None
-    bias: Annotated[bool | None, Option(help="Conv: always or never a bias.", show_default=False)] = None
+    bias: Annotated[
+        bool | None, Option(help="Always or never a bias, for the ops that take one.", show_default=False)
+    ] = None
     specials: Annotated[
         bool | None,
         Option(help="Whether data may be NaN, infinite, huge or subnormal. Default: it may.", show_default=False),
@@ -36,10 +38,11 @@ class Narrowing:
     def keywords_by_op(self, parameters: OpOptions) -> "dict[type[Op], dict[str, Any]]":
         """kp.sweep's keywords, for each op that was named or else that they fit."""
         from kernelproof import InvalidArgument
+        from kernelproof._ops import OPS
         from kernelproof._sweep.cases import generate
         from kernelproof._sweep.space import make_space
 
-        from .formats.op_document import OP_TYPES, op_type_named
+        from .formats.op_document import op_type_named
         from .tensor_files import parse_shape
 
         shared: dict[str, Any] = {
@@ -50,11 +53,10 @@ class Narrowing:
             "specials": self.specials is not False,
         }
         found, complaints = {}, []
-        for name in split_commas(self.op) or OP_TYPES:
+        for name in split_commas(self.op) or OPS:
             op_type = op_type_named("--op", name)
             try:
-                keywords = shared | parameters.given_for(op_type)
-                keywords |= {key: set(split_commas([keywords[key]])) for key in ("kind", "layout") if key in keywords}
+                keywords = shared | parameters.given_for(op_type, several_choices=True)
                 next(generate(make_space(op_type, **keywords), 0), None)
                 found[op_type] = keywords
             except InvalidArgument as error:

@@ -1,8 +1,11 @@
-"""The ops' parameters as flags."""
+"""The ops' parameters as flags, made from the fields of their dataclasses."""
 
 import dataclasses
+import inspect
 import re
-from dataclasses import dataclass
+import types
+import typing
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -10,62 +13,27 @@ from typer import Option
 if TYPE_CHECKING:
     from kernelproof._ops import Op
 
-_PER_DIMENSION = ("window", "stride", "padding", "dilation")
-_WORDS: dict[str, dict[str, Any]] = {"window": {"global": None}, "padding": {"same": "same", "valid": "valid"}}
+Field = dataclasses.Field[Any]
+
+_TRUTHS = {"true": True, "false": False}
 
 
-@dataclass(frozen=True)
 class OpOptions:
-    """None means that the flag was not given."""
+    """The flags that were given. Their text is read only once the op is known, since ops share flags."""
 
-    stride: Annotated[str | None, Option(metavar="N[,N..]", help="Conv, Pool: one value, or one a dimension.")] = None
-    padding: Annotated[
-        str | None, Option(metavar="N[,N..]", help="Conv, Pool: 1, or 1,2, or before:after as 0:1,0:1, or same.")
-    ] = None
-    dilation: Annotated[str | None, Option(metavar="N[,N..]", help="Conv, Pool: 1 is dense.")] = None
-    layout: Annotated[
-        str | None, Option(metavar="NAME", help="Conv, Pool: channels_first (NCHW) or channels_last (NHWC).")
-    ] = None
-    groups: Annotated[int | None, Option(metavar="N", help="Conv: the number of channel groups.")] = None
-    precision: Annotated[str | None, Option(metavar="NAME", help="Conv: ieee or tf32.")] = None
-    epilogue: Annotated[
-        str | None, Option(metavar="TEXT", help="Conv: an expression over y and the extra inputs: 'relu(y + a)'.")
-    ] = None
-    kind: Annotated[str | None, Option(metavar="NAME", help="Pool: max, min, absmax, avg or sum.")] = None
-    window: Annotated[str | None, Option(metavar="N[,N..]", help="Pool: the window's size, or global.")] = None
-    ceil_mode: Annotated[bool | None, Option(help="Pool: round the output's size up.", show_default=False)] = None
-    count_include_pad: Annotated[bool | None, Option(help="Pool: count padding in an average.", show_default=False)] = (
-        None
-    )
-    return_indices: Annotated[bool | None, Option(help="Pool: give indices too.", show_default=False)] = None
-    expression: Annotated[
-        str | None, Option("--expression", "-e", metavar="TEXT", help="Elementwise: such as 'silu(a) * b'.")
-    ] = None
-    k: Annotated[int | None, Option("--k", "-k", metavar="N", help="TopK: how many values.")] = None
-    axis: Annotated[int | None, Option(metavar="N", help="TopK: the axis to select along.")] = None
-    largest: Annotated[
-        bool | None,
-        Option("--largest/--smallest", " /--no-largest", help="TopK: which end to take.", show_default=False),
-    ] = None
-    sorted: Annotated[bool | None, Option(help="TopK: whether the values are in order.", show_default=False)] = None
+    def __init__(self, **flags: str | bool | None) -> None:
+        self.given = {name: value for name, value in flags.items() if value is not None}
 
-    def given(self) -> dict[str, Any]:
-        """The flags that were given, as arguments of an op."""
-        return {
-            name: _per_dimension(name, value) if name in _PER_DIMENSION else value
-            for name, value in vars(self).items()
-            if value is not None
-        }
-
-    def given_for(self, op_type: "type[Op]") -> dict[str, Any]:
+    def given_for(self, op_type: "type[Op]", several_choices: bool = False) -> dict[str, Any]:
+        """The flags as arguments of this op. With `several_choices`, as in a sweep, max,avg is a set of two kinds."""
         from kernelproof import InvalidArgument
 
-        given, names = self.given(), [field.name for field in dataclasses.fields(op_type)]
-        if foreign := [name for name in given if name not in names]:
-            raise InvalidArgument(
-                f"{flag(foreign[0])}: {op_type.__name__} has no such parameter; expected {', '.join(map(flag, names))}"
-            )
-        return given
+        fields = {field.name: field for field in dataclasses.fields(op_type)}
+        if foreign := [name for name in self.given if name not in fields]:
+            field, *_ = _fields_by_name()[foreign[0]].values()
+            expected = ", ".join(map(_flag, fields.values()))
+            raise InvalidArgument(f"{_flag(field)}: {op_type.__name__} has no such parameter; expected {expected}")
+        return {name: _read(fields[name], value, several_choices) for name, value in self.given.items()}
 
     def make(self, name: str) -> "Op":
         from kernelproof import InvalidArgument
@@ -76,24 +44,89 @@ class OpOptions:
         given = self.given_for(op_type)
         for field in dataclasses.fields(op_type):
             if field.default is dataclasses.MISSING and field.name not in given:
-                raise InvalidArgument(f"{flag(field.name)}: {op_type.__name__} needs this option")
+                raise InvalidArgument(f"{_flag(field)}: {op_type.__name__} needs this option")
         return op_type(**given)
 
 
-def flag(parameter: str) -> str:
-    return "-k" if parameter == "k" else "--" + parameter.replace("_", "-")
+def op_flags() -> list[inspect.Parameter]:
+    """A parameter for typer for each name that is a field of any op."""
+    return [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_annotation(fields))
+        for name, fields in _fields_by_name().items()
+    ]
 
 
-def _per_dimension(name: str, text: str) -> Any:
+def with_implied_values(arguments: Sequence[str]) -> list[str]:
+    """Lets the flag of a `bool | str` parameter stand alone for True, since typer has no optional values."""
+    words = {
+        _flag(field): (*field.metadata["flag"].choices, *_TRUTHS)
+        for fields in _fields_by_name().values()
+        for field in fields.values()
+        if {bool, str} <= _types(field.type)
+    }
+    return [
+        f"{argument}=true" if argument in words and following.split(",")[0].lower() not in words[argument] else argument
+        for argument, following in zip(arguments, [*arguments[1:], ""], strict=False)
+    ]
+
+
+def _fields_by_name() -> dict[str, dict[str, Field]]:
+    """For each parameter's name, its field in each op that has it."""
+    from kernelproof._ops import OPS
+
+    found: dict[str, dict[str, Field]] = {}
+    for op_type in OPS.values():
+        for field in dataclasses.fields(op_type):
+            found.setdefault(field.name, {})[op_type.__name__] = field
+    return found
+
+
+def _annotation(fields: dict[str, Field]) -> Any:
+    ops_by_help: dict[str, list[str]] = {}
+    for op_name, field in fields.items():
+        ops_by_help.setdefault(field.metadata["flag"].help, []).append(op_name)
+    text = " ".join(f"{', '.join(op_names)}: {help}" for help, op_names in ops_by_help.items())
+    spellings = dict.fromkeys(spelling for field in fields.values() for spelling in field.metadata["flag"].spellings)
+    kinds = set().union(*(_types(field.type) for field in fields.values()))
+    if kinds == {bool}:
+        return Annotated[bool | None, Option(*spellings, help=text, show_default=False)]
+    metavar = "N[,N..]" if Sequence in kinds else "TEXT" if str in kinds else "X" if float in kinds else "N"
+    return Annotated[str | None, Option(*spellings, help=text, metavar=metavar)]
+
+
+def _flag(field: Field) -> str:
+    spellings: Sequence[str] = field.metadata["flag"].spellings or ["--" + field.name.replace("_", "-")]
+    return spellings[0].partition("/")[0]
+
+
+def _types(annotation: Any) -> set[Any]:
+    """The members of a union, with Sequence[int] as plain Sequence."""
+    members = typing.get_args(annotation) if isinstance(annotation, types.UnionType) else [annotation]
+    return {typing.get_origin(member) or member for member in members}
+
+
+def _read(field: Field, text: str | bool, several_choices: bool) -> Any:
     from kernelproof._arguments import refuse
 
-    words = _WORDS.get(name, {})
+    if isinstance(text, bool):
+        return text
+    flag, kinds = field.metadata["flag"], _types(field.type)
+    if several_choices and flag.choices:
+        return {_read(field, item.strip(), False) for item in text.split(",")}
+    words = {**flag.words, **(_TRUTHS if bool in kinds else {})}
     if text.lower() in words:
         return words[text.lower()]
     try:
-        sides = [tuple(map(int, item.split(":"))) for item in re.split("[,x]", text.strip("()[] "))]
+        if Sequence in kinds:
+            return _integers(text)
+        return float(text) if float in kinds else int(text) if int in kinds else text
     except ValueError:
-        forms = ["2", "2,1", *(["0:1,0:1 (before:after)"] if name == "padding" else []), *words]
-        raise refuse(flag(name), "a value like " + " or ".join(forms), text) from None
+        forms = ["2", *["2,1"] * (Sequence in kinds), *["0.5"] * (float in kinds), *words]
+        raise refuse(_flag(field), f"a value like {' or '.join(forms)} ({flag.help.rstrip('.')})", text) from None
+
+
+def _integers(text: str) -> Any:
+    """One integer, or a tuple in which an item such as 0:1 is a pair."""
+    sides = [tuple(map(int, item.split(":"))) for item in re.split("[,x]", text.strip("()[] "))]
     values = tuple(side[0] if len(side) == 1 else side for side in sides)
     return values[0] if len(values) == 1 and isinstance(values[0], int) else values

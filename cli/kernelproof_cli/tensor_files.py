@@ -42,13 +42,14 @@ def read_inputs(op: Op, sources: Sequence[str]) -> tuple[Array | None, ...]:
     return tuple(map(read_tensor, input_names(op, len(sources)), sources))
 
 
-def read_actual(sources: Sequence[str]) -> tuple[Array | None, ...]:
-    """A file for each output, or one archive that holds the values and the indices."""
+def read_actual(sources: Sequence[str], output_names: Sequence[str]) -> tuple[Array | None, ...]:
+    """A file for each output, or one archive that holds them by name."""
     if len(sources) > 1 or sources[0].lower() == _ABSENT:
         return tuple(read_tensor("--actual", source) for source in sources)
     tensors = read_tensors("--actual", sources[0])
-    if "indices" in tensors and tensors.keys() <= {"values", "indices"}:
-        return tensors.get("values"), tensors["indices"]
+    names = list(dict.fromkeys([*output_names, "indices"]))  # Indices that are not due belong in the report.
+    if tensors.keys() <= set(names) and (positions := [names.index(name) for name in tensors]):
+        return tuple(map(tensors.get, names[: 1 + max(positions)]))
     if tensors.keys() == {"arr_0", "arr_1"}:  # numpy.savez(file, values, indices)
         return tensors["arr_0"], tensors["arr_1"]
     return (_only("--actual", sources[0], tensors),)
@@ -96,9 +97,9 @@ def raw_bytes(array: Array) -> memoryview:
     return bits.astype(bits.dtype.newbyteorder("<"), copy=False).data
 
 
-def check_container(argument: str, path: Path, count: int) -> None:
-    if count > 1 and path.suffix.lower() not in (".npz", ".safetensors"):
-        raise InvalidArgument(f"{argument}: expected a .npz or .safetensors file for values and indices, got {path}")
+def check_container(argument: str, path: Path, names: Sequence[str]) -> None:
+    if len(names) > 1 and path.suffix.lower() not in (".npz", ".safetensors"):
+        raise InvalidArgument(f"{argument}: expected a .npz or .safetensors file for {' and '.join(names)}, got {path}")
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:

@@ -14,7 +14,7 @@ from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._overlap import refuse_overlap
 from ._report import Report
 from ._signature import check_op, input_names
-from ._tensors import as_data, as_tensor, outputs_in, with_default_floats
+from ._tensors import as_data, as_tensor, outputs_in
 from ._timed_engine import TimedEngine
 from ._tls import TlsArgument, as_tls
 from ._transport import NodeInfo, Transport
@@ -63,7 +63,7 @@ class Client:
         return self._transport.info()
 
     def run(self, op: Op, *inputs: object, out_dtype: object = None) -> Any:
-        """The op's output as a NumPy array, or (values, indices) where it has two."""
+        """The op's output as a NumPy array, or a tuple such as (values, indices) where it has several."""
         outputs = self._execute(op, *inputs, out_dtype=out_dtype).outputs
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -125,7 +125,7 @@ class Client:
         check_op(op)
         named = zip(input_names(op, len(inputs)), inputs, strict=True)
         tensors = tuple(None if value is None else as_tensor(name, value, self._embedded) for name, value in named)
-        tensors = with_default_floats(inputs, tensors) if isinstance(op, Elementwise) else tensors
+        tensors = op._adapt(inputs, tensors)
         call = Call(op, tensors, None if out_dtype is None else as_dtype("out_dtype", out_dtype), self._device)
         _ = call.signature  # refuse a malformed call before anything is sent
         return call

@@ -70,6 +70,11 @@ def parse(argument: str, text: object, names: str, input_count: int | None = Non
     return _parse(argument, " ".join(text.split()), names, input_count)
 
 
+def input_count(text: str, names: str) -> int:
+    """How many of `names` a valid expression takes."""
+    return 1 + max(node.index for node in walk(parse("expression", text, names)) if isinstance(node, Input))
+
+
 def walk(node: Node) -> Iterator[Node]:
     """Every node, arguments before the function that takes them."""
     if isinstance(node, Apply):

@@ -1,5 +1,6 @@
 """A named op with its inputs: what check, cases, sweep and bench all work through."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ class Problem:
     op: Op
     inputs: tuple[Tensor | None, ...]
     out_dtype: DType | None = None
-    known_outputs: tuple[Array, ...] | None = None  # an answer from outside this project
+    is_known_answer: Callable[[tuple[Array, ...]], bool] | None = None  # It knows one from outside this project.
 
     @property
     def signature(self) -> Signature[Any]:

@@ -7,29 +7,28 @@ from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from ._arguments import as_shape, refuse
-from ._dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, PROMOTED, DType, as_dtype, promote
-from ._errors import InvalidArgument
-from ._expression import ELEMENTWISE_NAMES, EPILOGUE_NAMES, Node, parse
-from ._ops import Conv, Elementwise, Op, Pool, TopK
-from ._ops.conv import conv_geometry
-from ._ops.pool import pool_geometry
+from ._dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from ._expression import Apply, Node, parse, walk
+from ._ops import OPS, Op
+from ._ops.op import Output, Specs, Work
 from ._ops.window import Geometry
 from ._tensors import TensorSpec
 
 OpType = TypeVar("OpType", bound=Op, covariant=True)
 GivenOp = TypeVar("GivenOp", bound=Op)
 
+_STEP = 32  # A multiply-add runs on tensor cores or BLAS, and any other step costs about this many of them.
+
 
 @dataclass(frozen=True)
 class Signature(Generic[OpType]):
-    op: OpType  # resolved
-    inputs: tuple[TensorSpec | None, ...]  # only a Conv's bias can be None, and a Conv always has that slot
-    outputs: tuple[TensorSpec, ...]  # values, then indices if the op has them
-    data_dtype: DType  # what the values' dtype is when out_dtype is not given
+    op: OpType  # It has been resolved.
+    inputs: tuple[TensorSpec | None, ...]  # Each optional input has a slot, which is None if the call lacks it.
+    outputs: tuple[TensorSpec, ...]
+    data_dtype: DType  # The op works on this dtype, whatever that of its output.
 
     def __str__(self) -> str:
-        named = zip(input_names(self.op, len(self.inputs)), self.inputs, strict=True)
-        return f"{describe_op(self.op)} on " + ", ".join(f"{name} {spec}" for name, spec in named if spec)
+        return f"{describe_op(self.op)} on " + ", ".join(f"{name} {spec}" for name, spec in self.specs.items())
 
     def input(self, index: int) -> TensorSpec:
         spec = self.inputs[index]
@@ -38,15 +37,24 @@ class Signature(Generic[OpType]):
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        return tuple(input_names(self.op, len(self.inputs)))
+        return self.op._inputs[: len(self.inputs)]
+
+    @property
+    def specs(self) -> Specs:
+        return _named(self.op, self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(output.name for output in self.named_outputs)
 
     @property
     def axis_names(self) -> tuple[str, ...]:
-        if not isinstance(self.op, Conv | Pool):
-            return tuple(f"axis {axis}" for axis in range(len(self.outputs[0].shape) or 1))
-        rank = len(self.geometry.axes)
-        spatial = ("position",) if rank == 1 else ("depth", "row", "column")[-rank:]
-        return ("batch", *spatial, "channel") if self.geometry.channels_last else ("batch", "channel", *spatial)
+        """The names of the first output's axes."""
+        return self.named_outputs[0].axis_names
+
+    @cached_property
+    def named_outputs(self) -> tuple[Output, ...]:
+        return self.op._outputs(self.specs, self.outputs[0].dtype)
 
     @property
     def nbytes(self) -> int:
@@ -58,21 +66,27 @@ class Signature(Generic[OpType]):
 
     @cached_property
     def geometry(self) -> Geometry:
-        """Of a Conv or a Pool."""
-        shapes = [spec and spec.shape for spec in self.inputs]
-        if isinstance(self.op, Conv):
-            return conv_geometry(self.op, *shapes)
-        assert isinstance(self.op, Pool)
-        return pool_geometry(self.op, *shapes)
+        """Only an op that slides a window has one."""
+        return self.op._geometry(*(spec and spec.shape for spec in self.inputs))
 
     @cached_property
     def tree(self) -> Node | None:
-        """An Elementwise expression, or a Conv's epilogue, in which Input(0) is y and Input(i) is input i + 2."""
-        if isinstance(self.op, Elementwise):
-            return parse("expression", self.op.expression, ELEMENTWISE_NAMES, len(self.inputs))
-        if isinstance(self.op, Conv) and self.op.epilogue is not None:
-            return parse("epilogue", self.op.epilogue, EPILOGUE_NAMES, len(self.inputs) - 2)
-        return None
+        """The op's expression, if it has one. In an epilogue, Input(0) is y and Input(i) is input i + 2."""
+        field = self.op._expression
+        if field is None or (text := getattr(self.op, field.name)) is None:
+            return None
+        return parse(field.name, text, field.variables, len(self.inputs) - field.offset)
+
+    @cached_property
+    def own_work(self) -> Work:
+        return self.op._work(self.specs, self.outputs[0])
+
+    @cached_property
+    def work(self) -> int:
+        """The whole call's cost, in multiply-adds of a matrix product or their equivalent."""
+        functions = 0 if self.tree is None else sum(isinstance(node, Apply) for node in walk(self.tree))
+        steps = sum(spec.size for spec in self.specs.values()) + self.outputs[0].size * (1 + functions)
+        return _STEP * (steps + self.own_work.steps) + self.own_work.multiply_adds
 
 
 def signature_of(op: GivenOp, inputs: Sequence[TensorSpec | None], out_dtype: Any = None) -> Signature[GivenOp]:
@@ -86,65 +100,43 @@ def signature_of(op: GivenOp, inputs: Sequence[TensorSpec | None], out_dtype: An
 
 @lru_cache(maxsize=1024)
 def _validated(op: Op, inputs: tuple[TensorSpec | None, ...], out_dtype: DType | None) -> Signature[Any]:
-    specs = (*inputs, None) if isinstance(op, Conv) and len(inputs) == 2 else inputs
-    named = dict(zip(input_names(op, len(specs)), specs, strict=True))
-    for name, spec in named.items():
-        if spec is None and name != "bias":
-            raise refuse(name, "a tensor", None)
-    shapes = [spec and spec.shape for spec in specs]
-    shape = as_shape("output", op.output_shape(*shapes))
-    data_dtype = _data_dtype(op, {name: spec for name, spec in named.items() if spec})
-    values_dtype = data_dtype
-    if out_dtype is not None:
-        values_dtype = as_dtype("out_dtype", out_dtype, FLOATS if data_dtype in FLOATS else (data_dtype,))
-    outputs = [TensorSpec(shape, values_dtype)]
-    if isinstance(op, TopK) or (isinstance(op, Pool) and op.return_indices):
-        outputs.append(TensorSpec(shape, INT64))
-    return Signature(op.resolve(*shapes), specs, tuple(outputs), data_dtype)
+    resolved = op.resolve(*(spec and spec.shape for spec in inputs))
+    inputs += tuple(None for name in op._inputs[len(inputs) :] if name in op._optional_inputs)
+    specs = _named(op, inputs)
+    data_dtype = resolved._data_dtype(specs)
+    allowed = resolved._out_dtypes(data_dtype)
+    outputs = resolved._outputs(specs, allowed[0] if out_dtype is None else as_dtype("out_dtype", out_dtype, allowed))
+    for output in outputs:
+        as_shape("output", output.spec.shape)
+    return Signature(resolved, inputs, tuple(output.spec for output in outputs), data_dtype)
+
+
+def _named(op: Op, inputs: Sequence[TensorSpec | None]) -> Specs:
+    return {name: spec for name, spec in zip(op._inputs, inputs, strict=False) if spec}
 
 
 def check_op(op: object) -> None:
     if not isinstance(op, Op):
-        raise refuse("op", "an instance of Conv, Pool, Elementwise or TopK, such as kp.Conv(stride=2)", op)
+        names = ", ".join(op_type.__name__ for op_type in OPS.values())
+        raise refuse("op", f"an instance of an op ({names}), such as kp.Conv(stride=2)", op)
 
 
 def input_names(op: Op, count: int) -> list[str]:
-    known: Sequence[str] = ("x",)
-    if isinstance(op, Conv):
-        known = ("x", "w", "bias", *EPILOGUE_NAMES[1:])
-    elif isinstance(op, Elementwise):
-        known = ELEMENTWISE_NAMES
-    return [known[index] if index < len(known) else f"input {index}" for index in range(count)]
+    """What errors call this many inputs, which may be more than the op takes."""
+    return [op._inputs[index] if index < len(op._inputs) else f"input {index}" for index in range(count)]
 
 
 def describe_op(op: Op) -> str:
     """Python text that makes an equivalent op, with defaults left out and repeats folded: Conv(stride=2)."""
     parts = []
-    for field in dataclasses.fields(op):
+    for position, field in enumerate(dataclasses.fields(op)):
         value = getattr(op, field.name)
         if isinstance(value, tuple):
             value = tuple(item[0] if isinstance(item, tuple) and item[0] == item[1] else item for item in value)
             if len(set(value)) == 1 and isinstance(value[0], int):
                 value = value[0]
-        if value != field.default:
-            parts.append(repr(value) if field.name in ("kind", "expression") else f"{field.name}={value!r}")
+        if position == 0 and isinstance(value, str) and field.default is dataclasses.MISSING:
+            parts.append(repr(value))
+        elif value != field.default:
+            parts.append(f"{field.name}={value!r}")
     return f"{type(op).__name__}({', '.join(parts)})"
-
-
-def _data_dtype(op: Op, specs: dict[str, TensorSpec]) -> DType:
-    selects = isinstance(op, TopK) or (isinstance(op, Pool) and op.kind in ("max", "min"))
-    floats = [spec for spec in specs.values() if spec.dtype in FLOATS]
-    for name, spec in specs.items():
-        in_expression = bool(floats) and name not in ("x", "w", "bias")
-        as_dtype(name, spec.dtype, FLOATS + (INTEGERS if selects else PROMOTED if in_expression else ()))
-    if isinstance(op, Elementwise):
-        # As in PyTorch, an integer or a zero-dimensional input does not widen the others.
-        deciding = [spec for spec in floats if spec.shape] or floats
-        return promote([spec.dtype for spec in deciding])
-    dtype = specs["x"].dtype
-    if isinstance(op, Conv):
-        if specs["w"].dtype != dtype:
-            raise InvalidArgument(f"w: expected the dtype of x, {dtype.name}, got {specs['w'].dtype.name}")
-        if "bias" in specs:
-            as_dtype("bias", specs["bias"].dtype, (dtype, FLOAT32) if dtype.itemsize == 2 else (dtype,))
-    return dtype

@@ -9,7 +9,7 @@ import numpy as np
 from ._arguments import Shape, refuse
 from ._cuda_tensors import CudaTensor, as_cuda_tensor
 from ._dlpack import array_from_dlpack
-from ._dtypes import FLOAT32, FLOATS, TENSOR_DTYPES, Array, DType, as_dtype, round_to
+from ._dtypes import TENSOR_DTYPES, Array, DType, as_dtype
 from ._errors import Error, InvalidArgument
 from ._fill import Fill
 
@@ -43,20 +43,6 @@ def as_tensor(argument: str, value: object, in_place: bool = False) -> Tensor:
 def as_data(argument: str, value: object, in_place: bool) -> Array | CudaTensor:
     """With `in_place`, a tensor in CUDA memory stays there."""
     return (as_cuda_tensor(value) if in_place else None) or as_array(argument, value)
-
-
-def with_default_floats(values: tuple[object, ...], tensors: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
-    """As in PyTorch, a Python number beside nothing but integer tensors is a float32."""
-    numbers = [type(value) in (int, float) for value in values]
-    dtypes = [
-        tensor.dtype for tensor, number in zip(tensors, numbers, strict=True) if tensor is not None and not number
-    ]
-    if not dtypes or any(dtype in FLOATS for dtype in dtypes):
-        return tensors
-    return tuple(
-        round_to(np.asarray(tensor), FLOAT32) if number else tensor
-        for tensor, number in zip(tensors, numbers, strict=True)
-    )
 
 
 def outputs_in(actual: Any) -> tuple[object, ...]:

@@ -109,8 +109,8 @@ class Engine:
 
 
 def _sources(call: Call) -> Sources:
-    """With None for a bias that was left out."""
-    return [*call.inputs, None][: len(call.signature.inputs)]
+    """With None for each optional input that was left off."""
+    return [*call.inputs, *[None] * (len(call.signature.inputs) - len(call.inputs))]
 
 
 def _gpu_index(device: str) -> int | None:

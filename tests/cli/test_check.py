@@ -67,7 +67,7 @@ def test_the_built_in_suite_passes_by_the_gpu_reference():
 def test_check_on_a_gpu_first_compares_the_references(monkeypatch):
     gpus = (EmulatedGpu(),)
     monkeypatch.setattr("kernelproof_server.engine.find_gpus", lambda: (gpus, ""))
-    monkeypatch.setattr("kernelproof_cli.suite.built_in_suite", lambda: [*composable_kernel.problems()][:16])
+    monkeypatch.setattr("kernelproof_cli.suite.built_in_suite", lambda _: [*composable_kernel.problems()][:16])
     finished = kernelproof("check", "--verbose")
     assert finished.code == 0, finished.out
     assert finished.out.count("gpu reference/ck/conv device") == 5
@@ -86,7 +86,7 @@ def test_the_suite_covers_every_op_dtype_layout_and_function():
     signatures = [problem.signature for problem in suite]
     covered = {(type(s.op), s.data_dtype, getattr(s.op, "layout", None)) for s in signatures}
     layouts = ("channels_first", "channels_last")
-    assert covered == {
+    assert covered >= {
         *itertools.product([kp.Conv], FLOATS, layouts),
         *itertools.product([kp.Pool], FLOATS + INTEGERS, layouts),
         *itertools.product([kp.Elementwise], FLOATS, [None]),
@@ -103,15 +103,16 @@ def test_an_ops_name_picks_its_part_of_the_suite():
 
 
 def test_a_known_answer_can_fail(monkeypatch):
-    known = [problem for problem in composable_kernel.problems() if problem.known_outputs]
-    spoilt = [dataclasses.replace(p, known_outputs=(p.known_outputs[0] * 1.001, *p.known_outputs[1:])) for p in known]
-    monkeypatch.setattr(composable_kernel, "problems", lambda: spoilt)
-    monkeypatch.setattr("kernelproof_cli.suite.awkward.problems", list)
+    def spoilt(problem):
+        return dataclasses.replace(problem, is_known_answer=lambda y: problem.is_known_answer((y[0] * 1.001, *y[1:])))
+
+    known = [spoilt(problem) for problem in composable_kernel.problems() if problem.is_known_answer]
+    monkeypatch.setattr("kernelproof_cli.suite.built_in_suite", lambda _: known)
     assert_refused(kernelproof("check", "--device", "cpu"), "not the known answer", "0 passed, 11 failed", code=1)
 
 
 def test_another_seed_gives_other_data():
-    problem = built_in_suite()[-1]
+    problem = built_in_suite(["conv"])[-1]
     first, again, other = (reseeded(problem, seed).inputs[0].array() for seed in (1, 1, 2))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)

@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from kernelproof.v1 import kernelproof_pb2 as pb
 
 SERVICE = "kernelproof.v1.KernelService"
-COMPUTE_RPCS = ("Conv", "Pool", "Elementwise", "TopK", "Verify", "RunStream", "VerifyStream")
+COMPUTE_RPCS = ("Run", "Conv", "Pool", "Elementwise", "TopK", "Verify", "RunStream", "VerifyStream")
 
 
 def channel_to(target, credentials=None):
@@ -48,6 +48,7 @@ def good_requests():
         "Pool": [pb.PoolRequest(x=x, kind="KIND_MAX", window=[2], return_indices=True)],
         "Elementwise": [pb.ElementwiseRequest(inputs=[x, ones(2, 1)], expression=expression(0, 1, "add", 2.0, "mul"))],
         "TopK": [top],
+        "Run": [pb.RunRequest(top_k=top)],
         "Verify": [verify],
         "RunStream": [pb.RunStreamRequest(header={"top_k": streamed}), pb.RunStreamRequest(chunk=x.data)],
         "VerifyStream": [

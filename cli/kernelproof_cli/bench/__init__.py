@@ -8,7 +8,7 @@ from ..options import Device, Json
 
 HOST_GROUPS = ("verify", "verify-gpu", "memory", "wire", "startup")
 _GROUPS_HELP = (
-    "GPU kernels, all by default: conv, pool, elementwise, topk, or one group such as conv-tf32. "
+    "GPU kernels, all by default: an op such as conv, or one group such as conv-tf32. "
     f"Verify and the wire: {', '.join(HOST_GROUPS)}."
 )
 

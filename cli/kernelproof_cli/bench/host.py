@@ -3,6 +3,7 @@
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
 
+from ..ops import WORKLOADS
 from .comparison import Comparison
 from .footprint import measure_memory, measure_startup
 from .problems import grouped_problems, with_batch
@@ -10,13 +11,12 @@ from .verdicts import measure_verdicts
 from .wire import measure_wire
 
 _REFERENCES = {"verify": "cpu", "verify-gpu": "gpu"}
-_VERIFIED = ("conv-float16", "pool-channels_last", "pool-channels_first", "elementwise", "topk")
 
 
 def measure_host(names: list[str], shrink: int) -> list[Comparison]:
     by_op: dict[str, list[Problem]] = {}
     for group, problem in grouped_problems():
-        if group in _VERIFIED:
+        if group in WORKLOADS[type(problem.op)].VERIFIED_GROUPS:
             by_op.setdefault(group, []).append(with_batch(problem, 1 / shrink))
     rows = []
     if references := [reference for name, reference in _REFERENCES.items() if name in names]:

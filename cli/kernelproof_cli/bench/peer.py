@@ -1,7 +1,7 @@
 """PyTorch on the GPU, on the very memory and stream that our kernels use."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cupy
@@ -10,7 +10,9 @@ import torch
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._signature import Signature
 
-from .torch_ops import Work, eager_equivalent
+from ..ops import WORKLOADS
+
+Work = Callable[[], object]
 
 
 def describe() -> str:
@@ -33,7 +35,7 @@ def work_for(signature: Signature[Any], memory: Sequence[CudaTensor]) -> Work:
         for data, spec in zip(memory, signature.inputs, strict=False)
         if spec is not None
     ]
-    return eager_equivalent(signature, tensors)
+    return WORKLOADS[type(signature.op)].in_pytorch(signature, tensors)
 
 
 def matmul(dtype: str, size: int) -> Work:

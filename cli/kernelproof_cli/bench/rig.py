@@ -1,6 +1,5 @@
 """Verifies one problem on a GPU, then times it there beside PyTorch and against the GPU's measured limits."""
 
-import math
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -57,18 +56,18 @@ class Rig:
 
     def _least_seconds(self, signature: Signature[Any]) -> dict[str, float]:
         least = {"bandwidth": signature.nbytes / self.limits["bandwidth"]}
-        if isinstance(signature.op, Conv):
+        if multiply_adds := signature.own_work.multiply_adds:
             if _arithmetic(signature) not in self.limits:
                 self.limits[_arithmetic(signature)] = 2 * _MATMUL_SIZE**3 / self._matmul_seconds(signature)
-            flops = 2 * signature.outputs[0].size * math.prod(signature.input(1).shape[1:])
-            least["flops"] = flops / self.limits[_arithmetic(signature)]
+            least["flops"] = 2 * multiply_adds / self.limits[_arithmetic(signature)]
         return least
 
-    def _matmul_seconds(self, like: Signature[Conv]) -> float:
+    def _matmul_seconds(self, like: Signature[Any]) -> float:
         """The faster of a large product by our own kernel and by the peer's, in the same arithmetic."""
         size, dtype = _MATMUL_SIZE, like.data_dtype
         specs = [TensorSpec((1, size, size), dtype), TensorSpec((size, 1, size), dtype)]
-        product = signature_of(Conv(layout="channels_last", precision=like.op.precision), specs)
+        precision = "tf32" if _arithmetic(like) == "tf32" else "ieee"
+        product = signature_of(Conv(layout="channels_last", precision=precision), specs)
         operand = self._gpu.place(np.random.default_rng(0).standard_normal((size, size), np.float32).astype(dtype))
         program = catalogue.plan(product, self._gpu.target)[1]
         seconds = device_seconds(BoundProgram(self._gpu, program, product.outputs, [operand, operand]).launch)
@@ -79,7 +78,7 @@ class Rig:
 
 
 def _arithmetic(signature: Signature[Any]) -> str:
-    tf32 = isinstance(signature.op, Conv) and signature.op.precision == "tf32" and signature.data_dtype == FLOAT32
+    tf32 = getattr(signature.op, "precision", None) == "tf32" and signature.data_dtype == FLOAT32
     return "tf32" if tf32 else signature.data_dtype.name
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import kernelproof as kp
 from kernelproof._problem import Problem
 
+from ..ops import WORKLOADS
 from .comparison import Comparison, median_seconds
 
 
@@ -17,8 +18,6 @@ def measure_verdicts(group: str, problem: Problem, references: Sequence[str]) ->
         raise kp.InvalidArgument("GROUPS: verify is measured beside PyTorch, which is not installed")
     import torch
 
-    from .torch_ops import eager_equivalent
-
     if "gpu" in references and not torch.cuda.is_available():
         raise kp.Unavailable("GROUPS: verify-gpu needs a GPU, and PyTorch with CUDA")
     signature, client = problem.signature, kp.Client("local")
@@ -26,16 +25,13 @@ def measure_verdicts(group: str, problem: Problem, references: Sequence[str]) ->
     generator = torch.Generator().manual_seed(0)  # far quicker than a Fill, on the host
     inputs = [torch.randn(spec.shape, generator=generator).to(dtype) for spec in signature.inputs if spec]
 
-    def expected() -> Any:
-        result: Any = eager_equivalent(signature, [tensor.double() for tensor in inputs])()
-        if isinstance(problem.op, kp.TopK):
-            return result.values.to(dtype), result.indices
-        if isinstance(problem.op, kp.Conv | kp.Pool) and signature.geometry.channels_last:
-            result = result.movedim(1, -1)
-        return result.to(dtype).reshape(signature.outputs[0].shape)
+    def expected() -> tuple[Any, ...]:
+        result = WORKLOADS[type(problem.op)].in_pytorch(signature, [tensor.double() for tensor in inputs])()
+        outputs = zip(result if isinstance(result, tuple) else [result], signature.outputs, strict=True)
+        return tuple(output.to(getattr(torch, spec.dtype.name)) for output, spec in outputs)
 
     def verifier(reference: str, place: str) -> Callable[[], object]:
-        outputs = tuple(output.to(place) for output in (actual if isinstance(actual, tuple) else (actual,)))
+        outputs = tuple(output.to(place) for output in actual)
         placed = [tensor.to(place) for tensor in inputs]
         verify = partial(client.verify, problem.op, *placed, actual=outputs, reference=reference)
         if not (report := verify()):

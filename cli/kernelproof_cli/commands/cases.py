@@ -45,7 +45,7 @@ def cases(
     if problems and are_op_names(problems):
         narrowing = dataclasses.replace(narrowing, op=problems + (narrowing.op or []))
         problems = None
-    if problems and (count or parameters.given() or any(value not in (None, []) for value in vars(narrowing).values())):
+    if problems and (count or parameters.given or any(value not in (None, []) for value in vars(narrowing).values())):
         raise InvalidArgument("PROBLEMS: expected either problems or the options that generate them, not both")
     loaded = load_problems(problems, seed) if problems else Loaded()
     for op_type, keywords in ({} if problems else narrowing.keywords_by_op(parameters)).items():

@@ -38,7 +38,7 @@ def check(
     from ..destinations import check_destinations
     from ..fleet import check_fleet
     from ..formats import Loaded, load_problems
-    from ..formats.op_document import are_op_names, op_name
+    from ..formats.op_document import are_op_names
     from ..output import remark
     from ..provenance import Provenance
     from ..publish import publish
@@ -48,10 +48,7 @@ def check(
     criteria = Criteria(tuple(split_commas(allow)), reference=reference)
     seconds = None if duration is None else _seconds(duration)
     built_in = are_op_names(problems or [])
-    if built_in:
-        loaded = Loaded([problem for problem in built_in_suite() if not problems or op_name(problem.op) in problems])
-    else:
-        loaded = load_problems(problems or [])
+    loaded = Loaded(built_in_suite(problems or [])) if built_in else load_problems(problems or [])
     check_destinations([*loaded.files, *access.files()], html=html, junit=junit)
     for text in loaded.remarks:
         remark(text)

@@ -9,7 +9,7 @@ from ..options import Device, Json, OutDtype, Server
 
 
 def run(
-    op_name: Annotated[str, Argument(metavar="OP", help="conv, pool, elementwise or topk.")],
+    op_name: Annotated[str, Argument(metavar="OP", help="One of the ops below.")],
     files: Annotated[
         list[str], Argument(help="The inputs, in order: .npy, .npz, .safetensors, or x.bin:float16:1x56x56x64.")
     ],
@@ -39,9 +39,9 @@ def run(
     with access.client(server, device) as client:
         call = client._call(op, read_inputs(op, files), out_dtype)
         if output:
-            check_container("--output", output, len(call.signature.outputs))
+            check_container("--output", output, call.signature.output_names)
         execution = client._transport.run(call)
-    tensors = dict(zip(("values", "indices"), execution.outputs, strict=False))
+    tensors = dict(zip(call.signature.output_names, execution.outputs, strict=True))
     replaced = bool(output and output.exists())
     if output:
         write_tensors(output, tensors)

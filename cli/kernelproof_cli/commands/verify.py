@@ -12,7 +12,7 @@ from ..options import Allow, Device, Html, Json, Junit, OutDtype, Reference, Ser
 
 def verify(
     subject: Annotated[
-        str, Argument(metavar="OP|FOLDER", help="conv, pool, elementwise or topk; or a folder that `cases` wrote.")
+        str, Argument(metavar="OP|FOLDER", help="One of the ops below, or a folder that `cases` wrote.")
     ],
     files: Annotated[
         list[str] | None,
@@ -23,7 +23,7 @@ def verify(
     *,
     actual: Annotated[
         list[str] | None,
-        Option(metavar="FILE", help="The output to judge. For values and indices: one archive, or this option twice."),
+        Option(metavar="FILE", help="The output to judge. For several: one archive, or this option for each."),
     ] = None,
     parameters: OpOptions,
     out_dtype: OutDtype = None,
@@ -42,9 +42,9 @@ def verify(
     from kernelproof import InvalidArgument
     from kernelproof._arguments import refuse
     from kernelproof._criteria import Criteria
+    from kernelproof._ops import OPS
 
     from ..destinations import check_destinations
-    from ..formats.op_document import OP_TYPES
     from ..junit import junit_xml
     from ..output import say
     from ..provenance import Provenance
@@ -54,25 +54,26 @@ def verify(
     from ..writing import write_text
 
     criteria = Criteria(tuple(split_commas(allow)), rtol, atol, reference)
-    if Path(subject).is_dir() and not (files and subject.lower() in OP_TYPES):
+    if Path(subject).is_dir() and not (files and subject.lower() in OPS):
         from ..case_folders import case_files, recorded_seed, verify_folder
 
-        if files or actual or out_dtype or parameters.given():
+        if files or actual or out_dtype or parameters.given:
             raise InvalidArgument("FOLDER: its manifests give the op and the files; expected one folder, and neither")
         check_destinations(itertools.chain(case_files(Path(subject)), access.files()), html=html, junit=junit)
         provenance = Provenance.now(criteria, recorded_seed(Path(subject)))
         with access.client(server, device) as client:
             runs = [verify_folder(client, Path(subject), vars(criteria))]
         raise Exit(publish(runs, provenance, as_json=as_json, html=html, junit=junit, every_case=True))
-    if subject.lower() not in OP_TYPES:
-        raise refuse("OP|FOLDER", f"one of {', '.join(OP_TYPES)}, or a folder that exists", subject)
+    if subject.lower() not in OPS:
+        raise refuse("OP|FOLDER", f"one of {', '.join(OPS)}, or a folder that exists", subject)
     op = parameters.make(subject)
     if not actual:
         raise InvalidArgument("--actual: expected the file that holds the kernel's output")
     check_destinations([*paths_of([*(files or ()), *actual]), *access.files()], html=html, junit=junit)
     provenance = Provenance.now(criteria)
     with access.client(server, device) as client:
-        inputs, outputs = read_inputs(op, files or []), read_actual(actual)
+        inputs = read_inputs(op, files or [])
+        outputs = read_actual(actual, client._call(op, inputs, out_dtype).signature.output_names)
         report = client.verify(op, *inputs, actual=outputs, out_dtype=out_dtype, **vars(criteria))
     with contextlib.ExitStack() as last_first:  # Each form is tried whatever becomes of the others.
         if as_json:

@@ -5,28 +5,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernelproof import Conv, Elementwise, InvalidArgument, Pool, TopK
+from kernelproof import InvalidArgument
 from kernelproof._arguments import choice, refuse
-from kernelproof._ops import Op
-
-OP_TYPES: dict[str, type[Op]] = {"conv": Conv, "pool": Pool, "elementwise": Elementwise, "topk": TopK}
-
-
-def op_name(op: Op) -> str:
-    return type(op).__name__.lower()
+from kernelproof._ops import OPS, Op, name_of
 
 
 def are_op_names(arguments: Sequence[str]) -> bool:
     """Given as PROBLEMS, "conv" means that op's usual problems, unless there is such a file."""
-    return all(argument in OP_TYPES and not Path(argument).is_file() for argument in arguments)
+    return all(argument in OPS and not Path(argument).is_file() for argument in arguments)
 
 
 def op_type_named(argument: str, name: object) -> type[Op]:
-    return OP_TYPES[choice(argument, name.lower() if isinstance(name, str) else name, OP_TYPES)]
+    return OPS[choice(argument, name.lower() if isinstance(name, str) else name, OPS)]
 
 
 def op_to_document(op: Op) -> dict[str, Any]:
-    return {"type": op_name(op), **dataclasses.asdict(op)}
+    return {"type": name_of(type(op)), **dataclasses.asdict(op)}
 
 
 def op_from_document(document: object) -> Op:

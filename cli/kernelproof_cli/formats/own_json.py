@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelproof import Fill, InvalidArgument
 from kernelproof._arguments import as_shape, refuse
-from kernelproof._dtypes import as_dtype
+from kernelproof._dtypes import FLOATS, PROMOTED, as_dtype
 from kernelproof._fill import RANDOM_KINDS
 from kernelproof._ops import Op
 from kernelproof._problem import Problem
@@ -72,7 +72,8 @@ def _tensor(op: Op, position: int, document: Any, folder: Path) -> Tensor | None
     if document is None:
         return None
     check_keys("a tensor", document, ["shape"], ["dtype", "fill", "file", "name", "sha256"])
-    spec = TensorSpec(as_shape("shape", document["shape"]), as_dtype("dtype", document.get("dtype", "float32")))
+    dtype = as_dtype("dtype", document.get("dtype", "float32"), FLOATS + PROMOTED)
+    spec = TensorSpec(as_shape("shape", document["shape"]), dtype)
     if "file" in document:
         if "fill" in document or not isinstance(document["file"], str):
             raise refuse("file", "a file name, and no fill beside it", document["file"])

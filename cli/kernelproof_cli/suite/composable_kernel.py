@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -41,13 +42,13 @@ def problems() -> Iterator[Problem]:
         yield Problem(name, Elementwise(expression), tuple(inputs))
 
 
-def matches_known_answer(problem: Problem, outputs: tuple[Array, ...]) -> bool:
-    op, known = problem.op, problem.known_outputs
-    assert known is not None
+def _is_close(known: Array, outputs: tuple[Array, ...]) -> bool:
+    return outputs[0].shape == known.shape and bool(np.allclose(outputs[0], known, _RTOL, _ATOL))
+
+
+def _is_same_selection(op: TopK, known: tuple[Array, ...], outputs: tuple[Array, ...]) -> bool:
     if [output.shape for output in outputs] != [answer.shape for answer in known]:
         return False
-    if not isinstance(op, TopK):
-        return bool(np.allclose(outputs[0], known[0], _RTOL, _ATOL))
     if not op.sorted:
         outputs, known = (_in_index_order(pair, op.axis) for pair in (outputs, known))
     return all(map(np.array_equal, outputs, known))
@@ -61,11 +62,13 @@ def _in_index_order(pair: tuple[Array, ...], axis: int) -> tuple[Array, ...]:
 def _known_conv(name: str, case: dict[str, Any]) -> Problem:
     op = Conv(case["stride"], case["padding"], case["dilation"], layout=case["layout"])
     inputs = (Fill("sequence", case["x_shape"], step=case["x_step"]), Fill("constant", case["w_shape"], value=0.5))
-    return Problem(name, op, inputs, known_outputs=(np.array(case["y"], np.float32).reshape(case["y_shape"]),))
+    known = np.array(case["y"], np.float32).reshape(case["y_shape"])
+    return Problem(name, op, inputs, is_known_answer=partial(_is_close, known))
 
 
 def _known_topk(name: str, case: dict[str, Any]) -> Problem:
     op = TopK(case["k"], case["axis"], case["largest"], case["sorted"])
     shape = op.output_shape(case["x_shape"])
     known = (np.array(case["values"], np.float32).reshape(shape), np.array(case["indices"], np.int64).reshape(shape))
-    return Problem(name, op, (np.array(case["x"], np.float32).reshape(case["x_shape"]),), known_outputs=known)
+    x = np.array(case["x"], np.float32).reshape(case["x_shape"])
+    return Problem(name, op, (x,), is_known_answer=partial(_is_same_selection, op, known))

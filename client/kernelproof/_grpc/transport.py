@@ -77,7 +77,7 @@ class GrpcTransport:
 
     def run(self, call: Call) -> Execution:
         request = encode_run(call)
-        return self._call(request, functools.partial(decode_execution, request.rpc, len(call.signature.outputs)))
+        return self._call(request, functools.partial(decode_execution, request.rpc, call.signature.output_names))
 
     def verify(self, call: Call, actual: Actual | None, criteria: Criteria) -> Report:
         subject = (NODE_SUBJECT,) if isinstance(actual, NodeOutputs) else ()
@@ -112,7 +112,7 @@ class GrpcTransport:
                 try:
                     result = self._attempt(connection, request, decode, self._metadata + metadata, deadline)
                 except grpc.RpcError as failure:
-                    error, repeatable = self._explain(failure)
+                    error, repeatable = self._explain(failure, request.rpc)
                     failure.__traceback__ = None  # its frames refer back to it, and hold the request
                 except ValueError:
                     if not self._closed:
@@ -150,7 +150,7 @@ class GrpcTransport:
             if not isinstance(reply, bytes):
                 reply.cancel()  # stops the server's work if we were interrupted
 
-    def _explain(self, failure: Any) -> tuple[Error, bool]:
+    def _explain(self, failure: Any, rpc: str) -> tuple[Error, bool]:
         """The exception to raise, and whether another attempt might do better."""
         status, details = failure.code().name, failure.details() or "no reason given"
         pushback = dict(failure.trailing_metadata() or ()).get(RETRY_PUSHBACK)
@@ -162,7 +162,8 @@ class GrpcTransport:
             self._answered = True
             return error_for_status(status, details), not pushback.startswith("-")
         if status == "UNIMPLEMENTED":
-            return Unavailable(f"{self._target} is not a kernelproof server: {details}"), False
+            also = ", or is too old to have this op" if rpc == "Run" else ""
+            return Unavailable(f"{self._target} is not a kernelproof server{also}: {details}"), False
         if status not in _BROKEN_CONNECTION:
             return error_for_status(status, details), False
         if self._tls and _CERTIFICATE_REFUSED.search(details):
@@ -188,7 +189,7 @@ class GrpcTransport:
                     try:
                         probe(b"", timeout=min(deadline - time.monotonic(), 1), metadata=self._metadata)
                     except grpc.RpcError as failure:
-                        if isinstance(error := self._explain(failure)[0], Unauthenticated):
+                        if isinstance(error := self._explain(failure, "GetInfo")[0], Unauthenticated):
                             return error
         return None
 

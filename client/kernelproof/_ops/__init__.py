@@ -1,10 +1,25 @@
-"""The four operations. Each validates itself and knows its output shape, for client and server alike."""
+"""The table of ops. The wire, the command line, JSON and sweeps take every op that is in it."""
 
+from .._arguments import refuse
 from .conv import Conv
 from .elementwise import Elementwise
+from .op import Op
 from .pool import Pool
 from .topk import TopK
 
-Op = Conv | Pool | Elementwise | TopK
+__all__ = ["OPS", "Conv", "Elementwise", "Op", "Pool", "TopK", "name_of"]
 
-__all__ = ["Conv", "Elementwise", "Op", "Pool", "TopK"]
+# The keys are the ops' names on the command line and in JSON.
+OPS: dict[str, type[Op]] = {
+    "conv": Conv,
+    "pool": Pool,
+    "elementwise": Elementwise,
+    "topk": TopK,
+}
+
+
+def name_of(op_type: type[Op]) -> str:
+    for name, known in OPS.items():
+        if known is op_type:
+            return name
+    raise refuse("op", "one of " + ", ".join(known.__name__ for known in OPS.values()), op_type.__name__)

@@ -1,24 +1,28 @@
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from .._arguments import Shape, as_shape, choice, integer, normalise, refuse
+from .._arguments import Shape, integer, normalise, refuse
+from .._draw.draw import Draw, DrawnInputs
 from .._errors import InvalidArgument
-from .._expression import EPILOGUE_NAMES, parse
-from . import window
-from .window import Geometry, Padding, PerDimension
+from .._tensors import TensorSpec
+from . import sliding, window
+from .contraction import EPILOGUE_FLAG, PRECISION_FLAG, Contraction
+from .op import GivenShape, Specs, Work, as_flag
+from .window import Geometry, Padding, PerDimension, join_layout, split_layout
 
 
 @dataclass(frozen=True)
-class Conv:
+class Conv(Contraction, sliding.Sliding):
     """Cross-correlation in 1 to 3 dimensions. Inputs: x, w[, bias or None, *extras of the epilogue]."""
 
-    stride: PerDimension = 1
-    padding: Padding = 0
-    dilation: PerDimension = 1
-    groups: int = 1
-    layout: str = "channels_first"
-    precision: str = "ieee"
-    epilogue: str | None = None
+    stride: PerDimension = field(default=1, metadata=sliding.STRIDE_FLAG)
+    padding: Padding = field(default=0, metadata=sliding.PADDING_FLAG)
+    dilation: PerDimension = field(default=1, metadata=sliding.DILATION_FLAG)
+    groups: int = field(default=1, metadata=as_flag("the number of channel groups."))
+    layout: str = field(default="channels_first", metadata=sliding.LAYOUT_FLAG)
+    precision: str = field(default="ieee", metadata=PRECISION_FLAG)
+    epilogue: str | None = field(default=None, metadata=EPILOGUE_FLAG)
 
     def __post_init__(self) -> None:
         normalise(
@@ -28,57 +32,86 @@ class Conv:
             dilation=window.as_per_dimension("dilation", self.dilation),
             groups=integer("groups", self.groups, 1),
             layout=window.as_layout(self.layout),
-            precision=choice("precision", self.precision, ("ieee", "tf32")),
         )
-        if self.epilogue is not None:
-            parse("epilogue", self.epilogue, EPILOGUE_NAMES)
+        super().__post_init__()
 
-    def resolve(self, *shapes: Sequence[int] | None) -> "Conv":
+    def resolve(self, *shapes: GivenShape) -> Self:
         """This op with stride, padding and dilation spelled out per dimension, for inputs of these shapes."""
-        return replace(self, **window.spelled_out(conv_geometry(self, *shapes).axes))
+        return replace(self, **window.spelled_out(self._geometry(*shapes).axes))
 
-    def output_shape(self, *shapes: Sequence[int] | None) -> Shape:
-        return conv_geometry(self, *shapes).output_shape
+    def _geometry(self, *shapes: GivenShape) -> Geometry:
+        named = self._shapes(shapes)
+        x, w = named["x"], named["w"]
+        window.check_rank(x)
+        if len(w) != len(x):
+            raise refuse("w", f"a shape of {len(x)} axes, like that of x", w)
+        channels_last = self.layout == "channels_last"
+        batch, channels, sizes = split_layout(x, channels_last)
+        filters, channels_per_group, taps = split_layout(w, channels_last)
+        if channels % self.groups or filters % self.groups:
+            raise refuse("groups", f"a divisor of x's {channels} channels and of w's {filters} filters", self.groups)
+        if channels_per_group * self.groups != channels:
+            raise InvalidArgument(
+                f"w: expected {channels // self.groups} input channels (x {x} has {channels} in layout {self.layout}, "
+                f"groups={self.groups}), got {channels_per_group} in shape {w}"
+            )
+        if 0 in taps:
+            raise refuse("w", "at least one tap in each spatial dimension", w)
+        if "bias" in named and named["bias"] != (filters,):
+            raise refuse("bias", f"shape ({filters},), one value for each filter of w", named["bias"])
+        axes = window.slide("w", sizes, taps, self.stride, self.dilation, self.padding)
+        geometry = Geometry(batch, channels, filters, self.groups, axes, channels_last)
+        self._check_extras(named, geometry.output_shape)
+        return geometry
+
+    def _work(self, specs: Specs, output: TensorSpec) -> Work:
+        return Work(multiply_adds=output.size * math.prod(specs["w"].shape[1:]))
+
+    def _fill_moments(self, name: str, shape: Shape) -> tuple[float, float]:
+        # Weights are scaled so that long sums stay well inside float16.
+        return 0.0, max(math.prod(shape[1:]), 1) ** -0.5 if name == "w" else 1.0
+
+    @classmethod
+    def _example(cls) -> Self:
+        return cls()
+
+    @classmethod
+    def _draw(cls, draw: Draw) -> tuple[Self, DrawnInputs]:
+        genes, layout, ndim = draw.genes, draw.parameter("layout", sliding.LAYOUTS), sliding.draw_spatial_ndim(draw)
+        last = layout == "channels_last"
+        x, w = draw.given(0), draw.given(1)
+        groups, channels, filters = _draw_channels(draw, last)
+        odds = {1: 2, 3: 6, 5: 1, 7: 1} if genes.ordinary else {1: 4, 2: 4, 3: 6, 4: 2, 5: 2, 7: 1, 11: 0.3}
+        taps = tuple(genes.weighted(f"taps {axis}", odds, 1) for axis in range(ndim))
+        if w is not None and len(w) == ndim + 2:
+            filters, taps = w[0] // groups, split_layout(w, last)[2]
+        steps, sizes = sliding.draw_sliding(draw, taps, unit_stride=2)
+        epilogue, precision = draw.parameter("epilogue", [None]), draw.parameter("precision", ["ieee"])
+        op = cls(**steps, groups=groups, layout=layout, precision=precision, epilogue=epilogue)
+        x = x or join_layout(genes.size("batch", 3, 64, boldness=0.5), groups * channels, sizes, last)
+        w = w or join_layout(groups * filters, channels, taps, last)
+        bias = (w[0],) if draw.has("bias") else None
+        return op, (x, w, bias, *op._draw_extras(draw, x, w))
 
 
-def conv_geometry(op: Conv, *shapes: Sequence[int] | None) -> Geometry:
-    if len(shapes) < 2:
-        raise InvalidArgument(f"inputs: Conv expects x and w, then optionally bias; got {len(shapes)} input(s)")
-    x, w = as_shape("x", shapes[0]), as_shape("w", shapes[1])
-    window.check_rank(x)
-    if len(w) != len(x):
-        raise refuse("w", f"a shape of {len(x)} axes, like that of x", w)
-    channels_last = op.layout == "channels_last"
-    batch, channels, sizes = window.split_layout(x, channels_last)
-    filters, channels_per_group, taps = window.split_layout(w, channels_last)
-    if channels % op.groups or filters % op.groups:
-        raise refuse("groups", f"a divisor of x's {channels} channels and of w's {filters} filters", op.groups)
-    if channels_per_group * op.groups != channels:
-        raise InvalidArgument(
-            f"w: expected {channels // op.groups} input channels (x {x} has {channels} in layout {op.layout}, "
-            f"groups={op.groups}), got {channels_per_group} in shape {w}"
-        )
-    if 0 in taps:
-        raise refuse("w", "at least one tap in each spatial dimension", w)
-    if len(shapes) > 2 and shapes[2] is not None and as_shape("bias", shapes[2]) != (filters,):
-        raise refuse("bias", f"shape ({filters},), one value for each filter of w", tuple(shapes[2]))
-    axes = window.slide("w", sizes, taps, op.stride, op.dilation, op.padding)
-    geometry = Geometry(batch, channels, filters, op.groups, axes, channels_last)
-    _check_extras(op, shapes[3:], geometry.output_shape)
-    return geometry
-
-
-def _check_extras(op: Conv, extras: Sequence[Sequence[int] | None], output: Shape) -> None:
-    if op.epilogue is None:
-        if extras:
-            raise refuse("inputs", "at most x, w and bias, since this Conv has no epilogue", 3 + len(extras))
-        return
-    try:
-        parse("epilogue", op.epilogue, EPILOGUE_NAMES, 1 + len(extras))
-    except InvalidArgument as error:
-        raise InvalidArgument(f"{error}; pass x, w, bias or None, then the extras") from None
-    for name, extra in zip(EPILOGUE_NAMES[1:], extras, strict=False):
-        shape = as_shape(name, extra)
-        pairs = zip(reversed(shape), reversed(output), strict=False)
-        if len(shape) > len(output) or any(size not in (1, full) for size, full in pairs):
-            raise refuse(name, f"a shape that broadcasts to the output's, {output}", shape)
+def _draw_channels(draw: Draw, channels_last: bool) -> tuple[int, int, int]:
+    """The number of groups, and the channels and filters of each."""
+    genes, x, w = draw.genes, draw.given(0), draw.given(1)
+    depthwise = genes.weighted("depthwise", {0: 6, 1: 1})
+    if "groups" in draw.choices:
+        groups = draw.parameter("groups")
+    elif x is not None:
+        channels = split_layout(x, channels_last)[1]
+        divisors = [count for count in range(1, min(channels, 4096) + 1) if channels % count == 0]
+        groups = genes.pick("groups", divisors or [1], {1: len(divisors) + 1})
+        if w is not None and len(w) == len(x):
+            groups = max(channels // max(split_layout(w, channels_last)[1], 1), 1)
+    elif depthwise:
+        groups = genes.size("groups", 6, 128, alignable=True)
+    else:
+        groups = genes.weighted("groups", {1: 20, 2: 5, 3: 3, 4: 2, 8: 1}, 1)
+    if depthwise:
+        channels, filters = 1, genes.weighted("filters", {1: 4, 2: 2, 3: 1}, 1)
+    else:
+        channels, filters = (genes.size(name, 6, 256, alignable=True) for name in ("channels", "filters"))
+    return groups, channels if x is None else split_layout(x, channels_last)[1] // groups, filters

@@ -1,34 +1,84 @@
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import Self
 
-from .._arguments import Shape, as_shape, refuse
-from .._expression import ELEMENTWISE_NAMES, parse
+import numpy as np
+
+from .._arguments import Shape, refuse
+from .._draw.draw import Draw, DrawnInputs
+from .._dtypes import FLOAT32, FLOATS, PROMOTED, DType, as_dtype, promote, round_to
+from .._expression import ARITY, ELEMENTWISE_NAMES, input_count, parse
+from .._tensors import Tensor, TensorSpec
+from .op import ExpressionField, GivenShape, Op, Specs, Work, as_flag
+
+_SWEPT = (
+    *("a + b", "a - b", "a * b", "a / b", "pow(a, b)", "min(a, b)", "max(a, b)"),
+    *(f"{function}(a)" for function, arity in ARITY.items() if arity == 1),
+    *("leaky_relu(a, 0.125)", "elu(a, 1.5)", "clip(a, -1, 2)"),
+    *("neg(relu(a))", "silu(a) * b", "gelu(a + b)", "a * b + c", "relu(a * b + c) - d"),
+)
 
 
 @dataclass(frozen=True)
-class Elementwise:
+class Elementwise(Op):
     """An expression over one to six broadcast inputs, named a to f: "silu(a) * b", or just "relu"."""
 
-    expression: str
+    expression: str = field(metadata=as_flag("such as 'silu(a) * b'.", spellings=("--expression", "-e")))
+
+    _inputs = tuple(ELEMENTWISE_NAMES)
+    _expression = ExpressionField("expression", ELEMENTWISE_NAMES)
 
     def __post_init__(self) -> None:
         parse("expression", self.expression, ELEMENTWISE_NAMES)
 
-    def resolve(self, *shapes: Sequence[int] | None) -> "Elementwise":
-        """This op, once it is known to fit inputs of these shapes."""
-        self.output_shape(*shapes)
-        return self
-
-    def output_shape(self, *shapes: Sequence[int] | None) -> Shape:
-        if len(shapes) > len(ELEMENTWISE_NAMES):
-            raise refuse("inputs", f"at most {len(ELEMENTWISE_NAMES)} tensors", len(shapes))
-        parse("expression", self.expression, ELEMENTWISE_NAMES, len(shapes))
+    def output_shape(self, *shapes: GivenShape) -> Shape:
+        named = self._shapes(shapes)
+        parse("expression", self.expression, ELEMENTWISE_NAMES, len(named))
         output: Shape = ()
-        for name, given in zip(ELEMENTWISE_NAMES, shapes, strict=False):
-            shape = as_shape(name, given)
+        for name, shape in named.items():
             pairs = list(zip_longest(reversed(output), reversed(shape), fillvalue=1))
             if any(left != right and 1 not in (left, right) for left, right in pairs):
                 raise refuse(name, f"a shape that broadcasts with that of the earlier inputs, {output}", shape)
             output = tuple(right if left == 1 else left for left, right in reversed(pairs))
         return output
+
+    def _adapt(self, given: tuple[object, ...], tensors: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+        """As in PyTorch, a Python number beside nothing but integer tensors is a float32."""
+        pairs = [(tensor, type(value) in (int, float)) for tensor, value in zip(tensors, given, strict=True)]
+        dtypes = [tensor.dtype for tensor, is_number in pairs if tensor is not None and not is_number]
+        if not dtypes or any(dtype in FLOATS for dtype in dtypes):
+            return tensors
+        return tuple(round_to(np.asarray(tensor), FLOAT32) if is_number else tensor for tensor, is_number in pairs)
+
+    def _data_dtype(self, specs: Specs) -> DType:
+        floats = [spec for spec in specs.values() if spec.dtype in FLOATS]
+        for name, spec in specs.items():
+            as_dtype(name, spec.dtype, FLOATS + PROMOTED if floats else FLOATS)
+        # As in PyTorch, an integer or a zero-dimensional input does not widen the others.
+        deciding = [spec for spec in floats if spec.shape] or floats
+        return promote([spec.dtype for spec in deciding])
+
+    def _work(self, specs: Specs, output: TensorSpec) -> Work:
+        return Work()
+
+    def _case_params(self, specs: Specs) -> dict[str, object]:
+        size = math.prod(self.output_shape(*self._in_order(specs)))
+        broadcast = any(spec.size != size for spec in specs.values())
+        return super()._case_params(specs) | {"inputs": len(specs), "broadcast": broadcast}
+
+    @classmethod
+    def _example(cls) -> Self:
+        return cls("a")
+
+    @classmethod
+    def _draw(cls, draw: Draw) -> tuple[Self, DrawnInputs]:
+        op = cls(draw.parameter("expression", _SWEPT))
+        count = max(input_count(op.expression, ELEMENTWISE_NAMES), len(draw.shapes))
+        if draw.given(0) is not None:
+            return op, (draw.given(0),) * count
+        rank = draw.ndim({1: 3, 2: 3, 3: 3, 4: 2})
+        output = (*draw.outer_sizes(rank - 1), draw.row_length(rank))
+        if count == 1 or not draw.genes.weighted("broadcast", {0: 2, 1: 3}):
+            return op, (output,) * count
+        return op, tuple(draw.broadcast(name, output, keep_rank=name == "a") for name in ELEMENTWISE_NAMES[:count])

@@ -1,4 +1,4 @@
-"""What Conv and Pool share: layouts, per-dimension parameters, and a window sliding along one axis."""
+"""The geometry of Conv and Pool: layouts, per-dimension parameters, and a window sliding along one axis."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar

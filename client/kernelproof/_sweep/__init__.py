@@ -9,13 +9,13 @@ from typing import Any
 from .._arguments import integer, refuse
 from .._client import Client
 from .._criteria import Criteria
-from .._ops import Conv, Op
+from .._ops import Op
 from .._progress import progress_bar
 from .._report.text import headline
 from .cases import Case, generate
 from .result import Failure, SweepResult, Unfinished
 from .snippet import python_snippet
-from .space import Space, make_space, takes
+from .space import Space, fitted_to, make_space
 from .trial import Bench, ChangedInput, Hung, Trial, TwoAnswers, converter
 
 __all__ = ["Failure", "SweepResult", "sweep"]
@@ -56,9 +56,7 @@ def sweep(
     if client is not None and not isinstance(client, Client):
         raise refuse("client", "a kp.Client", client)
     cases, seed = integer("cases", cases, 1), integer("seed", seed, 0, 2**64 - 1)
-    space = make_space(op, **narrowing)
-    if space.op_type is Conv and narrowing.get("bias") is None and takes(kernel, 3) and not takes(kernel, 4):
-        space = dataclasses.replace(space, biases=(False,))
+    space = fitted_to(make_space(op, **narrowing), kernel)
     allowed = Criteria(() if allow is None else allow).allow  # type: ignore[arg-type]
     trials: list[Trial] = []
     shrunk_forms: dict[Trial, Trial] = {}

@@ -1,21 +1,18 @@
 """Whole cases: an op, shapes, a dtype and a pattern of data, drawn until they are legal, wanted and cheap."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
+from .._draw.data import pattern_odds
+from .._draw.draw import Draw
+from .._draw.genes import Genes, Genome
 from .._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType
 from .._errors import InvalidArgument
-from .._ops import Conv, Pool, TopK
-from .._ops.pool import SELECTING_KINDS
 from .._signature import Signature, signature_of
 from .._tensors import TensorSpec
-from . import data
-from .genes import Genes, Genome
-from .ops import Builder
 from .space import Space, takes
 
 _DTYPE_ODDS = {FLOAT32: 4, FLOAT16: 2, BFLOAT16: 2, FLOAT64: 1.5, **dict.fromkeys(INTEGERS, 0.7)}
@@ -37,16 +34,18 @@ class Case:
     def size(self) -> int:
         return sum(spec.size for spec in self.signature.inputs if spec)
 
+    @property
+    def input_count(self) -> int:
+        """How many inputs there are, up to the last that is present."""
+        return 1 + max(position for position, spec in enumerate(self.signature.inputs) if spec)
+
     def inputs(self) -> tuple[Array | None, ...]:
-        """A Conv's bias is left off, unless there is one or extras follow it."""
-        is_conv = isinstance(self.signature.op, Conv)
-        # A Conv's other inputs stay finite and moderate, so that its output still says something about x.
-        others = self.pattern if not is_conv or self.pattern in ("integers", "positive") else "normal"
-        arrays = [
-            spec and data.make_data(others if at else self.pattern, *spec, self.seed + 2 * at, 1024 if is_conv else 1)
-            for at, spec in enumerate(self.signature.inputs)
-        ]
-        return tuple(arrays[:-1] if arrays[-1] is None else arrays)
+        """An absent input is left off, unless another follows it."""
+        op, named = self.signature.op, zip(self.signature.input_names, self.signature.inputs, strict=True)
+        return tuple(
+            spec and op._sweep_input(name, spec, self.pattern, self.seed + 2 * position)
+            for position, (name, spec) in enumerate(itertools.islice(named, self.input_count))
+        )
 
 
 def generate(space: Space, seed: int) -> Iterator[Case]:
@@ -90,25 +89,21 @@ def rebuild(space: Space, genome: Genome, seed: int) -> Case | None:
 
 
 def _build(space: Space, genes: Genes, seed: int) -> Case:
-    op, shapes = Builder(space, genes).build()
-    selects = isinstance(op, TopK) or (isinstance(op, Pool) and op.kind in ("max", "min"))
-    dtypes = [dtype for dtype in _DTYPE_ODDS if dtype in space.dtypes and (selects or dtype in FLOATS)]
+    given = genes.pick("shapes", space.shapes) if space.shapes else ()
+    op, drawn = space.op_type._draw(Draw(genes, space.choices, space.ndims, given))
+    dtypes = [dtype for dtype in _DTYPE_ODDS if dtype in space.dtypes and dtype in op._dtypes]
     dtype = genes.pick("dtypes", dtypes, _DTYPE_ODDS)
-    sums = isinstance(op, Conv) or (isinstance(op, Pool) and op.kind not in SELECTING_KINDS)
-    patterns = data.pattern_odds(sums, space.specials)
+    patterns = pattern_odds(op._adds_up, space.specials)
     pattern = genes.pick("data", list(patterns), patterns)
-    signature = signature_of(op, [None if shape is None else TensorSpec(shape, dtype) for shape in shapes])
-    return Case(signature, pattern, seed, genes.genome)
+    inputs = (*given, *drawn[len(given) :])
+    specs = [entry if entry is None or isinstance(entry, TensorSpec) else TensorSpec(entry, dtype) for entry in inputs]
+    return Case(signature_of(op, specs), pattern, seed, genes.genome)
 
 
 def _cost(signature: Signature[Any]) -> float:
     """As a share of what one case may cost."""
-    outputs = signature.outputs[0].size
-    terms = 0
-    if isinstance(signature.op, Conv):
-        terms = outputs * math.prod(signature.input(1).shape[1:])
-    elif isinstance(signature.op, Pool):
-        terms = 8 * outputs * math.prod(axis.taps for axis in signature.geometry.axes)  # no BLAS helps with these
+    outputs, work = signature.outputs[0].size, signature.own_work
+    terms = work.multiply_adds + 8 * work.steps  # no BLAS helps with steps
     return max(terms / _MOST_TERMS, max(outputs, *(spec.size for spec in signature.inputs if spec)) / _MOST_ELEMENTS)
 
 
@@ -117,7 +112,7 @@ def _is_wanted(space: Space, case: Case) -> bool:
         return True
     op, shapes = case.signature.op, [spec and spec.shape for spec in case.signature.inputs]
     # The function names as many of the shapes as it cares about.
-    natural = len(shapes) - (shapes[-1] is None)
-    counts = itertools.chain([natural, len(shapes)], range(natural - 1, -1, -1))
+    natural = case.input_count
+    counts = itertools.chain(range(natural, len(shapes) + 1), range(natural - 1, -1, -1))
     count = next((count for count in counts if takes(space.where, 1 + count)), natural)
     return bool(space.where(op, *shapes[:count]))

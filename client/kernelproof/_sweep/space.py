@@ -5,27 +5,23 @@ import inspect
 from collections.abc import Callable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
-from .._arguments import Shape, as_shape, choice, flag, integer, is_sequence, refuse
-from .._dtypes import FLOATS, INTEGERS, DType, as_dtype
+from .._arguments import as_shape, choice, flag, integer, is_sequence, refuse
+from .._draw.draw import Shapes
+from .._dtypes import DType, as_dtype
 from .._errors import InvalidArgument
-from .._ops import Conv, Elementwise, Op, Pool, TopK
+from .._ops import OPS, Op
 
-PER_DIMENSION = ("window", "stride", "padding", "dilation")
 _KEYWORDS = ("cases", "seed", "dtypes", "ndim", "bias", "shapes", "specials", "where", "tensors", "device", "allow")
-_PLAINEST: dict[type[Op], Op] = {Conv: Conv(), Pool: Pool("max", 1), Elementwise: Elementwise("a"), TopK: TopK(1)}
-
-Shapes = tuple[Shape | None, ...]
 
 
 @dataclass(frozen=True)
 class Space:
     op_type: type[Op]
-    choices: dict[str, tuple[Any, ...]]  # the values left to each narrowed parameter
+    choices: dict[str, tuple[Any, ...]]  # the values left to each narrowed parameter, or optional input
     dtypes: tuple[DType, ...]
-    ndims: tuple[int, ...]  # spatial dimensions of a Conv or Pool, else the rank
-    biases: tuple[bool, ...]
+    ndims: tuple[int, ...]
     shapes: tuple[Shapes, ...]  # each gives the first inputs' shapes; empty means any
     specials: bool
     where: Callable[..., object] | None
@@ -36,44 +32,58 @@ def make_space(
     *,
     dtypes: Any = None,
     ndim: Any = None,
-    bias: Any = None,
     shapes: Any = None,
     specials: Any = True,
     where: Any = None,
     **parameters: Any,
 ) -> Space:
     op_type = type(op) if isinstance(op, Op) else op
-    if op_type not in get_args(Op):
-        raise refuse("op", "kp.Conv, kp.Pool, kp.Elementwise or kp.TopK, or an instance of one", op)
-    names = [field.name for field in dataclasses.fields(op_type)]
+    if op_type not in OPS.values():
+        known = ", ".join(f"kp.{known.__name__}" for known in OPS.values())
+        raise refuse("op", f"one of {known}, or an instance of one", op)
+    example, names = op_type._example(), [field.name for field in dataclasses.fields(op_type)]
+    presence = {name: parameters.pop(name, None) for name in ("bias", *example._optional_inputs) if name in parameters}
     for name in parameters:
-        choice(f"a keyword for {op_type.__name__}", name, [*names, *_KEYWORDS])
+        choice(
+            f"a keyword for {op_type.__name__}", name, dict.fromkeys([*names, *example._optional_inputs, *_KEYWORDS])
+        )
         if op is not op_type:
             raise InvalidArgument(f"{name}: an op instance pins all its parameters; pass kp.{op_type.__name__} itself")
     if op is op_type:
-        choices = {name: _parameter_choices(op_type, name, value) for name, value in parameters.items()}
+        choices = {name: _parameter_choices(example, name, value) for name, value in parameters.items()}
     else:
         choices = {name: (getattr(op, name),) for name in names}
-    if bias is not None and flag("bias", bias) and op_type is not Conv:
-        raise refuse("bias", f"no bias for {op_type.__name__}", bias)
+    for name, wanted in presence.items():
+        if wanted is not None:
+            choices[name] = (flag(name, wanted),)
+        if wanted and name not in example._optional_inputs:
+            raise refuse(name, f"no {name} for {op_type.__name__}", wanted)
     if where is not None and not callable(where):
         raise refuse("where", "a function of (op, *shapes)", where)
-    slides = op_type in (Conv, Pool)
-    ndims = [1, 2, 3] if slides else [1, 2, 3, 4]
+    ndims = op_type._usual_ndims
     if ndim is not None:
-        ndims = sorted({integer("ndim", count, 1, 3 if slides else 8) for count in _several("ndim", ndim)})
-    usable = FLOATS + INTEGERS if op_type in (Pool, TopK) else FLOATS
+        ndims = sorted({integer("ndim", count, *op_type._legal_ndims) for count in _several("ndim", ndim)})
+    usable = example._dtypes
     wanted = usable if dtypes is None else [as_dtype("dtypes", dtype, usable) for dtype in _several("dtypes", dtypes)]
     return Space(
         op_type,
         choices,
         tuple(dtype for dtype in usable if dtype in wanted),
         tuple(ndims),
-        (False, True) if bias is None else (bool(bias),),
         () if shapes is None else _as_shapes(shapes),
         flag("specials", specials),
         where,
     )
+
+
+def fitted_to(space: Space, kernel: Callable[..., object]) -> Space:
+    """The space without those optional inputs that the kernel has no argument for, unless the caller chose."""
+    example, choices = space.op_type._example(), dict(space.choices)
+    for name in example._optional_inputs:
+        position = example._inputs.index(name)
+        if not takes(kernel, position + 2) and any(takes(kernel, 1 + count) for count in range(1, position + 1)):
+            choices.setdefault(name, (False,))
+    return dataclasses.replace(space, choices=choices)
 
 
 def takes(function: Callable[..., object], count: int) -> bool:
@@ -99,11 +109,11 @@ def _several(argument: str, value: Any) -> list[Any]:
     return values
 
 
-def _parameter_choices(op_type: type[Op], name: str, value: Any) -> tuple[Any, ...]:
+def _parameter_choices(example: Op, name: str, value: Any) -> tuple[Any, ...]:
     """A value that the op itself accepts pins the parameter. Any other collection offers choices."""
 
     def normal(item: Any) -> Any:
-        return getattr(dataclasses.replace(_PLAINEST[op_type], **{name: item}), name)
+        return getattr(dataclasses.replace(example, **{name: item}), name)
 
     if not isinstance(value, AbstractSet | range):
         try:

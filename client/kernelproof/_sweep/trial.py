@@ -13,7 +13,7 @@ from .._call import as_device
 from .._client import Client
 from .._dtypes import BFLOAT16, FLOATS, Array
 from .._errors import InvalidArgument, Unavailable
-from .._ops import Conv, Op
+from .._ops import Op
 from .._report import Report
 from .._signature import input_names
 from .._tensors import as_array, outputs_in
@@ -97,8 +97,10 @@ class Bench:
         return Trial(case, report, error, time.perf_counter() - started)
 
     def arguments(self, op: Op, inputs: tuple[Array | None, ...]) -> tuple[Array | None, ...]:
-        needs_bias = isinstance(op, Conv) and len(inputs) == 2 and not takes(self.kernel, 3) and takes(self.kernel, 4)
-        return (*inputs, None) if needs_bias else inputs
+        """The inputs, with None for each absent one that the kernel insists on an argument for."""
+        absent = sum(name in op._optional_inputs for name in op._inputs[len(inputs) :])
+        needed = next((count for count in range(absent + 1) if takes(self.kernel, 1 + len(inputs) + count)), 0)
+        return (*inputs, *[None] * needed)
 
     def _call(self, op: Op, inputs: tuple[Array | None, ...]) -> tuple[_Answer | None, BaseException | None]:
         copies = [None if array is None else self.convert(array.copy()) for array in self.arguments(op, inputs)]

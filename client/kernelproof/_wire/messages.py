@@ -11,6 +11,7 @@ from ..v1 import kernelproof_pb2 as pb
 MessageType = TypeVar("MessageType", bound=Message)
 
 SERVICE = pb.DESCRIPTOR.services_by_name["KernelService"].full_name
+METHODS = pb.DESCRIPTOR.services_by_name["KernelService"].methods_by_name
 # gRPC's own trailer for "try again after so many milliseconds"; a negative number says not to.
 RETRY_PUSHBACK = "grpc-retry-pushback-ms"
 # Marks a Verify whose `actual` the node itself computed. It is metadata because an older node refuses unknown fields.
@@ -42,9 +43,10 @@ def present(message: Message, *fields: str) -> dict[str, Any]:
 class Names:
     """A protobuf enum as the Python API spells it: LAYOUT_CHANNELS_LAST is "channels_last"."""
 
-    def __init__(self, enum: Any, default: str | None = None) -> None:
-        self._prefix = enum.Name(0).removesuffix("UNSPECIFIED")
-        self._numbers = {name.removeprefix(self._prefix).lower(): number for name, number in enum.items() if number}
+    def __init__(self, descriptor: Any, default: str | None = None) -> None:
+        unspecified, *values = descriptor.values
+        self._prefix = unspecified.name.removesuffix("UNSPECIFIED")
+        self._numbers = {value.name.removeprefix(self._prefix).lower(): value.number for value in values}
         self._names = {0: default} | {number: name for name, number in self._numbers.items()}
 
     def encode(self, name: str) -> Any:

@@ -1,116 +1,119 @@
-"""The four ops' request messages."""
+"""An op's request message. One codec serves every op, because the messages follow these rules:
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+- The message of kp.Conv is ConvRequest, and every `op` oneof has a field of that type.
+- Its Tensor fields are the op's inputs, in order. The last may be repeated, and then takes all the rest.
+- Each parameter has a field of the same name. One that is unset, empty or UNSPECIFIED leaves the op its default.
+"""
+
+import dataclasses
+import functools
+from typing import Any
 
 from .._arguments import refuse
 from .._call import Call
 from .._errors import InvalidArgument
-from .._expression import ELEMENTWISE_NAMES, EPILOGUE_NAMES
-from .._ops import Conv, Elementwise, Op, Pool, TopK
+from .._ops import OPS, Op, name_of
 from ..v1 import kernelproof_pb2 as pb
 from .expressions import read_expression, write_expression
-from .messages import Names, present
+from .messages import Names
 from .tensors import DTYPES, write_tensor
 
-
-class OpMessages(NamedTuple):
-    field: str  # in the `op` oneof of Verify and of a stream's header
-    request: Any
-    response: Any
+_OP_BY_MESSAGE = {f"{op_type.__name__}Request": op_type for op_type in OPS.values()}
+_enum_names = functools.cache(Names)
 
 
-# Each op's unary RPC has the name of its class.
-OP_MESSAGES: dict[type[Op], OpMessages] = {
-    Conv: OpMessages("conv", pb.ConvRequest, pb.ConvResponse),
-    Pool: OpMessages("pool", pb.PoolRequest, pb.PoolResponse),
-    Elementwise: OpMessages("elementwise", pb.ElementwiseRequest, pb.ElementwiseResponse),
-    TopK: OpMessages("top_k", pb.TopKRequest, pb.TopKResponse),
-}
-OUTPUT_FIELDS = ("values", "indices")
-_LAYOUTS = Names(pb.Layout, "channels_first")
-_PRECISIONS = Names(pb.ConvRequest.Precision, "ieee")
-_POOL_KINDS = Names(pb.PoolRequest.Kind)
+def op_message(holder: Any, op: Op) -> Any:
+    """This op's member of a message's `op` oneof, which is then the one that is set."""
+    name_of(type(op))  # This refuses an op that is not in the table.
+    members = holder.DESCRIPTOR.oneofs_by_name["op"].fields
+    [name] = [member.name for member in members if _OP_BY_MESSAGE[member.message_type.name] is type(op)]
+    return getattr(holder, name)
+
+
+def chosen_message(holder: Any) -> Any:
+    """The member of a message's `op` oneof that is set."""
+    if (name := holder.WhichOneof("op")) is None:
+        members = ", ".join(member.name for member in holder.DESCRIPTOR.oneofs_by_name["op"].fields)
+        raise InvalidArgument(f"op: expected one of {members} to be set")
+    return getattr(holder, name)
 
 
 def write_call(message: Any, call: Call, streamed: bool) -> None:
-    op, tree = call.signature.op, call.signature.tree
+    fields, signature = _input_fields(message.DESCRIPTOR), call.signature
     for index, tensor in enumerate(call.inputs):
         if tensor is not None:
-            write_tensor(_input_slot(message, index), tensor, streamed)
+            slot = getattr(message, fields[min(index, len(fields) - 1)])
+            write_tensor(slot.add() if _is_repeated(slot) else slot, tensor, streamed)
     message.device = call.device
     if call.out_dtype is not None:
         message.out_dtype = DTYPES.encode(call.out_dtype.name)
-    if tree is not None:
-        write_expression(message.epilogue if isinstance(op, Conv) else message.expression, tree)
-    if isinstance(op, Conv):
-        _write_sliding(message, op)
-        message.groups, message.precision = op.groups, _PRECISIONS.encode(op.precision)
-    elif isinstance(op, Pool):
-        _write_sliding(message, op)
-        message.window.extend(op.window)
-        message.kind, message.return_indices = _POOL_KINDS.encode(op.kind), op.return_indices
-        message.ceil_mode, message.count_include_pad = op.ceil_mode, op.count_include_pad
-    elif isinstance(op, TopK):
-        message.k, message.axis, message.largest, message.sorted = op.k, op.axis, op.largest, op.sorted
+    for field in dataclasses.fields(signature.op):
+        if (value := getattr(signature.op, field.name)) is not None:
+            is_expression = isinstance(getattr(message, field.name), pb.Expression)
+            _write_parameter(message, field.name, signature.tree if is_expression else value)
 
 
 def read_op(message: Any, max_nodes: int) -> Op:
-    if isinstance(message, pb.ElementwiseRequest):
-        return Elementwise(read_expression("expression", message.expression, ELEMENTWISE_NAMES, max_nodes))
-    if isinstance(message, pb.TopKRequest):
-        if not message.HasField("k"):
-            raise refuse("k", "an integer", None)
-        return TopK(**present(message, "k", "axis", "largest", "sorted"))
-    if isinstance(message, pb.PoolRequest):
-        return Pool(
-            _POOL_KINDS.decode("kind", message.kind),
-            message.window or None,
-            ceil_mode=message.ceil_mode,
-            return_indices=message.return_indices,
-            **present(message, "count_include_pad"),
-            **_read_sliding(message),
-        )
-    epilogue = None
-    if message.HasField("epilogue"):
-        epilogue = read_expression("epilogue", message.epilogue, EPILOGUE_NAMES, max_nodes)
-    precision = _PRECISIONS.decode("precision", message.precision)
-    return Conv(precision=precision, epilogue=epilogue, **present(message, "groups"), **_read_sliding(message))
+    op_type, parameters = _OP_BY_MESSAGE[message.DESCRIPTOR.name], {}
+    for field in dataclasses.fields(op_type):
+        if _is_set(message, field.name) or field.default is dataclasses.MISSING:
+            parameters[field.name] = _read_parameter(message, field.name, op_type, max_nodes)
+    return op_type(**parameters)
 
 
-def input_messages(message: Any) -> list[pb.Tensor | None]:
-    """In the order of Call.inputs."""
-    if isinstance(message, pb.ElementwiseRequest):
-        return _at_most_six("inputs", message.inputs)
-    is_conv = isinstance(message, pb.ConvRequest)
-    fields = ("x", "w", "bias") if is_conv else ("x",)
-    named = [getattr(message, field) if message.HasField(field) else None for field in fields]
-    return named + (_at_most_six("extras", message.extras) if is_conv else [])
+def input_messages(message: Any, op: Op) -> list[pb.Tensor | None]:
+    """These are in the order of Call.inputs."""
+    tensors: list[pb.Tensor | None] = []
+    for name in _input_fields(message.DESCRIPTOR):
+        slot = getattr(message, name)
+        if not _is_repeated(slot):
+            tensors.append(slot if message.HasField(name) else None)
+        elif len(slot) > (room := len(op._inputs) - len(tensors)):
+            raise refuse(name, f"at most {room} tensors", len(slot))
+        else:
+            tensors += slot
+    return tensors
 
 
-def _at_most_six(argument: str, tensors: Sequence[pb.Tensor]) -> list[pb.Tensor | None]:
-    if len(tensors) > len(ELEMENTWISE_NAMES):
-        raise refuse(argument, f"at most {len(ELEMENTWISE_NAMES)} tensors", len(tensors))
-    return list(tensors)
+@functools.cache
+def _input_fields(descriptor: Any) -> list[str]:
+    return [field.name for field in descriptor.fields if field.message_type is pb.Tensor.DESCRIPTOR]
 
 
-def _input_slot(message: Any, index: int) -> Any:
-    if isinstance(message, pb.ElementwiseRequest):
-        return message.inputs.add()
-    return getattr(message, ("x", "w", "bias")[index]) if index < 3 else message.extras.add()
+def _is_repeated(value: object) -> bool:
+    return hasattr(value, "extend")  # The descriptor's own test differs between releases of protobuf.
 
 
-def _write_sliding(message: Any, resolved: Any) -> None:
-    message.stride.extend(resolved.stride)
-    message.dilation.extend(resolved.dilation)
-    message.padding.before.extend(before for before, _ in resolved.padding)
-    message.padding.after.extend(after for _, after in resolved.padding)
-    message.layout = _LAYOUTS.encode(resolved.layout)
+def _is_set(message: Any, name: str) -> bool:
+    has_presence = message.DESCRIPTOR.fields_by_name[name].has_presence
+    return bool(message.HasField(name) if has_presence else getattr(message, name))
 
 
-def _read_sliding(message: Any) -> dict[str, Any]:
-    given = {name: values for name in ("stride", "dilation") if (values := getattr(message, name))}
-    return given | {"padding": _read_padding(message.padding), "layout": _LAYOUTS.decode("layout", message.layout)}
+def _write_parameter(message: Any, name: str, value: Any) -> None:
+    slot, enum = getattr(message, name), message.DESCRIPTOR.fields_by_name[name].enum_type
+    if isinstance(slot, pb.Expression):
+        write_expression(slot, value)
+    elif isinstance(slot, pb.Padding):
+        slot.before.extend(before for before, _ in value)
+        slot.after.extend(after for _, after in value)
+    elif _is_repeated(slot):
+        slot.extend(value if isinstance(value, tuple) else [value])
+    elif enum:
+        setattr(message, name, _enum_names(enum).encode(value) if value else 0)  # False is left UNSPECIFIED.
+    else:
+        setattr(message, name, value)
+
+
+def _read_parameter(message: Any, name: str, op_type: type[Op], max_nodes: int) -> Any:
+    value, enum = getattr(message, name), message.DESCRIPTOR.fields_by_name[name].enum_type
+    if isinstance(value, pb.Expression):
+        assert op_type._expression is not None
+        return read_expression(name, value, op_type._expression.variables, max_nodes)
+    if isinstance(value, pb.Padding):
+        return _read_padding(value)
+    if enum:
+        return _enum_names(enum).decode(name, value)
+    return value if _is_set(message, name) else None
 
 
 def _read_padding(message: pb.Padding) -> Any:

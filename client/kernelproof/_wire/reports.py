@@ -9,8 +9,8 @@ from .._report import AxisErrors, Device, Element, ErrorMap, Finding, Report, St
 from ..v1 import kernelproof_pb2 as pb
 from .messages import Names, present
 
-_VERDICTS = Names(pb.Report.Verdict)
-_SEVERITIES = Names(pb.Finding.Severity)
+_VERDICTS = Names(pb.Report.Verdict.DESCRIPTOR)
+_SEVERITIES = Names(pb.Finding.Severity.DESCRIPTOR)
 _FIGURES = [field.name for field in dataclasses.fields(Stats) if field.name not in ("ulp_histogram", "resolution")]
 
 

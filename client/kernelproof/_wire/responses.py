@@ -1,6 +1,6 @@
 """What a server sends back, apart from the report itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,20 @@ from .._report import Report
 from .._transport import NodeInfo
 from ..v1 import kernelproof_pb2 as pb
 from .chunks import chunk_messages, receive_tensors
-from .messages import parse
-from .ops import OP_MESSAGES, OUTPUT_FIELDS
+from .messages import METHODS, parse
+from .outputs import output_messages, write_outputs
 from .reports import decode_device, decode_report, encode_device, encode_report
-from .tensors import read_tensor, write_tensor
-
-_UNARY_RESPONSES = {op.__name__: messages.response for op, messages in OP_MESSAGES.items()}
+from .tensors import read_tensor
 
 
-def encode_execution(rpc: str, execution: Execution) -> Iterator[bytes]:
-    streamed = rpc == "RunStream"
-    response: Any = pb.RunStreamResponse() if streamed else _UNARY_RESPONSES[rpc]()
+def _response_type(rpc: str) -> Any:
+    return getattr(pb, METHODS[rpc].output_type.name)
+
+
+def encode_execution(rpc: str, output_names: Sequence[str], execution: Execution) -> Iterator[bytes]:
+    streamed, response = rpc == "RunStream", _response_type(rpc)()
     body = response.header if streamed else response
-    for field, output in zip(OUTPUT_FIELDS, execution.outputs, strict=False):
-        write_tensor(getattr(body, field), output, streamed)
+    write_outputs(body, zip(output_names, execution.outputs, strict=True), streamed)
     body.execution.device.CopyFrom(encode_device(execution.device))
     body.execution.kernel, body.execution.seconds = execution.kernel, execution.seconds
     yield response.SerializeToString()
@@ -31,10 +31,11 @@ def encode_execution(rpc: str, execution: Execution) -> Iterator[bytes]:
         yield from chunk_messages(execution.outputs)
 
 
-def decode_execution(rpc: str, output_count: int, messages: Iterator[bytes]) -> Execution:
-    streamed, first = rpc == "RunStream", next(messages, b"")
-    body = parse(pb.RunStreamResponse, first).header if streamed else parse(_UNARY_RESPONSES[rpc], first)
-    named = [(field, read_tensor(field, getattr(body, field), streamed)) for field in OUTPUT_FIELDS[:output_count]]
+def decode_execution(rpc: str, output_names: Sequence[str], messages: Iterator[bytes]) -> Execution:
+    streamed, response = rpc == "RunStream", parse(_response_type(rpc), next(messages, b""))
+    body = response.header if streamed else response
+    given = output_messages(body)
+    named = [(name, read_tensor(name, given.get(name, pb.Tensor()), streamed)) for name in output_names]
     outputs = receive_tensors(named, messages) if streamed else [np.array(output) for _, output in named]
     execution = body.execution
     return Execution(tuple(outputs), decode_device(execution.device), execution.kernel, execution.seconds)

@@ -16,10 +16,10 @@ from .messages import Names, present
 # A bare TensorSpec stands for a tensor whose bytes are still to come, in a stream's chunks.
 Announced = Tensor | TensorSpec
 
-DTYPES = Names(pb.Dtype)
+DTYPES = Names(pb.Dtype.DESCRIPTOR)
 _DTYPE_BY_NAME = {dtype.name: dtype for dtype in TENSOR_DTYPES}
 _DTYPE_NUMBERS = {dtype: DTYPES.encode(dtype.name) for dtype in TENSOR_DTYPES}
-_FILL_KINDS = Names(pb.Fill.Kind)
+_FILL_KINDS = Names(pb.Fill.Kind.DESCRIPTOR)
 _FILL_FIELDS = ("seed", *dict.fromkeys(name for names in PARAMETERS.values() for name in names))
 
 

@@ -237,6 +237,37 @@ class TopKRequest(_message.Message):
     device: str
     def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., k: _Optional[int] = ..., axis: _Optional[int] = ..., largest: bool = ..., sorted: bool = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
 
+class RunRequest(_message.Message):
+    __slots__ = ("conv", "pool", "elementwise", "top_k")
+    CONV_FIELD_NUMBER: _ClassVar[int]
+    POOL_FIELD_NUMBER: _ClassVar[int]
+    ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
+    conv: ConvRequest
+    pool: PoolRequest
+    elementwise: ElementwiseRequest
+    top_k: TopKRequest
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ...) -> None: ...
+
+class RunResponse(_message.Message):
+    __slots__ = ("values", "indices", "execution", "further")
+    class FurtherEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tensor
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    EXECUTION_FIELD_NUMBER: _ClassVar[int]
+    FURTHER_FIELD_NUMBER: _ClassVar[int]
+    values: Tensor
+    indices: Tensor
+    execution: Execution
+    further: _containers.MessageMap[str, Tensor]
+    def __init__(self, values: _Optional[_Union[Tensor, _Mapping]] = ..., indices: _Optional[_Union[Tensor, _Mapping]] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ..., further: _Optional[_Mapping[str, Tensor]] = ...) -> None: ...
+
 class ConvResponse(_message.Message):
     __slots__ = ("values", "execution")
     VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -310,14 +341,23 @@ class VerifyRequest(_message.Message):
     REFERENCE_GPU: VerifyRequest.Reference
     REFERENCE_BOTH: VerifyRequest.Reference
     class Outputs(_message.Message):
-        __slots__ = ("values", "indices", "count")
+        __slots__ = ("values", "indices", "count", "further")
+        class FurtherEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: Tensor
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
         VALUES_FIELD_NUMBER: _ClassVar[int]
         INDICES_FIELD_NUMBER: _ClassVar[int]
         COUNT_FIELD_NUMBER: _ClassVar[int]
+        FURTHER_FIELD_NUMBER: _ClassVar[int]
         values: Tensor
         indices: Tensor
         count: int
-        def __init__(self, values: _Optional[_Union[Tensor, _Mapping]] = ..., indices: _Optional[_Union[Tensor, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+        further: _containers.MessageMap[str, Tensor]
+        def __init__(self, values: _Optional[_Union[Tensor, _Mapping]] = ..., indices: _Optional[_Union[Tensor, _Mapping]] = ..., count: _Optional[int] = ..., further: _Optional[_Mapping[str, Tensor]] = ...) -> None: ...
     class NodeKernel(_message.Message):
         __slots__ = ()
         def __init__(self) -> None: ...
@@ -538,14 +578,23 @@ class RunStreamRequest(_message.Message):
 class RunStreamResponse(_message.Message):
     __slots__ = ("header", "chunk")
     class Header(_message.Message):
-        __slots__ = ("values", "indices", "execution")
+        __slots__ = ("values", "indices", "execution", "further")
+        class FurtherEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: Tensor
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
         VALUES_FIELD_NUMBER: _ClassVar[int]
         INDICES_FIELD_NUMBER: _ClassVar[int]
         EXECUTION_FIELD_NUMBER: _ClassVar[int]
+        FURTHER_FIELD_NUMBER: _ClassVar[int]
         values: Tensor
         indices: Tensor
         execution: Execution
-        def __init__(self, values: _Optional[_Union[Tensor, _Mapping]] = ..., indices: _Optional[_Union[Tensor, _Mapping]] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ...) -> None: ...
+        further: _containers.MessageMap[str, Tensor]
+        def __init__(self, values: _Optional[_Union[Tensor, _Mapping]] = ..., indices: _Optional[_Union[Tensor, _Mapping]] = ..., execution: _Optional[_Union[Execution, _Mapping]] = ..., further: _Optional[_Mapping[str, Tensor]] = ...) -> None: ...
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     header: RunStreamResponse.Header

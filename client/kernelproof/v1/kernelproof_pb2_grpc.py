@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class KernelServiceStub(object):
-    """Runs Conv, Pool, Elementwise and TopK, and judges their outputs against a float64 reference.
+    """Runs ops, and judges their outputs against a float64 reference.
 
     Every call is self-contained and changes nothing, so any replica can serve it and it is safe to repeat.
     A request with a field that the server does not know is refused: ignoring it could change the answer.
@@ -38,6 +38,11 @@ class KernelServiceStub(object):
         Args:
             channel: A grpc.Channel.
         """
+        self.Run = channel.unary_unary(
+                '/kernelproof.v1.KernelService/Run',
+                request_serializer=kernelproof_dot_v1_dot_kernelproof__pb2.RunRequest.SerializeToString,
+                response_deserializer=kernelproof_dot_v1_dot_kernelproof__pb2.RunResponse.FromString,
+                _registered_method=True)
         self.Conv = channel.unary_unary(
                 '/kernelproof.v1.KernelService/Conv',
                 request_serializer=kernelproof_dot_v1_dot_kernelproof__pb2.ConvRequest.SerializeToString,
@@ -81,14 +86,22 @@ class KernelServiceStub(object):
 
 
 class KernelServiceServicer(object):
-    """Runs Conv, Pool, Elementwise and TopK, and judges their outputs against a float64 reference.
+    """Runs ops, and judges their outputs against a float64 reference.
 
     Every call is self-contained and changes nothing, so any replica can serve it and it is safe to repeat.
     A request with a field that the server does not know is refused: ignoring it could change the answer.
     """
 
+    def Run(self, request, context):
+        """Any op that the node has a kernel for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Conv(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """These four ops also have an RPC each, which does the same as Run.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -125,7 +138,7 @@ class KernelServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def RunStream(self, request_iterator, context):
-        """Any op, for tensors too large for one message. Each direction is a header, then chunks.
+        """Run, for tensors too large for one message. Each direction is a header, then chunks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -141,6 +154,11 @@ class KernelServiceServicer(object):
 
 def add_KernelServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Run': grpc.unary_unary_rpc_method_handler(
+                    servicer.Run,
+                    request_deserializer=kernelproof_dot_v1_dot_kernelproof__pb2.RunRequest.FromString,
+                    response_serializer=kernelproof_dot_v1_dot_kernelproof__pb2.RunResponse.SerializeToString,
+            ),
             'Conv': grpc.unary_unary_rpc_method_handler(
                     servicer.Conv,
                     request_deserializer=kernelproof_dot_v1_dot_kernelproof__pb2.ConvRequest.FromString,
@@ -190,11 +208,38 @@ def add_KernelServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class KernelService(object):
-    """Runs Conv, Pool, Elementwise and TopK, and judges their outputs against a float64 reference.
+    """Runs ops, and judges their outputs against a float64 reference.
 
     Every call is self-contained and changes nothing, so any replica can serve it and it is safe to repeat.
     A request with a field that the server does not know is refused: ignoring it could change the answer.
     """
+
+    @staticmethod
+    def Run(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelproof.v1.KernelService/Run',
+            kernelproof_dot_v1_dot_kernelproof__pb2.RunRequest.SerializeToString,
+            kernelproof_dot_v1_dot_kernelproof__pb2.RunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def Conv(request,

@@ -4,12 +4,14 @@ They are judged like any other kernel, so they share no code with the reference.
 """
 
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelproof._call import Execution
-from kernelproof._ops import Conv, Elementwise, Pool, TopK
+from kernelproof._errors import InvalidArgument
+from kernelproof._ops import Conv, Elementwise, Op, Pool, TopK
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 
@@ -20,13 +22,29 @@ from .elementwise import elementwise
 from .pool import pool, pool_copies
 from .topk import topk, topk_copies
 
-_KERNELS = {Conv: conv, Pool: pool, Elementwise: elementwise, TopK: topk}
-_COPIES = {conv: conv_copies, pool: pool_copies, elementwise: lambda _: 0, topk: topk_copies}
+
+class Kernel(NamedTuple):
+    run: Callable[..., None]
+    copies: Callable[[Signature[Any]], int]  # This gives its working memory, in bytes.
+
+
+KERNELS: dict[type[Op], Kernel] = {
+    Conv: Kernel(conv, conv_copies),
+    Pool: Kernel(pool, pool_copies),
+    Elementwise: Kernel(elementwise, lambda _: 0),
+    TopK: Kernel(topk, topk_copies),
+}
+
+
+def kernel_for(op: Op) -> Kernel:
+    if type(op) not in KERNELS:
+        raise InvalidArgument(f"op: kernelproof has no CPU kernel for {type(op).__name__}, but it can verify yours")
+    return KERNELS[type(op)]
 
 
 def working_bytes(signature: Signature[Any]) -> int:
     """The most memory that a kernel takes beyond its tensors and its pieces, given contiguous inputs."""
-    return _COPIES[_KERNELS[type(signature.op)]](signature) if signature.outputs[0].size else 0
+    return kernel_for(signature.op).copies(signature) if signature.outputs[0].size else 0
 
 
 class CpuBackend:
@@ -35,7 +53,7 @@ class CpuBackend:
         return host_device()
 
     def run(self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint = carry_on) -> Execution:
-        kernel, arrays = _KERNELS[type(signature.op)], host_inputs(inputs, checkpoint)
+        kernel, arrays = kernel_for(signature.op).run, host_inputs(inputs, checkpoint)
         outputs = tuple(np.empty(spec.shape, spec.dtype) for spec in signature.outputs)
         started = time.perf_counter()
         if outputs[0].size:

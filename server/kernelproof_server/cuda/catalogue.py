@@ -18,12 +18,19 @@ KERNELS: dict[type[Op], dict[str, Planner]] = {
 }
 
 
+def kernels_for(op: Op) -> dict[str, Planner]:
+    if type(op) not in KERNELS:
+        raise InvalidArgument(f"op: kernelproof has no CUDA kernel for {type(op).__name__}, but it can verify yours")
+    return KERNELS[type(op)]
+
+
 @functools.lru_cache(maxsize=1024)
 def plan(signature: Signature[Any], target: Target, only: str | None = None) -> tuple[str, Program]:
     """The first kernel that supports the problem, and its launches."""
+    kernels = kernels_for(signature.op)
     if signature.outputs[0].size == 0:
         return "none", Program()
-    for name, planner in KERNELS[type(signature.op)].items():
+    for name, planner in kernels.items():
         if only in (None, name) and (program := planner(signature, target)) is not None:
             return name, program
     raise InvalidArgument(f"kernel: {only} does not support {signature}")

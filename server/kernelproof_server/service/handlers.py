@@ -24,7 +24,9 @@ from kernelproof._wire.messages import NODE_SUBJECT, RETRY_PUSHBACK, SERVICE
 from kernelproof._wire.requests import REQUEST_TYPES, STREAMING_RPCS, Header, decode_header
 from kernelproof._wire.responses import encode_execution, encode_info, encode_verdict
 
+from .. import cpu
 from ..block_pool import BlockPool, OrdinaryBlock
+from ..cuda import catalogue
 from ..cuda.accelerator import Accelerator
 from ..engine import Engine
 from .exchange import Abandoned, Exchange
@@ -137,7 +139,7 @@ class KernelService:
         if header.criteria is None:
             execution = self._engine.run(call, exchange.checkpoint)
             exchange.facts["kernel"] = execution.kernel
-            return encode_execution(exchange.rpc, execution)
+            return encode_execution(exchange.rpc, call.signature.output_names, execution)
         report = self._engine.verify(call, actual, header.criteria, exchange.checkpoint)
         if not report or report.findings:
             gc.collect()  # a diagnosis leaves reference cycles, which would hold the tensors long after the call
@@ -164,7 +166,8 @@ class KernelService:
     def _check_answerable(self, rpc: str, header: Header) -> None:
         """Refuse now what would fail only after the upload, or after the work."""
         if not header.actual:
-            self._engine.backend(header.device)
+            on_gpu = isinstance(self._engine.backend(header.device), Accelerator)
+            (catalogue.kernels_for if on_gpu else cpu.kernel_for)(header.op)
         if header.criteria and header.criteria.reference != "cpu":
             self._engine.reference_gpu(header.device)
         if header.criteria is None and rpc != "RunStream":

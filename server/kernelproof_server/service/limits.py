@@ -1,24 +1,18 @@
 """What a node will take on. A call is measured from its header, before anything is allocated or computed."""
 
-import math
 import os
 import resource
 from dataclasses import dataclass
-from typing import Any
 
 from kernelproof._arguments import INT32_MAX, INT64_MAX, MAX_RANK, integer, normalise
 from kernelproof._errors import ResourceExhausted
-from kernelproof._expression import MAX_DEPTH, Apply, Node, walk
-from kernelproof._ops import Conv, Pool
-from kernelproof._signature import Signature
+from kernelproof._expression import MAX_DEPTH, Apply, Node
 from kernelproof._tensors import TensorSpec
 from kernelproof._wire.chunks import CHUNK_BYTES
 from kernelproof._wire.requests import Header
 
 from ..cgroups import memory_limit
 
-# A Conv's multiply-adds run on tensor cores or BLAS. Every other step costs about this many of them.
-_STEP = 32
 _BESIDE_CALLS = 256 << 20
 # A message is copied several times as it is read, so one may be only this share of max_bytes_in_flight.
 _MESSAGES_IN_FLIGHT = 16
@@ -76,28 +70,15 @@ class Limits:
                 self._check("max_tensor_bytes", spec.nbytes, name, "bytes")
                 total += spec.nbytes
         self._check("max_output_bytes", output_bytes, "output", "bytes")
-        if signature.tree is not None:
-            argument = "epilogue" if isinstance(header.op, Conv) else "expression"
-            self._check("max_expression_depth", _depth(signature.tree), argument, "levels")
-        self._check("max_work", work_of(signature), "call", "units of work")
+        if signature.tree is not None and (field := signature.op._expression):
+            self._check("max_expression_depth", _depth(signature.tree), field.name, "levels")
+        self._check("max_work", signature.work, "call", "units of work")
         self._check("max_bytes_in_flight", total, "call", "bytes of tensors")
         return total
 
     def _check(self, limit: str, amount: int, argument: str, unit: str) -> None:
         if amount > (most := getattr(self, limit)):
             raise ResourceExhausted(f"{argument}: has {amount} {unit}, over this server's {limit} of {most}")
-
-
-def work_of(signature: Signature[Any]) -> int:
-    """In multiply-adds of a Conv, or their equivalent."""
-    outputs = signature.outputs[0].size
-    steps = outputs + sum(spec.size for spec in signature.inputs if spec)
-    if signature.tree is not None:
-        steps += outputs * sum(isinstance(node, Apply) for node in walk(signature.tree))
-    if isinstance(signature.op, Pool):
-        steps += outputs * math.prod(axis.taps for axis in signature.geometry.axes)
-    multiply_adds = outputs * math.prod(signature.input(1).shape[1:]) if isinstance(signature.op, Conv) else 0
-    return _STEP * steps + multiply_adds
 
 
 def _depth(node: Node) -> int:

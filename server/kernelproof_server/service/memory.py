@@ -15,7 +15,7 @@ from kernelproof._wire.requests import Header
 
 from ..cores import usable_cores
 from ..cpu import working_bytes
-from .limits import Limits, work_of
+from .limits import Limits
 
 _MIB = 1 << 20
 _MESSAGE_COPIES = 6  # gRPC and protobuf hold this many copies of a message at their peak
@@ -46,7 +46,7 @@ def footprint_of(header: Header, message_bytes: int, tensor_bytes: int, on_cpu: 
         )
     # These stages follow one another, so only the largest counts.
     transfer = _MESSAGE_COPIES * min(tensor_bytes, limits.max_message_bytes)
-    kernel = copies + min(_PIECES, _PIECE_BYTES_A_UNIT_OF_WORK * work_of(header.signature))
+    kernel = copies + min(_PIECES, _PIECE_BYTES_A_UNIT_OF_WORK * header.signature.work)
     judge = 0 if header.criteria is None else tensor_bytes + _JUDGE
     upload = sum(tensor.nbytes for _, tensor in header.tensors if isinstance(tensor, TensorSpec))
     return Footprint(

@@ -47,6 +47,8 @@ def mutate(draw, message):
     repeated, action = hasattr(value, "extend"), draw(st.integers(0, 7))
     if action == 7:
         message.ClearField(field.name)
+    elif field.message_type and field.message_type.GetOptions().map_entry:
+        mutate(draw, value[draw(VALUES[Field.CPPTYPE_STRING] | st.just("values"))])
     elif field.message_type:
         if repeated:
             value = value[draw(st.integers(0, len(value) - 1))] if value and action < 6 else value.add()

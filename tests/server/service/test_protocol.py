@@ -49,6 +49,7 @@ def test_fields_left_out_take_the_documented_defaults(channel):
     padded = pb.PoolRequest(x=X, kind="KIND_AVG", window=[2], padding={"before": [1]})
     assert floats(stub.Pool(padded).values) == [0.5, 3, 1.5]
     assert floats(stub.TopK(pb.TopKRequest(x=X, k=3)).values) == [4, 3, 2]
+    assert floats(stub.Run(pb.RunRequest(top_k=TOP)).values) == [4]
     assert floats(stub.Elementwise(unary(0, 1.0, "sub")).values) == [0, 3, 1, 2]
 
 
@@ -103,6 +104,9 @@ def test_chunks_may_be_cut_anywhere(channel, size):
         ("Verify", [pb.VerifyRequest(top_k=TOP, actual={"values": ones(1)})], "actual: expected a kernel's data"),
         ("Verify", [pb.VerifyRequest(node_kernel={})], "op: expected one of conv"),
         ("Verify", [pb.VerifyRequest(top_k=TOP, node_kernel={}, rtol=-1)], "rtol: expected a number of at least 0"),
+        ("Verify", [pb.VerifyRequest(top_k=TOP, actual={"further": {"lse": X}})], "actual.further: expected only"),
+        ("Run", [pb.RunRequest()], "op: expected one of conv"),
+        ("Run", [b"\xfa\x7f\x00"], "message: expected only the fields"),  # an op of some later release
         ("RunStream", [chunk(16)], "header: expected the first message"),
         ("RunStream", [HEADER, chunk(15)], "x: expected 16 bytes for float32[4]; the stream ended at 15"),
         ("RunStream", [HEADER, chunk(17)], "chunk: expected the stream to end"),

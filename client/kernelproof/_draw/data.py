@@ -30,6 +30,8 @@ def pattern_odds(sums: bool, specials: bool) -> dict[str, float]:
 def make_data(pattern: str, shape: Shape, dtype: DType, seed: int, headroom: float = 1) -> Array:
     """`headroom` keeps huge values that many times below the dtype's largest."""
     size = math.prod(shape)
+    if dtype.kind == "b":  # Most of a mask is true, so that it leaves something to compute.
+        return (Fill("uniform", size, FLOAT64, seed=seed).array() < 0.75).reshape(shape)
     if dtype not in FLOATS:
         return _integers(pattern, size, dtype, seed).reshape(shape)
     with np.errstate(all="ignore"):
