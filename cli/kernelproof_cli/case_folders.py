@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelproof import Client, InvalidArgument
 from kernelproof._arguments import refuse
-from kernelproof._dtypes import FLOAT64, FLOATS, Array, round_to
+from kernelproof._dtypes import Array
 from kernelproof._ops import name_of
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
@@ -19,6 +19,7 @@ from kernelproof._sweep.trial import ChangedInput, Misbehaviour, NoAnswer
 from kernelproof._tensors import TensorSpec, as_array
 
 from .case_params import params_text
+from .expected import expected_outputs
 from .formats import own_json
 from .formats.encoding import decode
 from .formats.lines import Skipped
@@ -62,10 +63,12 @@ def write_case(folder: Path, problem: Problem) -> None:
         (file := folder / f"{name}.bin").write_bytes(raw_bytes(array))
         inputs.append(_entry(name, TensorSpec(array.shape, array.dtype), file.name) | {"sha256": sha256(file)})
     outputs = []
-    for (name, spec, _), array in zip(signature.named_outputs, _expected(signature, arrays), strict=True):
+    for (name, spec, _), array in zip(signature.named_outputs, expected_outputs(signature, arrays), strict=True):
         actual, expected = (_output_file(stem, name, signature) for stem in ("actual", "expected"))
-        (folder / expected).write_bytes(raw_bytes(array))
-        outputs.append(_entry(name, spec, actual) | {"expected": expected})
+        outputs.append(_entry(name, spec, actual))
+        if array is not None:
+            (folder / expected).write_bytes(raw_bytes(array))
+            outputs[-1]["expected"] = expected
     (folder / _PARAMS).write_text(params_text(signature), encoding="utf-8")
     header = {"name": problem.name, "op": op_to_document(signature.op), "out_dtype": signature.outputs[0].dtype.name}
     _write_manifest(folder, header | {"inputs": inputs, "outputs": outputs})
@@ -162,14 +165,6 @@ def _verify_case(client: Client, folder: Path, criteria: dict[str, Any]) -> Resu
         return Result(name, "error", reason=str(error), error_exit_code=2)
     report = client.verify(problem.op, *problem.inputs, actual=actual, out_dtype=problem.out_dtype, **criteria)
     return Result(name, report.verdict, report, seconds=time.perf_counter() - started)
-
-
-def _expected(signature: Signature[Any], arrays: Sequence[Array | None]) -> list[Array]:
-    """Computed in float64 on the CPU, and rounded once."""
-    wide = [array if array is None or array.dtype not in FLOATS else round_to(array, FLOAT64) for array in arrays]
-    with Client("local", device="cpu") as client:
-        outputs = client._execute(signature.op, *wide).outputs
-    return [round_to(output, spec.dtype) for output, spec in zip(outputs, signature.outputs, strict=True)]
 
 
 def _output_file(stem: str, name: str, signature: Signature[Any]) -> str:

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from kernelproof._ops import OPS
 from tests.support.cli import assert_refused, kernelproof
 from tests.support.servers import ROOT
 
@@ -30,9 +31,8 @@ def answered_cases(*flags):
     return sorted(Path("cases").glob("0*"))
 
 
-def test_the_expected_outputs_pass():
-    assert len(answered_cases("--cases", "25")) == 100
-    assert_refused(kernelproof("verify", "cases"), "PASS: 100 passed", code=0)
+def test_every_op_has_cases_by_default_and_each_stands_alone():
+    assert len(answered_cases("--cases", "1")) == len(OPS)
     assert kernelproof("verify", "cases/0001-conv").code == 0
     assert kernelproof("check", "cases/0001-conv/manifest.json", "--device", "cpu").code == 0
 

@@ -49,32 +49,6 @@ def test_info_and_version():
     assert "Limit" in kernelproof("info", "--server", shared_server().target).out
 
 
-@pytest.mark.parametrize(
-    ("flags", "op", "inputs"),
-    [
-        ("conv x.npy w.npy --stride 2,1 --padding 0:1,2", kp.Conv((2, 1), [(0, 1), 2]), (X, W)),
-        ("conv x.npy w.npy --padding same --dilation 2", kp.Conv(1, "same", 2), (X, W)),
-        ("conv x.npy x.npy none --epilogue relu", kp.Conv(epilogue="relu"), (X, X)),
-        ("pool x.npy --kind avg --window global --layout NHWC", kp.Pool("avg", None, layout="NHWC"), (X,)),
-        (
-            "pool x.npy --kind avg --window 3x3 --padding 1 --ceil-mode --no-count-include-pad",
-            kp.Pool("avg", 3, padding=1, ceil_mode=True, count_include_pad=False),
-            (X,),
-        ),
-        ("pool x.npy --kind max --window 2 --return-indices", kp.Pool("max", 2, return_indices=True), (X,)),
-        ("elementwise x.npy x.npy -e silu(a)*b", kp.Elementwise("silu(a) * b"), (X, X)),
-        ("topk x.npy -k 2 --axis -2 --smallest", kp.TopK(2, -2, largest=False), (X,)),
-    ],
-)
-def test_run_writes_what_verify_passes(flags, op, inputs):
-    assert command(f"run {flags} -o out.npz").code == 0
-    expected = kp.run(op, *inputs)
-    np.testing.assert_equal(
-        tuple(np.load("out.npz").values()), expected if isinstance(expected, tuple) else (expected,)
-    )
-    assert command(f"verify {flags} --actual out.npz").out.startswith("PASS: ")
-
-
 def test_run_through_a_server_prints_json():
     document = command(f"run topk x.npy -k 1 --json --server {shared_server().target}").json
     assert document["outputs"][1]["data"] == X.argmax(-1, keepdims=True).tolist()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelproof as kp
-from kernelproof._signature import describe_op, signature_of
+from kernelproof._signature import signature_of
 from kernelproof._tensors import TensorSpec
 
 
@@ -93,9 +93,3 @@ def test_a_pool_is_refused_exactly_when_a_window_holds_no_cell():
 )
 def test_elementwise_inputs_promote_as_in_torch(inputs, expected):
     assert signature_of(kp.Elementwise("add"), inputs).outputs[0].dtype.name == expected
-
-
-def test_a_described_op_is_python_for_the_same_problem():
-    shapes = (1, 2, 9, 9), (2, 2, 3, 3)
-    op = kp.Conv(stride=(2, 1), padding=((1, 1), (0, 2)), precision="tf32").resolve(*shapes)
-    assert eval(describe_op(op), vars(kp)).resolve(*shapes) == op

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelproof import Fill, InvalidArgument
 from kernelproof._arguments import as_shape, refuse
+from kernelproof._draw.data import make_data
 from kernelproof._dtypes import FLOATS, PROMOTED, as_dtype
 from kernelproof._fill import RANDOM_KINDS
 from kernelproof._ops import Op
@@ -85,6 +86,8 @@ def _tensor(op: Op, position: int, document: Any, folder: Path) -> Tensor | None
         except (OSError, ValueError) as error:
             raise InvalidArgument(f"{document['file']}: {getattr(error, 'strerror', error)}") from None
         return array
+    if "fill" not in document and spec.dtype.kind == "b":  # A Fill cannot be boolean.
+        return make_data("normal", *spec, position)
     if "fill" not in document:
         return default_fill(op, position, *spec)
     numbers = ["seed", "low", "high", "mean", "std", "start", "step", "value"]

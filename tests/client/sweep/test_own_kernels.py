@@ -3,6 +3,8 @@
 import pytest
 
 import kernelproof as kp
+from kernelproof._ops.contraction import Contraction
+from kernelproof_server import cpu
 
 PIECES = range(8)
 # Compiling takes longer than running, so a piece keeps to one dtype and shares its kernels with few others.
@@ -12,16 +14,16 @@ EPILOGUES = [None, None, None, None, "relu(y + a)", "silu(y) * a"]
 
 def keywords_for(op, piece):
     dtype = DTYPES[piece % 4]
-    if op is kp.Conv:
+    if issubclass(op, Contraction):
         precisions = ["ieee", "tf32"] if dtype == "float32" else "ieee"
         return {"dtypes": dtype, "precision": precisions, "epilogue": EPILOGUES if piece > 3 else None}
-    integers = [["int8"], ["uint8"], ["int32"], ["int64"]][piece % 4] * (op is not kp.Elementwise)
-    return {"dtypes": [dtype, *integers]}
+    integer = ["int8", "uint8", "int32", "int64"][piece % 4]
+    return {"dtypes": [dtype, integer] if integer in op._example()._dtypes else dtype}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("op", [kp.Conv, kp.Pool, kp.Elementwise, kp.TopK])
+@pytest.mark.parametrize("op", cpu.KERNELS)
 @pytest.mark.parametrize("piece", PIECES)
 def test_our_kernels_pass(device, op, piece):
     with kp.Client(device=device) as node:

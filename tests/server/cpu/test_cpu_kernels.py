@@ -81,12 +81,6 @@ def test_problems_of_several_pieces(op, inputs):
     assert_passes(op, *inputs)
 
 
-@pytest.mark.parametrize("op", [kp.Conv, kp.Pool, kp.Elementwise, kp.TopK])
-def test_swept_problems(op):
-    result = kp.sweep(CLIENT.run, op, cases=60, client=CLIENT)
-    assert result, str(result)
-
-
 def test_ties_go_to_the_lowest_index_and_nan_ranks_highest():
     x = np.float32([[[0, -0.0, NAN, -NAN, 5, 5]]])
     assert CLIENT.topk(x, 6)[1].ravel().tolist() == [2, 3, 4, 5, 0, 1]

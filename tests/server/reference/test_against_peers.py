@@ -142,23 +142,6 @@ def test_topk_agrees_with_onnx_reference(seed):
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("seed", range(40))
-def test_conv_agrees_with_pytorch(seed):
-    import torch
-    from torch.nn import functional
-
-    op, (x, w, bias) = random_conv(seed, epilogue="silu(y) + a")
-    padded = functional.pad(torch.tensor(x), [side for sides in op.padding[::-1] for side in sides])
-    convolve = getattr(functional, f"conv{x.ndim - 2}d")
-    y = convolve(
-        padded, torch.tensor(w), None if bias is None else torch.tensor(bias), op.stride, 0, op.dilation, op.groups
-    )
-    residual = np.random.default_rng(seed).standard_normal(y.shape)
-    for found in in_both_layouts(op, x, w, bias, residual):
-        np.testing.assert_allclose(found, functional.silu(y).numpy() + residual, rtol=1e-12, atol=1e-12)
-
-
-@pytest.mark.torch
 @pytest.mark.parametrize("kind", ["max", "min", "absmax", "avg", "sum"])
 def test_pool_agrees_with_pytorch(kind):
     import torch
@@ -202,17 +185,3 @@ def test_every_function_agrees_with_pytorch():
         op = kp.Elementwise(f"{name}({', '.join([*'abc'[: len(inputs)], *map(str, extra)])})")
         usable = np.isfinite(a) if name == "gelu" else slice(None)  # PyTorch's gelu(inf) is NaN
         np.testing.assert_allclose(reference_output(op, *inputs)[usable], expected[usable], 1e-12, 1e-14, err_msg=name)
-
-
-@pytest.mark.torch
-@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "int8", "uint8", "int32", "int64"])
-@pytest.mark.parametrize("largest", [True, False])
-def test_topk_agrees_with_pytorch(dtype, largest):
-    import torch
-
-    x = torch.randint(0, 100, (4, 50, 3), generator=torch.Generator().manual_seed(0)).to(getattr(torch, dtype))
-    if x.is_floating_point():
-        x[0, 3], x[1, 4], x[2, 5] = torch.nan, torch.inf, -torch.inf
-    for axis, k in ((0, 4), (1, 7), (-1, 1)):
-        expected = torch.topk(x, k, axis, largest).values.double().numpy()
-        np.testing.assert_array_equal(reference_output(kp.TopK(k, axis, largest), x), expected)

@@ -1,0 +1,37 @@
+"""A right answer to a problem, for a case's expected.bin."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelproof import Client
+from kernelproof._dtypes import FLOAT64, FLOATS, Array, round_to
+from kernelproof._signature import Signature
+
+
+def expected_outputs(signature: Signature[Any], inputs: Sequence[Array | None]) -> tuple[Array | None, ...]:
+    """They are computed in float64 on the CPU, and rounded once. For an op with no kernel only the first is known."""
+    from kernelproof_server import cpu
+
+    if type(signature.op) not in cpu.KERNELS:
+        values = round_to(_reference_values(signature, inputs), signature.outputs[0].dtype)
+        return (values, *[None] * (len(signature.outputs) - 1))
+    wide = [array if array is None or array.dtype not in FLOATS else round_to(array, FLOAT64) for array in inputs]
+    with Client("local", device="cpu") as client:
+        outputs = client._execute(signature.op, *wide).outputs
+    return tuple(round_to(output, spec.dtype) for output, spec in zip(outputs, signature.outputs, strict=True))
+
+
+def _reference_values(signature: Signature[Any], inputs: Sequence[Array | None]) -> Array:
+    from kernelproof_server.numerics.arithmetic import default_arithmetic
+    from kernelproof_server.numerics.formats import format_of
+    from kernelproof_server.ops.table import rules_for
+
+    slots = [*inputs, *[None] * (len(signature.inputs) - len(inputs))]
+    expectation = rules_for(signature, slots).expect(default_arithmetic(signature, format_of(FLOAT64)))
+    values = np.empty(expectation.shape)
+    with np.errstate(all="ignore"):
+        for box in expectation.boxes():
+            values[box] = expectation.interval(box).value
+    return values.reshape(signature.outputs[0].shape)
