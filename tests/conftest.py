@@ -1,15 +1,18 @@
 """Skips tests whose marker names something that this machine lacks.
 
-KERNELPROOF_TEST_REQUIRE=torch,jax,nvrtc,gcc,gpu (any of them) turns those skips into a failure.
+KERNELPROOF_TEST_REQUIRE=torch,jax,nvrtc,gcc,gpu,history (any of them) turns those skips into a failure.
 """
 
 import functools
 import importlib.util
 import os
 import shutil
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.servers import RELEASED_COMMIT, ROOT
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -30,6 +33,9 @@ def available(need):
             return False
     if need == "gcc":
         return shutil.which("g++") is not None
+    if need == "history":
+        command = ["git", "cat-file", "-e", RELEASED_COMMIT]
+        return bool(shutil.which("git")) and subprocess.run(command, cwd=ROOT, capture_output=True).returncode == 0
     return importlib.util.find_spec(need) is not None
 
 
@@ -41,6 +47,6 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    for need in ("gpu", "nvrtc", "torch", "jax", "gcc"):
+    for need in ("gpu", "nvrtc", "torch", "jax", "gcc", "history"):
         if item.get_closest_marker(need) and not available(need):
             pytest.skip(f"needs {need}")

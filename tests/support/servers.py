@@ -22,6 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = (sys.executable, "-m", "kernelproof_cli")
+RELEASED_COMMIT = "d4d1aaf7900e8f3c66177fd6582e4e7501927a0b"  # This is release 0.1.0.
 _START_SECONDS = 60
 
 

@@ -96,7 +96,7 @@ class Op(ABC):
         if len(shapes) > len(self._inputs):
             raise refuse("inputs", f"at most {len(self._inputs)} for {type(self).__name__}", len(shapes))
         if len(shapes) < len(required):
-            raise InvalidArgument(f"inputs: {type(self).__name__} expects {', '.join(required)}; got {len(shapes)}")
+            raise InvalidArgument(f"inputs: {type(self).__name__} expects {' and '.join(required)}; got {len(shapes)}")
         named = dict(zip(self._inputs, shapes, strict=False))
         for name, shape in named.items():
             if shape is None and name not in self._optional_inputs:
