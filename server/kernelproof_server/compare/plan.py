@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 from ..arrays.threads import MAX_WORKERS
-from ..arrays.tiling import LARGE_TILE, LARGEST_TILE, Box, extent, tile_size
+from ..arrays.tiling import LARGEST_TILE, TILE, Box, extent, tile_size
 from ..families.expectation import Expectation
 
-_WORKING_MEMORY = 224 << 20  # for all threads together, plus as much as the tensors take
+_WORKING_MEMORY = 128 << 20  # for all threads together, plus as much as the tensors take
 _ELEMENTS_A_THREAD = 3 << 14  # NumPy works through these in the time that it takes to hand over the GIL
 
 
@@ -21,7 +21,7 @@ def plan_scan(expectation: Expectation, spare_bytes: int) -> Plan:
     """`spare_bytes` is what the output takes, less what the scan keeps for each of its elements."""
     memory = max(_WORKING_MEMORY + expectation.input_bytes + spare_bytes, _WORKING_MEMORY // 2)
     affordable = memory // expectation.bytes_per_element
-    largest = min(max(affordable // MAX_WORKERS, LARGE_TILE // 2), LARGEST_TILE)
+    largest = min(max(affordable // MAX_WORKERS, TILE), LARGEST_TILE)
     boxes = expectation.boxes(largest)
     if len(boxes) < 2:
         return Plan(boxes, 1, 1)

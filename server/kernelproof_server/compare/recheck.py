@@ -129,7 +129,7 @@ def _wider_intervals(
     drifting = drifting_terms(count, arithmetic)
     size = sums_of(np.abs(factors.terms)).total if factors else most
     flushable = count * compute.smallest_normal * (sums.norm > 0) + (
-        subnormal_terms(factors, compute) if factors else 0
+        _subnormal_terms(factors, compute) if factors else 0
     )
     unit = compute.unit * (size + offset > 2.0**compute.bits) if expectation.integers else compute.unit
     cheaper = expectation.with_cheaper_arithmetic(index, sums, np.zeros(len(actual)))
@@ -159,7 +159,7 @@ def _condensed(terms: Terms, index: Index, order: Order) -> Array:
     return blocks.reshape(len(blocks), -1)
 
 
-def subnormal_terms(factors: Factors, format: Format) -> Array:
+def _subnormal_terms(factors: Factors, format: Format) -> Array:
     """Adds up the magnitudes of the terms that a kernel may flush, since an operand is subnormal."""
     least = np.abs(factors.left) if factors.right is None else np.minimum(np.abs(factors.left), np.abs(factors.right))
     return sums_of(np.abs(factors.terms * (least < format.smallest_normal))).total

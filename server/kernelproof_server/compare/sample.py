@@ -12,11 +12,11 @@ from ..arrays.picking import spread
 from ..arrays.quantiles import distinct
 from ..arrays.tiling import Index
 from ..families.expectation import Expectation
-from ..families.selection import TermSelection
 from ..families.sum import SumExpectation
+from ..families.terms import Terms
 from ..numerics.formats import Format
 from ..numerics.interval import Interval, bound_ratio, bounds
-from ..numerics.sums import Sums, sums_of
+from ..numerics.sums import Sums
 from .ratio_codes import AT_BOUND
 from .scan import Scan, in_float64
 
@@ -36,31 +36,6 @@ def spread_index(expectation: Expectation, most: int) -> Index:
 
 
 @dataclass(frozen=True, eq=False)
-class _Gathered:
-    """The terms of a Conv's or a Pool's sums, gathered once. A part of a sample copies its own on first use."""
-
-    reference: object
-    whole: Array | None  # None for a long sum
-    sums: Sums
-    rows: Array | None = None  # of the whole
-
-    @classmethod
-    def of(cls, expectation: SumExpectation, index: Index) -> "_Gathered":
-        if expectation.reference.is_long:
-            return cls(expectation.reference, None, expectation.sums(index))
-        terms = expectation.reference.terms(index)
-        return cls(expectation.reference, terms, sums_of(terms))
-
-    @cached_property
-    def terms(self) -> Array | None:
-        return self.whole if self.rows is None or self.whole is None else self.whole[self.rows]
-
-    def take(self, which: Array) -> "_Gathered":
-        sums = Sums(self.sums.total[which], self.sums.norm[which])
-        return _Gathered(self.reference, self.whole, sums, which if self.rows is None else self.rows[which])
-
-
-@dataclass(frozen=True, eq=False)
 class Sample:
     index: Index
     actual: Array
@@ -68,7 +43,7 @@ class Sample:
     bad: Array
     typical: Array  # chosen without regard to its error
     output: Format
-    gathered: _Gathered | None = None
+    known: tuple[Terms, Sums] | None = None  # the elements' sums, and the reference that gave them
     _parts: dict[int, "Sample"] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -83,33 +58,26 @@ class Sample:
         offsets = np.unique(np.concatenate([*chosen, blind]))
         index, typical = np.unravel_index(offsets, actual.shape), np.zeros(len(offsets), bool)
         typical[offsets.searchsorted(blind)] = True
-        gathered = _Gathered.of(expectation, index) if isinstance(expectation, SumExpectation) else None
-        interval, values, _ = in_float64(_interval(expectation, index, gathered), actual[index])
-        return cls(
-            index, values, interval, scan.codes[index] > AT_BOUND, typical, expectation.arithmetic.output, gathered
-        )
+        known = (expectation.reference, expectation.sums(index)) if isinstance(expectation, SumExpectation) else None
+        interval, values, _ = in_float64(_interval(expectation, index, known), actual[index])
+        return cls(index, values, interval, scan.codes[index] > AT_BOUND, typical, expectation.arithmetic.output, known)
 
     def under(self, expectation: Expectation) -> "Sample":
         """The same elements, with those that a more lenient expectation accepts no longer bad."""
         interval, output = self.interval_under(expectation), expectation.arithmetic.output
         bad = self.bad & (bound_ratio(interval, self.actual, output) > 1)
-        return Sample(self.index, self.actual, interval, bad, self.typical, output, self.gathered)
+        return Sample(self.index, self.actual, interval, bad, self.typical, output, self.known)
 
     def interval_under(self, expectation: Expectation) -> Interval:
-        return _interval(expectation, self.index, self.gathered).in_float64()
-
-    def terms(self, expectation: SumExpectation | TermSelection) -> Array:
-        if self.gathered and self.gathered.reference is expectation.reference and self.gathered.terms is not None:
-            return self.gathered.terms
-        return expectation.reference.terms(self.index)
+        return _interval(expectation, self.index, self.known).in_float64()
 
     def sums(self, expectation: SumExpectation) -> Sums:
-        return _sums(expectation, self.index, self.gathered)
+        return _sums(expectation, self.index, self.known)
 
     def take(self, which: Array) -> "Sample":
         index, interval = tuple(axis[which] for axis in self.index), self.interval.take(which)
-        gathered = self.gathered and self.gathered.take(which)
-        return Sample(index, self.actual[which], interval, self.bad[which], self.typical[which], self.output, gathered)
+        known = self.known and (self.known[0], Sums(*(part[which] for part in self.known[1])))
+        return Sample(index, self.actual[which], interval, self.bad[which], self.typical[which], self.output, known)
 
     @property
     def expected(self) -> Array:
@@ -193,15 +161,11 @@ class Sample:
         return np.where(np.isnan(bits), 8, np.minimum(np.maximum(bits, 0.25), 24))
 
 
-def _interval(expectation: Expectation, index: Index, gathered: _Gathered | None) -> Interval:
-    if isinstance(expectation, SumExpectation):
-        return expectation.arithmetic.as_output(
-            expectation.interval_of_sums(index, _sums(expectation, index, gathered))
-        )
-    return expectation.interval(index)
+def _interval(expectation: Expectation, index: Index, known: tuple[Terms, Sums] | None) -> Interval:
+    if not isinstance(expectation, SumExpectation):
+        return expectation.interval(index)
+    return expectation.arithmetic.as_output(expectation.interval_of_sums(index, _sums(expectation, index, known)))
 
 
-def _sums(expectation: SumExpectation, index: Index, gathered: _Gathered | None) -> Sums:
-    return (
-        gathered if gathered and gathered.reference is expectation.reference else _Gathered.of(expectation, index)
-    ).sums
+def _sums(expectation: SumExpectation, index: Index, known: tuple[Terms, Sums] | None) -> Sums:
+    return known[1] if known and known[0] is expectation.reference else expectation.sums(index)

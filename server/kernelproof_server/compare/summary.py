@@ -141,7 +141,8 @@ def merge(parts: Sequence[Summary]) -> Stats:
         nan_mismatches=int(total("nan_mismatches")),
         inf_mismatches=int(total("inf_mismatches")),
         ulp_histogram={label: beyond[bin] - beyond[bin + 1] for bin, label in enumerate(_ULP_LABELS)},
-        resolution=bound_norm / bounded_norm if bounded_norm else math.inf,
+        # Bounds are added up in float32, whose last digits vary from run to run.
+        resolution=float(f"{bound_norm / bounded_norm:.4g}") if bounded_norm else math.inf,
     )
 
 

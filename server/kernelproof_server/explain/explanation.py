@@ -12,7 +12,6 @@ from ..compare.sample import Sample
 from ..compare.scan import Scan
 from ..explain.failure import Failure
 from ..explain.location import Location
-from ..explain.precisions.fast_math import undecided
 from ..explain.precisions.narrow_steps import overflowing_steps
 from ..explain.precisions.precision import Precision
 from ..explain.rearranged import layout_mistake
@@ -55,7 +54,8 @@ def explain(failure: Failure, widened: bool, classic: bool) -> Explanation:
     else:
         scan = rescan(failure)
         flushes = scan.stats.mismatches and "flushed_subnormals" in found  # A few flushed inputs show only now.
-        if flushes and (cause := _left_by(failure, scan).precisions["flushed_subnormals"].reproduced()):
+        rest = _left_by(failure, scan) if flushes else None
+        if rest and (cause := rest.precisions["flushed_subnormals"].reproduced()):
             failure = _under(failure, cause.arithmetic or failure.expectation.arithmetic)
             found[cause.finding.kind], scan = cause.finding, rescan(failure)
         if not scan.stats.mismatches:
@@ -72,7 +72,7 @@ def explain(failure: Failure, widened: bool, classic: bool) -> Explanation:
         else:
             failure = by_tolerance
     causes, locations = _with_location(failure, causes)
-    return Explanation(list(found.values()), causes, locations + undecided(failure), failure.scan, failure.expectation)
+    return Explanation(list(found.values()), causes, locations, failure.scan, failure.expectation)
 
 
 def plausible_allowance(failure: Failure) -> str | None:

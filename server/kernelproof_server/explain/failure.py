@@ -1,6 +1,7 @@
 """What the diagnosis has to go on, and the test that every named mistake must pass."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -74,18 +75,19 @@ class Failure:
     def precisions(self) -> dict[str, "Precision"]:
         """The search for each kind of cheaper arithmetic. Integers have none."""
         kinds = self.rules.precisions if is_float(self.signature.data_dtype) else ()
-        return {precision.kind: precision(self) for precision in kinds}
+        return {
+            precision.kind: precision(weakref.proxy(self)) for precision in kinds
+        }  # A cycle would hold the tensors.
 
-    @cached_property
-    def mismatched(self) -> Array:
-        return np.asarray(self.scan.codes > AT_BOUND)
+    def mismatched(self, where: Any = ...) -> Array:
+        return np.asarray(self.scan.codes[where] > AT_BOUND)
 
     @property
     def probe(self) -> Sample:
         """The few mismatches that each hypothesis meets first. Nearly all hypotheses end there."""
         return self.sample.mismatches(min(self._readable, 3))
 
-    @cached_property
+    @property
     def for_reading_terms(self) -> "Failure":
         """Has no more elements in its sample than are worth reading the terms of again."""
         if self.expectation.term_count <= LONG_SUM or len(self.sample.bad) <= self._readable:

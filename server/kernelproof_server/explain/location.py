@@ -9,14 +9,16 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._report import Finding
 
-from ..arrays.tiling import widen
+from ..arrays.tiling import split, widen
 from ..compare.findings import EVERYWHERE, counted, position, wrong
+from ..compare.ratio_codes import AT_BOUND
 from ..numerics.formats import is_float
 from ..numerics.interval import bound_ratio
 from .failure import Failure
 from .patterns import describe_positions, is_power_of_two, span
 from .unwritten import filler, unwritten
 
+_PART = 1 << 22  # elements that are masked at a time
 _FLAT_WINDOW = 1 << 16  # of memory, searched for a period
 
 
@@ -26,7 +28,7 @@ class Location:
 
     def findings(self, cause_named: bool) -> list[Finding]:
         """Beside a named cause, only a pattern adds anything."""
-        if cause_named and self.count == self.mask.size:
+        if cause_named and self.count == self.codes.size:
             return []
         blank, region = unwritten(self.failure, self._span[0], self._hit), self._region()
         if cause_named and blank and "start" not in blank.details:
@@ -34,7 +36,7 @@ class Location:
         in_order = (blank, region) if filler(self.failure) is not None or not region else (region, blank)
         found = [finding for finding in in_order if finding]
         tail = blank is not None and "start" in blank.details
-        scattered = self.mask.size >= 8 and self.count <= max(min(3, self.mask.size // 4), self.mask.size // 20)
+        scattered = self.codes.size >= 8 and self.count <= max(min(3, self.codes.size // 4), self.codes.size // 20)
         if scattered and not region and not cause_named and (self.count == 1 or not tail):
             found.insert(len(found) if tail else 0, self._isolated())
         if found or cause_named:
@@ -44,8 +46,8 @@ class Location:
         return [wrong("region", message, pattern=EVERYWHERE, count=self.count)]
 
     @property
-    def mask(self) -> Array:
-        return self.failure.mismatched
+    def codes(self) -> Array:
+        return self.failure.scan.codes
 
     @property
     def count(self) -> int:
@@ -53,28 +55,34 @@ class Location:
 
     @property
     def _share(self) -> str:
-        return f"{self.count:,} of {counted(self.mask.size, 'element')}"
+        return f"{self.count:,} of {counted(self.codes.size, 'element')}"
 
     @property
     def _first(self) -> str:
-        return position(np.unravel_index(self._span[0], self.mask.shape))
+        return position(np.unravel_index(self._span[0], self.codes.shape))
 
     @cached_property
     def _span(self) -> tuple[int, int]:
         """The flat offsets of the first mismatch and just past the last."""
-        return span(self.mask.reshape(-1))
+        flat = self.codes.reshape(-1)
+        parts = [part for (part,) in split(flat.shape, _PART) if flat[part].max() > AT_BOUND]
+        return parts[0].start + span(flat[parts[0]] > AT_BOUND)[0], parts[-1].start + span(flat[parts[-1]] > AT_BOUND)[
+            1
+        ]
 
     @cached_property
     def _hit(self) -> list[Array]:
         """For each axis, which positions hold a mismatch."""
-        hit, rest = [], self.mask
-        while rest.ndim > 1:
-            hit.append(np.asarray(rest.reshape(len(rest), -1).any(axis=1)))
-            rest = np.asarray(rest.any(axis=0))
-        return [*hit, rest]
+        hit = [np.zeros(size, bool) for size in self.codes.shape]
+        for box in split(self.codes.shape, _PART):
+            rest = self.failure.mismatched(box)
+            for positions, side in zip(hit, box, strict=True):
+                positions[side] |= rest.reshape(len(rest), -1).any(axis=1) if rest.ndim > 1 else rest
+                rest = np.asarray(rest.any(axis=0))
+        return hit
 
     def _region(self) -> Finding | None:
-        if self.count < 2 or self.count == self.mask.size:
+        if self.count < 2 or self.count == self.codes.size:
             return None
         first, stop = self._span
         confined = self._confined_axes()
@@ -94,19 +102,19 @@ class Location:
             pattern = None if hit.all() else describe_positions(name, hit, self.failure.rules.group_size(axis))
             if pattern:
                 by_chance = math.log2(pattern.rivals) + self.count * math.log2(pattern.share)
-                dense = filled > 0.7 and self.count >= (2 if self.mask.size <= 64 else 4) and pattern.solid
+                dense = filled > 0.7 and self.count >= (2 if self.codes.size <= 64 else 4) and pattern.solid
                 if by_chance < -12 or dense:
                     confined[axis] = pattern.text
         return confined
 
     def _flat_pattern(self) -> list[str]:
         first, stop = self._span
-        size = self.mask.size
+        size = self.codes.size
         if 2 * math.log2(size) + self.count * math.log2((stop - first) / size) < -12 or self.count == stop - first > 2:
             return [f"flat offsets {first:,} to {stop - 1:,}"]
         if self.count > 0.7 * size:
             return []
-        window = self.mask.reshape(-1)[:_FLAT_WINDOW]
+        window = self.codes.reshape(-1)[:_FLAT_WINDOW] > AT_BOUND
         pattern = describe_positions("flat offset", window, 0, periodic_only=True) if window.any() else None
         if pattern and math.log2(pattern.rivals) + np.count_nonzero(window) * math.log2(pattern.share) < -12:
             return [pattern.text]
@@ -115,13 +123,13 @@ class Location:
     def _border(self) -> list[str]:
         if (inner := self.failure.rules.interior) is None:
             return []
-        interior = self.mask[inner]
-        unlikely = (1 - interior.size / self.mask.size) ** self.count < 2.0**-10
-        return ["the border of the output"] if unlikely and not interior.any() else []
+        interior = self.codes[inner]
+        unlikely = (1 - interior.size / self.codes.size) ** self.count < 2.0**-10
+        return ["the border of the output"] if unlikely and interior.max(initial=0) <= AT_BOUND else []
 
     def _isolated(self) -> Finding:
         offsets = np.sort(self.failure.scan.picks)[:8]
-        places = np.transpose(np.unravel_index(offsets, self.mask.shape))
+        places = np.transpose(np.unravel_index(offsets, self.codes.shape))
         listed = ", ".join(map(position, places[:3])) + (", ..." if self.count > 3 else "")
         bit = self._flipped_bit()
         flipped = "" if bit is None else f", with bit {bit} flipped"

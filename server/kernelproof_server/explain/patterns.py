@@ -9,7 +9,6 @@ from kernelproof._dtypes import Array
 _PERIODS = (2, 3, 4, 5, 6, 7, 8, 16, 32, 64, 128, 256, 512, 1024)
 _MOST_RESIDUES = 4
 _GLANCE = 256  # positions, which rule most periods out
-_STRETCH = 1 << 16
 
 
 class Pattern(NamedTuple):
@@ -25,11 +24,7 @@ def is_power_of_two(number: int) -> bool:
 
 def span(hit: Array) -> tuple[int, int]:
     """The first position in a flat set that is not empty, and the one just past its last."""
-    for stop in range(hit.size, 0, -_STRETCH):
-        start = max(stop - _STRETCH, 0)
-        if hit[start:stop].any():
-            break
-    return int(hit.argmax()), stop - int(hit[start:stop][::-1].argmax())
+    return int(hit.argmax()), hit.size - int(hit[::-1].argmax())
 
 
 def describe_positions(name: str, hit: Array, group: int, periodic_only: bool = False) -> Pattern | None:

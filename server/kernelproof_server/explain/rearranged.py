@@ -81,7 +81,7 @@ def layout_mistake(failure: Failure) -> Finding | None:
         found, inside = _found(failure.actual, sample, targets)
         # A value that has moved is out of place where it landed; an equal value that belongs there shows nothing.
         telling = found & inside & (targets != np.ravel_multi_index(sample.index, failure.actual.shape))
-        telling &= (sample.expected != 0) & failure.mismatched.flat[targets * inside]
+        telling &= (sample.expected != 0) & failure.mismatched(np.unravel_index(targets * inside, failure.actual.shape))
         enough = (
             sample.evidence(telling).sum() >= 8 + math.log2(rivals) and len(np.unique(sample.expected[telling])) > 1
         )

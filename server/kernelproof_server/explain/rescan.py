@@ -56,8 +56,8 @@ def _tighter_scans(failure: Failure, scan: Scan, errors: Array, noise: Noise) ->
         yield _with_mismatches(scan, failure.scan, lone)
     # On constant data a whole row or channel shares one rounding, and a few such draws show no level.
     if distinct(failure.sample.error) >= min(FEWEST_OTHERS, len(failure.sample.error) / 2):
-        for outlier in sorted(outliers(scan.codes, errors, failure.mismatched, noise), key=lambda each: each.limit):
-            tighter = _tightened(scan, outlier.limit, failure.mismatched)
+        for outlier in sorted(outliers(scan.codes, errors, failure.mismatched(), noise), key=lambda each: each.limit):
+            tighter = _tightened(scan, outlier.limit, failure.mismatched())
             if noise is not _FAST_MATH or not has_arguments_of_its_own(failure, tighter.picks, outlier.holds):
                 yield tighter
                 return

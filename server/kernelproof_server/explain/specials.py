@@ -76,7 +76,7 @@ def _nearest_mismatches(
     """The node's smallest positive value at a mismatch, and its negative one nearest to zero."""
     above, below = np.inf, -np.inf
     for box in split(expectation.shape):
-        chosen = failure.mismatched[box] & (finite_too | ~np.isfinite(failure.actual[box]))
+        chosen = failure.mismatched(box) & (finite_too | ~np.isfinite(failure.actual[box]))
         values = evaluate(node, [widen(tensor[box][chosen]) for tensor in expectation.inputs])
         above = min(above, values.min(initial=np.inf, where=values > 0))
         below = max(below, values.max(initial=-np.inf, where=values < 0))

@@ -19,7 +19,7 @@ from .views import View
 
 
 class Tally(NamedTuple):
-    """In the order of Field in tally.cuh, but for the counts beyond each edge, which follow."""
+    """Follows Field in tally.cuh, less the sums of squares before `seen` and the last counts, by edge."""
 
     max_ratio: float
     max_error: float
@@ -27,18 +27,6 @@ class Tally(NamedTuple):
     max_ulps: float
     error_sum: float
     signed_ulp_sum: float
-    raised_error_squares: float
-    error_squares: float
-    lowered_error_squares: float
-    raised_expected_squares: float
-    expected_squares: float
-    lowered_expected_squares: float
-    raised_bound_squares: float
-    bound_squares: float
-    lowered_bound_squares: float
-    raised_bounded_squares: float
-    bounded_squares: float
-    lowered_bounded_squares: float
     seen: float
     finite: float
     mismatches: float
@@ -50,7 +38,8 @@ class Tally(NamedTuple):
 
 
 _MAXIMA = Tally._fields.index("error_sum")
-_TALLY = len(Tally._fields) + len(ULP_EDGES)
+_SQUARES = slice(Tally._fields.index("seen"), Tally._fields.index("seen") + 4 * 3)  # four norms, at three scales
+_TALLY = len(Tally._fields) + 4 * 3 + len(ULP_EDGES)
 _ELEMENT = 3  # its ratio, its flat offset and its expected value
 BLOCK_FIELDS = _TALLY + _ELEMENT * (WORST_COUNT + 1)
 
@@ -69,11 +58,12 @@ class Readings:
 
     @cached_property
     def tally(self) -> Tally:
-        return Tally(*self._merged[: len(Tally._fields)])
+        return Tally(*self._merged[: _SQUARES.start], *self._merged[_SQUARES.stop : -len(ULP_EDGES)])
 
     @property
     def summary(self) -> Summary:
         t = self.tally
+        error, expected, bound, bounded = (_norm(*each) for each in np.reshape(self._merged[_SQUARES], (4, 3)).tolist())
         return Summary(
             count=int(t.seen),
             finite=int(t.finite),
@@ -86,12 +76,12 @@ class Readings:
             max_ulps=t.max_ulps,
             error_sum=t.error_sum,
             signed_ulp_sum=t.signed_ulp_sum,
-            error_norm=_norm(t.raised_error_squares, t.error_squares, t.lowered_error_squares),
-            expected_norm=_norm(t.raised_expected_squares, t.expected_squares, t.lowered_expected_squares),
-            bound_norm=_norm(t.raised_bound_squares, t.bound_squares, t.lowered_bound_squares),
-            bounded_norm=_norm(t.raised_bounded_squares, t.bounded_squares, t.lowered_bounded_squares),
+            error_norm=error,
+            expected_norm=expected,
+            bound_norm=bound,
+            bounded_norm=bounded,
             unlimited=int(t.unlimited),
-            beyond_edge=tuple(map(int, self._merged[len(Tally._fields) :])),
+            beyond_edge=tuple(map(int, self._merged[-len(ULP_EDGES) :])),
         )
 
     def sample(self, worst: int, blind: int) -> Array:

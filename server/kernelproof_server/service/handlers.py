@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import gc
 import hmac
 import threading
 from collections.abc import Iterator
@@ -141,8 +140,6 @@ class KernelService:
             exchange.facts["kernel"] = execution.kernel
             return encode_execution(exchange.rpc, call.signature.output_names, execution)
         report = self._engine.verify(call, actual, header.criteria, exchange.checkpoint)
-        if not report or report.findings:
-            gc.collect()  # a diagnosis leaves reference cycles, which would hold the tensors long after the call
         own = actual is None or NODE_SUBJECT in exchange.context.invocation_metadata()
         exchange.facts.update(subject="node" if own else "caller", verdict=report.verdict, kernel=report.kernel)
         if own and report.verdict == "wrong":

@@ -1,6 +1,5 @@
 """A node from start to finish: its ports, its health, and how it stops."""
 
-import gc
 import signal
 import socket
 import time
@@ -71,7 +70,7 @@ class Node:
             self.addresses["metrics"] = self._serve_metrics(settings.metrics_port)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._request_stop)
-        gc.freeze()  # so that the collection after a failing verdict need not walk every module
+
         for server in self._servers:
             server.start()
         self._announce()

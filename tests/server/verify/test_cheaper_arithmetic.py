@@ -294,12 +294,12 @@ def test_noise_within_an_approximations_limit_is_no_approximation(level):
     assert kinds(kp.verify(kp.Elementwise("tanh"), a, actual=noisy)) == ["region"]
 
 
-@pytest.mark.parametrize(("size", "level", "noted"), [(12, 1.5e-4, True), (12, 1e-2, False), (4000, 2e-5, False)])
-def test_too_few_errors_get_a_note_instead_of_a_cause(size, level, noted):
+@pytest.mark.parametrize(("size", "level", "noted"), [(12, 1.5e-4, True), (12, 1e-2, False), (4000, 2e-5, True)])
+def test_errors_that_only_fit_a_fast_function_get_a_note_instead_of_a_cause(size, level, noted):
     a = normal(size)
     report = kp.verify(kp.Elementwise("tanh"), a, actual=np.tanh(a) * (1 + level * np.sign(normal(size, seed=1))))
     assert kinds(report) == ["region"]
-    assert any("fast approximation of tanh" in finding.message for finding in report.findings) == noted
+    assert any(finding.details == {"allow": "fast_math"} for finding in report.findings) == noted
 
 
 def test_an_approximation_may_be_worse_in_one_stretch_of_sorted_arguments():

@@ -1,7 +1,9 @@
 """Statistics, tolerances, dtypes and locations; and that any output at all ends in a report."""
 
+import gc
 import json
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -197,3 +199,18 @@ def test_an_overflow_is_traced_to_a_functions_argument():
     finding = kp.verify(kp.Elementwise("sigmoid(a * b)"), a, b, actual=naive).findings[0]
     assert (finding.kind, finding.details["input"]) == ("overflow", "a * b")
     assert 88 < finding.details["starts_at"][0] < 110
+
+
+@pytest.mark.parametrize("op", [kp.Conv(), kp.Pool("avg", 3), kp.Elementwise("gelu")])
+def test_a_failing_verdict_lets_go_of_its_tensors_without_the_cycle_collector(op):
+    inputs = [normal(2, 8, 12, 12, dtype=np.float16), normal(4, 8, 3, 3, dtype=np.float16)][: 1 + (op == kp.Conv())]
+    actual = CPU.run(op, *inputs)
+    actual += normal(*actual.shape, dtype=np.float16, seed=3) / 64
+    held = [weakref.ref(tensor) for tensor in (*inputs, actual)]
+    gc.disable()
+    try:
+        assert not kp.verify(op, *inputs, actual=actual)
+        del inputs, actual
+        assert [reference() for reference in held] == [None] * len(held)
+    finally:
+        gc.enable()

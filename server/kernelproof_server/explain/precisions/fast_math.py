@@ -12,12 +12,11 @@ import numpy as np
 
 from kernelproof._dtypes import Array
 from kernelproof._expression import Apply, walk
-from kernelproof._report import Finding
 
 from ...arrays.picking import spread
-from ...arrays.quantiles import distinct, median, quantile
+from ...arrays.quantiles import median, quantile
 from ...compare.causes import Cause
-from ...compare.findings import imprecise, note
+from ...compare.findings import imprecise
 from ...compare.sample import Sample, sample_size
 from ...explain.precisions.precision import Precision
 from ...families.expectation import Expectation
@@ -59,21 +58,6 @@ def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
     names = sorted({step.function for step in steps})
     message = f"The errors are those of a fast approximation of {' or '.join(names)}, such as a GPU's own."
     return Cause(imprecise("fast_math", message, functions=names), cheaper.arithmetic)
-
-
-def undecided(failure: Failure) -> list[Finding]:
-    """A note, for errors that no cause explains on data with few different values."""
-    blind = failure.sample.expected[failure.sample.typical]
-    few_values = failure.actual.size < _DENSE or 2 * distinct(blind) < len(blind)
-    if not few_values or failure.lone or failure.expectation.arithmetic.fast_math:
-        return []
-    if not (cause := fast_math(failure, proven=True)):
-        return []
-    message = (
-        f"The errors are small enough for a fast approximation of {' or '.join(cause.finding.details['functions'])}, "
-        "but too few to tell one from noise: try a few thousand different values."
-    )
-    return [note("weak_inputs", message)]
 
 
 def has_arguments_of_its_own(failure: Failure, offsets: Array, in_part: Callable[[Array], Array]) -> bool:

@@ -1,14 +1,12 @@
 """Recognises float16 subnormals that were flushed to zero."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from ...arrays.quantiles import median
 from ...compare.causes import Cause
 from ...compare.findings import imprecise
-from ...compare.recheck import subnormal_terms
 from ...explain.precisions.rounding import Rounding
 from ...families.sum import SumExpectation
 from ...numerics.arithmetic import Arithmetic
@@ -31,7 +29,7 @@ class FlushedSubnormals(Rounding):
         excess = median((np.abs(sample.error) - sample.width)[sample.bad])
         slight = not plain_sum or excess <= 2 * FLOAT16.smallest_normal
         variants = {"results": results} if slight and not kept.any() else {}
-        if format_of(signature.data_dtype) == FLOAT16 and self._flush_could_do_it():
+        if format_of(signature.data_dtype) == FLOAT16:
             variants["inputs"] = replace(results, operands=FLOAT16.flush)
             if self.products:
                 variants["operands"] = replace(results, operands=FLOAT16.flush, bias_too=False)
@@ -41,12 +39,3 @@ class FlushedSubnormals(Rounding):
         what = min(left, key=left.__getitem__)
         message = f"The output matches float16 subnormal {what} (below 6.1e-05) flushed to zero."
         return Cause(imprecise("flushed_subnormals", message, flushed=what), variants[what])
-
-    def _flush_could_do_it(self) -> bool:
-        """Whether the subnormal operands of a sum of products are enough for the errors."""
-        probe = self.few.probe
-        if not self.products or self.few.signature.tree:
-            return True
-        read = partial(self.products.factors, probe.index)
-        flushable = sum(subnormal_terms(read(part), FLOAT16) for part in self.products.parts(probe.index))
-        return not (np.abs(probe.error) > flushable + 2 * (FLOAT16.smallest_normal + probe.width)).all()

@@ -38,7 +38,7 @@ class HalfSearch:
 
     @cached_property
     def terms(self) -> Array:
-        return self.sample.terms(self.expectation)
+        return self.expectation.reference.terms(self.sample.index)
 
     @cached_property
     def sums(self) -> Sums:

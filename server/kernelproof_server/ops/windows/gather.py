@@ -1,6 +1,5 @@
 """The input cells under chosen windows. The diagnosis asks for a few many times, and for some very deep ones."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -17,7 +16,7 @@ from .cells import cells
 # What a cell outside x holds. Only "constant" is ever right: the others exist to reproduce mistakes.
 Border = Literal["constant", "edge", "reflect", "symmetric", "wrap", "next_row"]
 
-_DEEP = 4096  # cells in one window, or under one tap of all the windows: enough to be worth a call of their own
+_DEEP = 512  # cells in one window: enough to be worth a call of their own
 
 
 def gather(
@@ -56,9 +55,8 @@ def gather(
         read = [_fold(cell, axis.size, border) for cell, axis in zip(read, axes, strict=True)]
     if not x.size:
         return np.zeros((*channels.shape, *real.shape[2:]), x.dtype), real
-    if isinstance(x, np.ndarray) and channels.size >= _DEEP and channels.shape[1] == x.shape[1] >= 16:
-        return _tap_by_tap(x, batch, read, real), real
-    found = _pick(x, batch.reshape(-1, 1, *[1] * rank), channels.reshape(*channels.shape, *[1] * rank), read)
+    planes = batch.reshape(-1, 1, *[1] * rank), channels.reshape(*channels.shape, *[1] * rank)
+    found = np.asarray(x[(*planes, *map(_fold, read, x.shape[2:]))])
     return (found if real.all() else np.where(real, found, np.zeros((), x.dtype))), real
 
 
@@ -80,36 +78,6 @@ def _window_by_window(
             source.append(slice(first + start * axis.dilation, first + stop * axis.dilation, axis.dilation))
         found[tuple(target)], real[tuple(target)] = x[tuple(source)], True
     return found, real
-
-
-def _tap_by_tap(x: Array, batch: Array, read: list[Array], real: Array) -> Array:
-    """Of every channel."""
-    found = np.empty((len(batch), x.shape[1], *real.shape[2:]), x.dtype)
-    places = [np.broadcast_to(cell, real.shape) * real for cell in read]
-    for tap in np.ndindex(real.shape[2:]):
-        at: Any = (slice(None), 0, *tap)
-        where: Any = (batch, slice(None), *(place[at] for place in places))
-        rows = x[where]
-        rows[~real[at]] = 0
-        found[(..., *tap)] = rows
-    return found
-
-
-def _pick(x: Array, batch: Array, channels: Array, read: list[Array]) -> Array:
-    """x[batch, channels, *read]; anything for a cell outside. One flat offset is faster than an index for each axis."""
-    order = _outermost_first(x.strides)
-    if not isinstance(x, np.ndarray) or not (dense := x.transpose(order)).flags.c_contiguous:
-        return np.asarray(x[(batch, channels, *map(_fold, read, x.shape[2:]))])
-    batch_step, channel_step, *steps = (stride // x.itemsize for stride in x.strides)
-    offsets = batch * batch_step
-    for cell, step in zip(read, steps, strict=True):
-        offsets = offsets + cell * step
-    return np.asarray(dense.reshape(-1).take(offsets + channels * channel_step, mode="clip"))
-
-
-@functools.lru_cache(64)
-def _outermost_first(strides: Shape) -> Shape:
-    return tuple(sorted(range(len(strides)), key=strides.__getitem__)[::-1])
 
 
 def _fold(cell: Array, size: int, border: Border = "edge") -> Array:

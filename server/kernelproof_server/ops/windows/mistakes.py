@@ -1,6 +1,5 @@
 """Mistakes in which cells a Conv or a Pool reads: its padding, stride, dilation and window."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,10 +21,9 @@ from ...families.sum import SumExpectation
 from ...families.terms import ReadTerms
 from ...ops.windows.cells import spatial_names
 from ...ops.windows.reference import WindowTerms
-from .cells import channels_first, in_layout
+from .cells import channels_first
 from .gather import Border
 
-_TERMS_AT_A_TIME = 1 << 19
 _BORDERS: dict[Border, str] = {
     "edge": "copies of the edge cell",
     "reflect": "a reflection of x",
@@ -175,32 +173,9 @@ class WindowMistakes:
         changed = [[rule(axis, mirror) for axis, mirror in zip(axes, axes[::-1], strict=True)] for rule in rules]
         due = [getattr(axis, field) for axis in axes]
         changed += [[*due[:one], values[one], *due[one + 1 :]] for values in changed[:4] for one in range(rank)]
-        variants = [values for values in dict.fromkeys(map(tuple, changed)) if list(values) != due]
-        if variants and field in ("before", "stride"):
-            variants = list(itertools.compress(variants, self._moved_windows_fit(field, np.array(variants))))
-        for values in variants:
-            yield tuple(_with_field(axis, field, value) for axis, value in zip(axes, values, strict=True))
-
-    def _moved_windows_fit(self, field: str, variants: Array) -> Array:
-        """These variants only move each window, so one gather tries them all on the probe."""
-        expectation, probe, geometry = self.expectation, self.failure.probe, self.reference.geometry
-        if len(variants) * expectation.term_count > _TERMS_AT_A_TIME:
-            return np.ones(len(variants), bool)
-        batch, channel, *outputs = channels_first(geometry, probe.index)
-        origins = (
-            output * values - axis.before if field == "stride" else output * axis.stride - values
-            for axis, output, values in zip(self._axes, outputs, variants.T[..., None], strict=True)
-        )
-        index = (np.tile(batch, len(variants)), np.tile(channel, len(variants)), *map(np.ravel, origins))
-        anywhere = geometry._replace(axes=tuple(axis._replace(stride=1, before=0) for axis in self._axes))
-        terms = self.reference.changed(geometry=anywhere).terms(in_layout(geometry, index))
-        if isinstance(expectation, TermSelection):
-            return probe.fits(expectation.reference.select(terms).reshape(len(variants), -1))
-        totals = terms.reshape(len(variants), len(batch), -1).sum(axis=2)
-        if self.reference.products:
-            return probe.fits(expectation.values_of(probe.index, totals))
-        counts = np.fmax(np.rint(totals / probe.actual), 1)  # whichever cells an average counts
-        return probe.fits(totals / counts)
+        for values in dict.fromkeys(map(tuple, changed)):
+            if list(values) != due:
+                yield tuple(_with_field(axis, field, value) for axis, value in zip(axes, values, strict=True))
 
 
 def _with_field(axis: Axis, field: str, value: Any) -> Axis:
