@@ -1,15 +1,12 @@
 """The flags that say which problems to generate, for `sweep` and `cases`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from .op_options import OpOptions
 from .options import split_commas
-
-if TYPE_CHECKING:
-    from kernelproof._ops import Op
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,8 @@ class Narrowing:
         Option(help="Whether data may be NaN, infinite, huge or subnormal. Default: it may.", show_default=False),
     ] = None
 
-    def keywords_by_op(self, parameters: OpOptions) -> "dict[type[Op], dict[str, Any]]":
-        """kp.sweep's keywords, for each op that was named or else that they fit."""
+    def keywords_by_op(self, parameters: OpOptions) -> dict[str, dict[str, Any]]:
+        """kp.sweep's keywords, `op` included, for each op that was named or else that they fit."""
         from kernelproof import InvalidArgument
         from kernelproof._ops import OPS
         from kernelproof._sweep.cases import generate
@@ -57,8 +54,9 @@ class Narrowing:
             op_type = op_type_named("--op", name)
             try:
                 keywords = shared | parameters.given_for(op_type, several_choices=True)
-                next(generate(make_space(op_type, **keywords), 0), None)
-                found[op_type] = keywords
+                keywords["op"] = parameters.wrapped(op_type)
+                next(generate(make_space(**keywords), 0), None)
+                found[op_type.__name__] = keywords
             except InvalidArgument as error:
                 if self.op:
                     raise

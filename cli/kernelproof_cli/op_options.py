@@ -24,17 +24,6 @@ class OpOptions:
     def __init__(self, **flags: str | bool | None) -> None:
         self.given = {name: value for name, value in flags.items() if value is not None}
 
-    def given_for(self, op_type: "type[Op]", several_choices: bool = False) -> dict[str, Any]:
-        """The flags as arguments of this op. With `several_choices`, as in a sweep, max,avg is a set of two kinds."""
-        from kernelproof import InvalidArgument
-
-        fields = {field.name: field for field in dataclasses.fields(op_type)}
-        if foreign := [name for name in self.given if name not in fields]:
-            field, *_ = _fields_by_name()[foreign[0]].values()
-            expected = ", ".join(map(_flag, fields.values()))
-            raise InvalidArgument(f"{_flag(field)}: {op_type.__name__} has no such parameter; expected {expected}")
-        return {name: _read(fields[name], value, several_choices) for name, value in self.given.items()}
-
     def make(self, name: str) -> "Op":
         from kernelproof import InvalidArgument
 
@@ -43,9 +32,32 @@ class OpOptions:
         op_type = op_type_named("OP", name)
         given = self.given_for(op_type)
         for field in dataclasses.fields(op_type):
+            if field.name == "op":
+                raise InvalidArgument(f"OP: expected the op that it applies to, with {_flags_of(op_type)}")
             if field.default is dataclasses.MISSING and field.name not in given:
                 raise InvalidArgument(f"{_flag(field)}: {op_type.__name__} needs this option")
-        return op_type(**given)
+        op: Op = self.wrapped(op_type(**given))
+        return op
+
+    def given_for(self, op_type: "type[Op]", several_choices: bool = False) -> dict[str, Any]:
+        """The flags as arguments of this op. With `several_choices`, as in a sweep, max,avg is a set of two kinds."""
+        from kernelproof import InvalidArgument
+
+        own, wrapping = _flag_fields(op_type), [name for outer in _wrappers() for name in _flag_fields(outer)]
+        if foreign := [name for name in self.given if name not in (*own, *wrapping)]:
+            field, *_ = _fields_by_name()[foreign[0]].values()
+            raise InvalidArgument(
+                f"{_flag(field)}: {op_type.__name__} has no such parameter; expected {_flags_of(op_type)}"
+            )
+        return {name: _read(own[name], value, several_choices) for name, value in self.given.items() if name in own}
+
+    def wrapped(self, op: "Op | type[Op]") -> Any:
+        """An op that holds another is chosen by its flags: `conv --grad x` would be Grad(Conv(), "x")."""
+        for outer in _wrappers():
+            own = _flag_fields(outer)
+            if given := {name: _read(own[name], value, False) for name, value in self.given.items() if name in own}:
+                op = outer(**{"op": op, **given})
+        return op
 
 
 def op_flags() -> list[inspect.Parameter]:
@@ -76,9 +88,23 @@ def _fields_by_name() -> dict[str, dict[str, Field]]:
 
     found: dict[str, dict[str, Field]] = {}
     for op_type in OPS.values():
-        for field in dataclasses.fields(op_type):
+        for field in _flag_fields(op_type).values():
             found.setdefault(field.name, {})[op_type.__name__] = field
     return found
+
+
+def _flag_fields(op_type: "type[Op]") -> dict[str, Field]:
+    return {field.name: field for field in dataclasses.fields(op_type) if field.name != "op"}
+
+
+def _flags_of(op_type: "type[Op]") -> str:
+    return ", ".join(map(_flag, _flag_fields(op_type).values()))
+
+
+def _wrappers() -> "list[type[Op]]":
+    from kernelproof._ops import OPS
+
+    return [op_type for op_type in OPS.values() if any(field.name == "op" for field in dataclasses.fields(op_type))]
 
 
 def _annotation(fields: dict[str, Field]) -> Any:

@@ -135,7 +135,9 @@ def describe_op(op: Op) -> str:
             value = tuple(item[0] if isinstance(item, tuple) and item[0] == item[1] else item for item in value)
             if len(set(value)) == 1 and isinstance(value[0], int):
                 value = value[0]
-        if position == 0 and isinstance(value, str) and field.default is dataclasses.MISSING:
+        if isinstance(value, Op):
+            parts.append(describe_op(value))
+        elif position == 0 and isinstance(value, str) and field.default is dataclasses.MISSING:
             parts.append(repr(value))
         elif value != field.default:
             parts.append(f"{field.name}={value!r}")

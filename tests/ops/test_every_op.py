@@ -125,7 +125,8 @@ def test_json_problems(op_type, record):
 
 def test_the_command_line(op_type, record):
     for sample in record.samples:
-        problem = [name_of(op_type), *saved("input", sample.inputs), *shlex.split(sample.flags)]
+        named = getattr(sample.op, "op", sample.op)  # An op that holds another is chosen by a flag.
+        problem = [name_of(type(named)), *saved("input", sample.inputs), *shlex.split(sample.flags)]
         ran = kernelproof("run", *problem, "--device", "cpu", "-o", "out.npz")
         if op_type in cpu.KERNELS:
             assert tuple(np.load("out.npz")) == sample.signature.output_names

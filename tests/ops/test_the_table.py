@@ -1,4 +1,4 @@
-"""What happens to an op that lacks a kernel, a row in the table, or an RPC of its own."""
+"""What happens to an op that lacks a kernel, a row in the table or an RPC of its own, or that holds another."""
 
 import dataclasses
 import shutil
@@ -9,8 +9,12 @@ import pytest
 
 import kernelproof as kp
 from kernelproof._ops import OPS
-from kernelproof._ops.op import as_flag
+from kernelproof._ops.op import Op, Work, as_flag
+from kernelproof._signature import describe_op
+from kernelproof._sweep.cases import generate
+from kernelproof._sweep.space import make_space
 from kernelproof._wire.requests import REQUEST_TYPES
+from kernelproof_cli.formats.op_document import op_from_document, op_to_document
 from kernelproof_cli.op_options import OpOptions, with_implied_values
 from kernelproof_cli.ops import WORKLOADS
 from kernelproof_server import cpu
@@ -26,6 +30,39 @@ X = np.float32([[[1, 4, 2, 3]]])
 class Unlisted(kp.TopK):
     causal: bool | str = dataclasses.field(default=False, metadata=as_flag("a mask.", choices=("left", "right")))
     eps: float | None = dataclasses.field(default=None, metadata=as_flag("a number."))
+
+
+@dataclasses.dataclass(frozen=True)
+class Repeated(Op):
+    op: object
+    times: int = dataclasses.field(default=1, metadata=as_flag("how often."))
+
+    _inputs = ("x",)
+
+    def output_shape(self, *shapes):
+        return self.op.output_shape(*shapes)
+
+    def _work(self, specs, output):
+        return Work()
+
+    @classmethod
+    def _example(cls):
+        return cls(kp.TopK(1))
+
+    @classmethod
+    def _draw(cls, draw):
+        op, shapes = draw.parameter("op", [kp.TopK])._draw(draw)
+        return cls(op, draw.parameter("times", [1])), shapes
+
+
+def test_an_op_may_hold_another(monkeypatch):
+    monkeypatch.setitem(OPS, "repeated", Repeated)
+    op = Repeated(kp.TopK(2), 3)
+    assert OpOptions(k="2", times="3").make("topk") == op_from_document(op_to_document(op)) == op
+    assert describe_op(op) == "Repeated(TopK(k=2), times=3)"
+    assert next(generate(make_space(op), 0)).signature.op == op
+    assert next(generate(make_space(Repeated(kp.TopK, 3), **vars(op.op)), 0)).signature.op == op
+    assert_refused(kernelproof("run", "repeated", "x.npy"), "OP: expected the op that it applies to, with --times")
 
 
 def test_an_op_with_no_kernel_is_refused_by_name_but_has_cases(monkeypatch, tmp_path):

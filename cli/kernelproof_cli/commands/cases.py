@@ -48,8 +48,8 @@ def cases(
     if problems and (count or parameters.given or any(value not in (None, []) for value in vars(narrowing).values())):
         raise InvalidArgument("PROBLEMS: expected either problems or the options that generate them, not both")
     loaded = load_problems(problems, seed) if problems else Loaded()
-    for op_type, keywords in ({} if problems else narrowing.keywords_by_op(parameters)).items():
-        for case in itertools.islice(generate(make_space(op_type, **keywords), seed), count or _DEFAULT_COUNT):
+    for keywords in [] if problems else narrowing.keywords_by_op(parameters).values():
+        for case in itertools.islice(generate(make_space(**keywords), seed), count or _DEFAULT_COUNT):
             loaded.problems.append(Problem(str(case.signature), case.signature.op, case.inputs()))
     for text in loaded.remarks:
         remark(text)

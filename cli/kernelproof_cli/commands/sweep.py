@@ -75,10 +75,9 @@ def sweep(
         if output:
             claim_folder(output)
         try:
-            for op_type, keywords in keywords_by_op.items():
-                sweeps.results[op_type.__name__] = kp.sweep(
+            for name, keywords in keywords_by_op.items():
+                sweeps.results[name] = kp.sweep(
                     function,
-                    op_type,
                     cases=cases,
                     seed=seed,
                     tensors=tensors,
@@ -91,7 +90,7 @@ def sweep(
         except KeyboardInterrupt as interrupt:
             sweeps.interrupt = interrupt
             if isinstance(interrupt.__cause__, Unfinished):
-                sweeps.results[op_type.__name__] = interrupt.__cause__.result
+                sweeps.results[name] = interrupt.__cause__.result
     try:
         keep_failures(sweeps, output, program, seed)
     finally:

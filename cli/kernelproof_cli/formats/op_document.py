@@ -20,7 +20,9 @@ def op_type_named(argument: str, name: object) -> type[Op]:
 
 
 def op_to_document(op: Op) -> dict[str, Any]:
-    return {"type": name_of(type(op)), **dataclasses.asdict(op)}
+    parameters = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
+    nested = {name: op_to_document(value) for name, value in parameters.items() if isinstance(value, Op)}
+    return {"type": name_of(type(op)), **parameters, **nested}
 
 
 def op_from_document(document: object) -> Op:
@@ -30,7 +32,8 @@ def op_from_document(document: object) -> Op:
     fields = dataclasses.fields(op_type)
     required = [field.name for field in fields if field.default is dataclasses.MISSING]
     check_keys("op", document, ["type", *required], [field.name for field in fields])
-    return op_type(**{key: value for key, value in document.items() if key != "type"})
+    nested = {"op": op_from_document(document["op"])} if "op" in document else {}
+    return op_type(**{key: value for key, value in document.items() if key != "type"} | nested)
 
 
 def check_keys(argument: str, document: object, required: list[str], optional: list[str]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Flag(NamedTuple):
 
 
 def as_flag(help: str, **details: Any) -> dict[str, Flag]:
-    """The metadata that every field of an op has."""
+    """The metadata that every field of an op has, but for one that holds another op."""
     return {"flag": Flag(help, **details)}
 
 
@@ -66,9 +66,10 @@ class Op(ABC):
 
     Users see only its fields, `output_shape` and `resolve`. The names with an underscore are for the rest of
     kernelproof, which reads most of them through a Signature. Those that take `specs` are called on the resolved op.
+
+    An op that is derived from another, as a gradient is, holds it in a field named `op`.
     """
 
-    _optional_inputs: ClassVar[tuple[str, ...]] = ()  # These may be None, and a Signature always has slots for them.
     _expression: ClassVar[ExpressionField | None] = None
     _usual_ndims: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)  # A sweep draws from these, unless it is given `ndim`.
     _legal_ndims: ClassVar[tuple[int, int]] = (1, 8)
@@ -88,6 +89,11 @@ class Op(ABC):
     @abstractmethod
     def _inputs(self) -> tuple[str, ...]:
         """The names of all the inputs that the op can take, in order."""
+
+    @property
+    def _optional_inputs(self) -> tuple[str, ...]:
+        """These may be None, and a Signature always has slots for them."""
+        return ()
 
     def _shapes(self, shapes: Sequence[GivenShape]) -> dict[str, Shape]:
         """The shapes by name, less those of absent inputs. Raises InvalidArgument if there are too few or too many."""

@@ -31,18 +31,13 @@ def python_snippet(
     imports += ["numpy as np", *[tensors] * (tensors != "numpy"), "kernelproof as kp"]
     names = input_names(op, len(inputs))
     listed = ", ".join(names)
-    parameters = ", ".join(
-        f"{field.name}={getattr(op, field.name)!r}"
-        for field in dataclasses.fields(op)
-        if getattr(op, field.name) != field.default
-    )
     given = [
         name if array is None else _as_tensor(name, array, tensors, device)
         for name, array in zip(names, inputs, strict=True)
     ]
     allowance = f", allow={list(allow)!r}" if allow else ""
     name, origin = _kernel_name(kernel)
-    lines = [*(f"import {module}" for module in imports), origin, "", f"op = kp.{type(op).__name__}({parameters})"]
+    lines = [*(f"import {module}" for module in imports), origin, "", f"op = {_constructor(op)}"]
     lines += [f"{name} = {_literal(array)}" for name, array in zip(names, inputs, strict=True)]
     if repeat:
         host = {"numpy": "np.asarray(t)", "torch": "t.detach().cpu().double().numpy()", "cupy": "t.get()"}[tensors]
@@ -57,6 +52,14 @@ def python_snippet(
         ]
     lines.append(f"kp.assert_correct(op, {listed}, actual={name}(op, {', '.join(given)}){allowance})")
     return "\n".join(lines) + "\n"
+
+
+def _constructor(op: Op) -> str:
+    texts = []
+    for field in dataclasses.fields(op):
+        if (value := getattr(op, field.name)) != field.default:
+            texts.append(f"{field.name}={_constructor(value) if isinstance(value, Op) else repr(value)}")
+    return f"kp.{type(op).__name__}({', '.join(texts)})"
 
 
 def _kernel_name(kernel: object) -> tuple[str, str]:

@@ -41,18 +41,9 @@ def make_space(
     if op_type not in OPS.values():
         known = ", ".join(f"kp.{known.__name__}" for known in OPS.values())
         raise refuse("op", f"one of {known}, or an instance of one", op)
-    example, names = op_type._example(), [field.name for field in dataclasses.fields(op_type)]
-    presence = {name: parameters.pop(name, None) for name in ("bias", *example._optional_inputs) if name in parameters}
-    for name in parameters:
-        choice(
-            f"a keyword for {op_type.__name__}", name, dict.fromkeys([*names, *example._optional_inputs, *_KEYWORDS])
-        )
-        if op is not op_type:
-            raise InvalidArgument(f"{name}: an op instance pins all its parameters; pass kp.{op_type.__name__} itself")
-    if op is op_type:
-        choices = {name: _parameter_choices(example, name, value) for name, value in parameters.items()}
-    else:
-        choices = {name: (getattr(op, name),) for name in names}
+    example = op_type._example()
+    presence = {name: parameters.pop(name) for name in ("bias", *example._optional_inputs) if name in parameters}
+    choices = _choices(op, parameters)
     for name, wanted in presence.items():
         if wanted is not None:
             choices[name] = (flag(name, wanted),)
@@ -74,6 +65,22 @@ def make_space(
         flag("specials", specials),
         where,
     )
+
+
+def _choices(op: Op | type[Op], keywords: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+    """A class is narrowed by the keywords. An instance pins its parameters, and passes the keywords to any op in it."""
+    op_type = type(op) if isinstance(op, Op) else op
+    example, names = op_type._example(), [field.name for field in dataclasses.fields(op_type)]
+    pinned = {name: (getattr(op, name),) for name in names} if isinstance(op, Op) else {}
+    if "op" in pinned:
+        [inner] = pinned["op"]
+        return pinned | _choices(inner, keywords) | {"op": (type(inner) if isinstance(inner, Op) else inner,)}
+    known = dict.fromkeys([*names, *example._optional_inputs, *_KEYWORDS])
+    for name in keywords:
+        choice(f"a keyword for {op_type.__name__}", name, known)
+        if pinned:
+            raise InvalidArgument(f"{name}: an op instance pins all its parameters; pass kp.{op_type.__name__} itself")
+    return pinned or {name: _parameter_choices(example, name, value) for name, value in keywords.items()}
 
 
 def fitted_to(space: Space, kernel: Callable[..., object]) -> Space:

@@ -3,6 +3,7 @@
 - The message of kp.Conv is ConvRequest, and every `op` oneof has a field of that type.
 - Its Tensor fields are the op's inputs, in order. The last may be repeated, and then takes all the rest.
 - Each parameter has a field of the same name. One that is unset, empty or UNSPECIFIED leaves the op its default.
+- A parameter `op`, which holds another op, is an `op` oneof. That op's message then holds only its parameters.
 """
 
 import dataclasses
@@ -12,6 +13,7 @@ from typing import Any
 from .._arguments import refuse
 from .._call import Call
 from .._errors import InvalidArgument
+from .._expression import Node
 from .._ops import OPS, Op, name_of
 from ..v1 import kernelproof_pb2 as pb
 from .expressions import read_expression, write_expression
@@ -47,16 +49,25 @@ def write_call(message: Any, call: Call, streamed: bool) -> None:
     message.device = call.device
     if call.out_dtype is not None:
         message.out_dtype = DTYPES.encode(call.out_dtype.name)
-    for field in dataclasses.fields(signature.op):
-        if (value := getattr(signature.op, field.name)) is not None:
+    _write_op(message, signature.op, signature.tree)
+
+
+def _write_op(message: Any, op: Op, tree: Node | None) -> None:
+    for field in dataclasses.fields(op):
+        if isinstance(value := getattr(op, field.name), Op):
+            _write_op(op_message(message, value), value, tree)
+        elif value is not None:
             is_expression = isinstance(getattr(message, field.name), pb.Expression)
-            _write_parameter(message, field.name, signature.tree if is_expression else value)
+            _write_parameter(message, field.name, tree if is_expression else value)
 
 
 def read_op(message: Any, max_nodes: int) -> Op:
-    op_type, parameters = _OP_BY_MESSAGE[message.DESCRIPTOR.name], {}
+    op_type = _OP_BY_MESSAGE[message.DESCRIPTOR.name]
+    parameters: dict[str, Any] = {}
     for field in dataclasses.fields(op_type):
-        if _is_set(message, field.name) or field.default is dataclasses.MISSING:
+        if field.name == "op":
+            parameters["op"] = read_op(chosen_message(message), max_nodes)
+        elif _is_set(message, field.name) or field.default is dataclasses.MISSING:
             parameters[field.name] = _read_parameter(message, field.name, op_type, max_nodes)
     return op_type(**parameters)
 
