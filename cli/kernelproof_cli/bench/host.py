@@ -3,7 +3,7 @@
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
 
-from ..ops import WORKLOADS
+from ..ops import workloads_for
 from .comparison import Comparison
 from .footprint import measure_memory, measure_startup
 from .problems import grouped_problems, with_batch
@@ -16,7 +16,7 @@ _REFERENCES = {"verify": "cpu", "verify-gpu": "gpu"}
 def measure_host(names: list[str], shrink: int) -> list[Comparison]:
     by_op: dict[str, list[Problem]] = {}
     for group, problem in grouped_problems():
-        if group in WORKLOADS[type(problem.op)].VERIFIED_GROUPS:
+        if group in workloads_for(problem.op).VERIFIED_GROUPS:
             by_op.setdefault(group, []).append(with_batch(problem, 1 / shrink))
     rows = []
     if references := [reference for name, reference in _REFERENCES.items() if name in names]:

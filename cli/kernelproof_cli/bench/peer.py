@@ -10,7 +10,7 @@ import torch
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._signature import Signature
 
-from ..ops import WORKLOADS
+from ..ops import workloads_for
 
 Work = Callable[[], object]
 
@@ -35,7 +35,7 @@ def work_for(signature: Signature[Any], memory: Sequence[CudaTensor]) -> Work:
         for data, spec in zip(memory, signature.inputs, strict=False)
         if spec is not None
     ]
-    return WORKLOADS[type(signature.op)].in_pytorch(signature, tensors)
+    return workloads_for(signature.op).in_pytorch(signature, tensors)
 
 
 def matmul(dtype: str, size: int) -> Work:

@@ -7,7 +7,7 @@ from kernelproof import Fill
 from kernelproof._ops import name_of
 from kernelproof._problem import Problem
 
-from ..ops import WORKLOADS
+from ..ops import WORKLOADS, workloads_for
 
 
 def grouped_problems() -> Iterator[tuple[str, Problem]]:
@@ -26,7 +26,7 @@ def select_problems(names: list[str]) -> list[tuple[str, Problem]]:
 
 def with_batch(problem: Problem, factor: float) -> Problem:
     """The problem with its batch scaled, to at least 1."""
-    inputs, unbatched = list(problem.inputs), WORKLOADS[type(problem.op)].UNBATCHED_INPUTS
+    inputs, unbatched = list(problem.inputs), workloads_for(problem.op).UNBATCHED_INPUTS
     for index, (name, fill) in enumerate(zip(problem.signature.input_names, problem.inputs, strict=False)):
         if isinstance(fill, Fill) and name not in unbatched:
             inputs[index] = replace(fill, shape=(max(round(fill.shape[0] * factor), 1), *fill.shape[1:]))

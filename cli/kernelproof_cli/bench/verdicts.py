@@ -8,7 +8,7 @@ from typing import Any
 import kernelproof as kp
 from kernelproof._problem import Problem
 
-from ..ops import WORKLOADS
+from ..ops import workloads_for
 from .comparison import Comparison, median_seconds
 
 
@@ -26,7 +26,7 @@ def measure_verdicts(group: str, problem: Problem, references: Sequence[str]) ->
     inputs = [torch.randn(spec.shape, generator=generator).to(dtype) for spec in signature.inputs if spec]
 
     def expected() -> tuple[Any, ...]:
-        result = WORKLOADS[type(problem.op)].in_pytorch(signature, [tensor.double() for tensor in inputs])()
+        result = workloads_for(problem.op).in_pytorch(signature, [tensor.double() for tensor in inputs])()
         outputs = zip(result if isinstance(result, tuple) else [result], signature.outputs, strict=True)
         return tuple(output.to(getattr(torch, spec.dtype.name)) for output, spec in outputs)
 

@@ -38,3 +38,7 @@ WORKLOADS: dict[type[Op], Workloads] = {
     Elementwise: elementwise,
     TopK: topk,
 }
+
+
+def workloads_for(op: Op) -> Workloads:
+    return WORKLOADS[type(op)]

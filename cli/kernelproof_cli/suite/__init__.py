@@ -7,7 +7,7 @@ from kernelproof import InvalidArgument
 from kernelproof._ops import OPS
 from kernelproof._problem import Problem
 
-from ..ops import WORKLOADS
+from ..ops import WORKLOADS, workloads_for
 from . import composable_kernel
 
 
@@ -22,5 +22,5 @@ def built_in_suite(op_names: Sequence[str] = ()) -> list[Problem]:
 
 def reference_cases(suite: Sequence[Problem]) -> list[Problem]:
     """Those on which the GPU reference is compared with the CPU's."""
-    chosen = [problem for problem in suite if re.search(WORKLOADS[type(problem.op)].REFERENCE_CASES, problem.name)]
+    chosen = [problem for problem in suite if re.search(workloads_for(problem.op).REFERENCE_CASES, problem.name)]
     return [problem for problem in chosen if problem.signature.outputs[0].size]
