@@ -1,4 +1,4 @@
-"""From a kernel's outputs to a verdict: compare, explain, and compare again under a cheaper arithmetic."""
+"""Turns a kernel's outputs into a verdict: compares, explains, and compares again under a cheaper arithmetic."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -51,7 +51,7 @@ class Judge:
     scanned: Scan | None = None  # The values have been scanned already, as by the GPU reference.
 
     def judge(self, actual: Sequence[Array | None]) -> Judgement:
-        """Any number of outputs, of any shape and dtype, ends in a judgement."""
+        """Judges whatever the kernel gave. A wrong count, shape or dtype of outputs is a finding, not an error."""
         with np.errstate(all="ignore"):
             values, indices, malformed = read_outputs(self.rules, actual)
             if values is None and indices is None:
@@ -59,17 +59,17 @@ class Judge:
             if not self.rules.signature.outputs[0].size:  # Its other axes may be vast, so nothing may loop over them.
                 narrow = [] if values is None else self._narrow_dtype(self.arithmetic(values).output)
                 empty = note("weak_inputs", "The output is empty, so no value was checked.")
-                return Judgement(self._in_order([*malformed, *narrow, empty]), merge([]))
+                return Judgement(self._by_severity([*malformed, *narrow, empty]), merge([]))
             return self.conclude(self.rules.judge(values, indices, self._judge_values), malformed)
 
     def conclude(self, found: Explanation, malformed: Sequence[Finding] = ()) -> Judgement:
         signature, scan = self.rules.signature, found.scan
-        exact = isinstance(found.expectation, Selection) and self._due.holds(format_of(signature.data_dtype))
-        sees_any_error = exact and not (self.tolerance or scan.all_zero or found.cheaper)
+        exact = isinstance(found.expectation, Selection) and self._due_format.holds(format_of(signature.data_dtype))
+        detects_any_error = exact and not (self.tolerance or scan.all_zero or found.cheaper)
         rank = len(signature.outputs[0].shape)
         return Judgement(
-            findings=self._in_order([*malformed, *found.findings]) + tuple(notes(self.rules, scan)),
-            stats=replace(scan.stats, resolution=0.0) if sees_any_error else scan.stats,
+            findings=self._by_severity([*malformed, *found.findings]) + tuple(notes(self.rules, scan)),
+            stats=replace(scan.stats, resolution=0.0) if detects_any_error else scan.stats,
             worst=tuple(replace(element, index=element.index[:rank]) for element in scan.worst),
             error_map=scan.error_map or error_map(scan.codes, signature.axis_names, bool(scan.stats.mismatches)),
         )
@@ -86,16 +86,15 @@ class Judge:
         return None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
 
     def compare(self, expectation: Expectation, values: Array) -> Explanation:
-        """Tensors may still be on the GPU, if its scan has found no mismatch."""
-        classic = self.tolerance is not None
-        cheaper, mistakes, lenient = ([], [], expectation) if classic else self._sampled_tests(expectation, values)
+        """Scans the values, and explains any mismatch. They may still be on the GPU, if its scan found none."""
+        cheaper, mistakes, lenient = self._sampled_tests(expectation, values)
         # Rechecks are costly, and can only clear an element: an output that is already known to fail gets none.
         scan = self.scanned or Scanner(expectation, values, self.tolerance, rechecks=not cheaper + mistakes).run()
         cheaper += self._narrow_dtype(expectation.arithmetic.output)
         so_far = Explanation(cheaper, mistakes, [], scan, lenient)
         if scan.stats.mismatches:
             return self._explain(expectation, values, so_far)
-        if classic:
+        if self.tolerance is not None:
             return so_far
         if cause := truncation_within_bound(expectation, values, scan.stats):
             cheaper.append(cause.finding)
@@ -107,30 +106,30 @@ class Judge:
 
     def _explain(self, expectation: Expectation, values: Array, so_far: Explanation) -> Explanation:
         cheaper, mistakes, _, scan, lenient = so_far
-        allow, classic = self.criteria.allow, self.tolerance is not None
+        allow, by_tolerance = self.criteria.allow, self.tolerance is not None
         sample = Sample.of_failure(expectation, values, scan)
         failure = Failure(self.rules, allow, values, lenient, scan, sample, Budget(self.rules.inputs))
-        found = explain(failure, widened=lenient is not expectation, classic=classic)
-        if found.expectation is not lenient and not found.scan.stats.mismatches and not classic:
+        found = explain(failure, widened=lenient is not expectation, by_tolerance=by_tolerance)
+        if found.expectation is not lenient and not found.scan.stats.mismatches and not by_tolerance:
             more, mistakes, _ = self._sampled_tests(found.expectation, values)  # The wider bound can hide more.
             cheaper = cheaper + more
             mistakes = mistakes or far_from_replay(found.expectation, values, found.scan.worst)
             mistakes = mistakes or beyond_error_model(found.expectation, values, (*scan.worst, *found.scan.worst))
         cheaper = cheaper + found.cheaper
         locations = [finding for finding in found.locations if not (mistakes and is_everywhere(finding))]
-        if locations and not (found.causes or mistakes or classic or allow):
-            locations += self._allowance_that_passes(failure, expectation)
+        if locations and not (found.causes or mistakes or by_tolerance or allow):
+            locations += self._suggest_allowance(failure, expectation)
         # The figures are those under the arithmetic that was allowed, unless that is not what the kernel used.
         allowed = all(finding.kind in allow for finding in cheaper)
         shown = found.scan if allowed or found.scan.stats.mismatches else scan
         return Explanation(cheaper, found.causes or mistakes, locations, shown, found.expectation)
 
-    def _allowance_that_passes(self, failure: Failure, expectation: Expectation) -> list[Finding]:
-        """A kernel may use a cheaper arithmetic in a form that leaves no known trace. Its author would know."""
+    def _suggest_allowance(self, failure: Failure, expectation: Expectation) -> list[Finding]:
+        """Suggests an `allow` kind that passes the output, since a kernel may use one and leave no known trace."""
         if (kind := plausible_allowance(failure)) is None:
             return []
-        lenient = Judge(self.rules, replace(self.criteria, allow=(kind,)), failure.scan)
-        if any(finding.kind != kind for finding in lenient.compare(expectation, failure.actual).findings):
+        allowing = Judge(self.rules, replace(self.criteria, allow=(kind,)), failure.scan)
+        if any(finding.kind != kind for finding in allowing.compare(expectation, failure.actual).findings):
             return []
         message = (
             f"Nothing shows that the kernel uses {kind}, but its errors are no larger: "
@@ -141,7 +140,9 @@ class Judge:
     def _sampled_tests(
         self, expectation: Expectation, values: Array
     ) -> tuple[list[Finding], list[Finding], Expectation]:
-        """Returns the cheaper arithmetic and the mistake within the bound, and the expectation under the first."""
+        """Returns the cheaper arithmetic and the mistake that the bound hides, and the expectation under the former."""
+        if self.tolerance is not None:
+            return [], [], expectation
         cheaper: list[Finding] = []
         for cause in faults_within_bound(expectation, values):
             if cause.arithmetic is None:
@@ -152,14 +153,14 @@ class Judge:
         return cheaper, [], expectation
 
     @property
-    def _due(self) -> Format:
+    def _due_format(self) -> Format:
         return format_of(self.rules.signature.outputs[0].dtype)
 
     def _narrow_dtype(self, output: Format) -> list[Finding]:
-        return [] if output.holds(self._due) else [causes.narrow_output(output, self._due, "its dtype")]
+        return [] if output.holds(self._due_format) else [causes.narrow_output(output, self._due_format, "its dtype")]
 
-    def _in_order(self, findings: list[Finding]) -> tuple[Finding, ...]:
-        """Puts the gravest first. A kind of cheaper arithmetic stands once, and is only a note if it is allowed."""
+    def _by_severity(self, findings: list[Finding]) -> tuple[Finding, ...]:
+        """Puts the gravest first. Each kind of cheaper arithmetic appears once, and only as a note if it is allowed."""
         cheaper = {finding.kind: finding for finding in findings if finding.severity == "imprecise"}
         kept = [finding for finding in findings if finding.severity != "imprecise"]
         for kind, finding in cheaper.items():

@@ -11,16 +11,16 @@ from kernelproof._dtypes import Array
 from ..arrays.tiling import Box, Index, positions
 from ..compare import causes
 from ..compare.sample import Sample
-from ..explain.terms import with_terms
 from ..families.sum import SumExpectation
 from ..families.terms import Order, Terms, Unit
 from .failure import Failure, Hypothesis
+from .terms import with_terms
 
 _MOST_CUTS = 1024  # at either end of a sum, and again spread over it
 
 
 def dropped_from_sum(failure: Failure, expectation: SumExpectation) -> Iterator[Hypothesis]:
-    """In each way of counting terms, the best-fitting run at either end, and the best-fitting single unit."""
+    """Yields, for each way of counting terms, the best-fitting run at either end and the best-fitting single unit."""
     reference, count = expectation.reference, expectation.term_count
     probe = failure.probe if reference.is_long else failure.sample.mismatches(8 if count < 1 << 12 else 4)
     for order, group in itertools.groupby(
@@ -45,7 +45,7 @@ def _by_order(unit: Unit) -> tuple[bool, bool]:
 
 
 def _cuts(size: int) -> Array:
-    """Where a run of units may start or stop. In the middle of a long sum, only the edges of blocks are tried."""
+    """Returns where a run of units may start or stop. In the middle of a long sum, only blocks' edges are tried."""
     if size <= 8 * _MOST_CUTS:
         return np.arange(size + 1)
     near, block = np.arange(_MOST_CUTS + 1), 1 << (size // _MOST_CUTS).bit_length() - 1
@@ -88,6 +88,6 @@ def _name_run(noun: str, start: int, stop: int, size: int) -> str:
 
 
 def may_lack_terms(failure: Failure) -> bool:
-    """Whether the errors could come from what is added up: they are not lone, and not zeros in place of long sums."""
+    """Returns whether missing terms could explain the errors: they are not lone, nor zeros in place of long sums."""
     count = failure.expectation.term_count
     return not failure.lone and count > 0 and (not failure.blank or count < 8)

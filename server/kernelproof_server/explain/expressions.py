@@ -1,4 +1,4 @@
-"""Mistakes in an expression: another function, a step left out, or another constant."""
+"""Finds mistakes in an expression: another function, a step left out, or another constant."""
 
 import functools
 import itertools
@@ -29,7 +29,7 @@ from .failure import Failure, Hypothesis
 
 _MOST_NODES = 48  # the candidates grow as the square of the tree
 
-# Functions that are taken for one another, written in terms of the first argument.
+# These functions are mistaken for one another. `a` is the first argument.
 _LOOKALIKES = {
     "gelu": ("gelu_tanh(a)", "a * sigmoid(1.702 * a)"),
     "gelu_tanh": ("gelu(a)", "a * sigmoid(1.702 * a)"),
@@ -73,7 +73,7 @@ def _interval(expectation: Expectation, sample: Sample) -> Interval:
 
 
 def _mutations(node: Node, failure: Failure) -> Iterator[tuple[Node, str, float]]:
-    """Trees one mistake away, the likeliest first, each with its kind and its number of rivals."""
+    """Yields the trees that are one mistake away, the likeliest first, each with its kind and its number of rivals."""
     yield from _mutated(node, _likely)
     leaves = list(dict.fromkeys(leaf for leaf in walk(node) if isinstance(leaf, Input)))
     for one, other in itertools.combinations(leaves, 2):

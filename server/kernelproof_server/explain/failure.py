@@ -1,4 +1,4 @@
-"""What the diagnosis has to go on, and the test that every named mistake must pass."""
+"""Holds the evidence about a failing output, and tests each supposed mistake against it."""
 
 import math
 import weakref
@@ -32,9 +32,12 @@ if TYPE_CHECKING:
     from .rules import Rules
 
 _MOST_TERMS = 1 << 22  # that one hypothesis reads, unless a single element has more
+_LEAST_BITS, _PARTIAL_BITS, _CONCLUSIVE_BITS = 2, 24, 200  # of evidence: for a fit, for one in part, to stop searching
 
 
 class Hypothesis(NamedTuple):
+    """Supposes one mistake, and predicts the sample that a kernel with it would give."""
+
     finding: Finding
     predict: Callable[[Sample], Interval]
     rivals: float = 1  # it was picked from this many to fit the output, and needs that much more evidence
@@ -43,7 +46,7 @@ class Hypothesis(NamedTuple):
 
 
 class Budget:
-    """The terms that a diagnosis may still read: a tenth of a second's worth, and as many as the inputs hold.
+    """Counts the terms that a diagnosis may still read: a tenth of a second's worth, plus the inputs' size.
 
     Only long sums can use it up. It counts terms and not time, so that a report does not depend on the machine.
     """
@@ -73,47 +76,47 @@ class Failure:
 
     @cached_property
     def precisions(self) -> dict[str, "Precision"]:
-        """The search for each kind of cheaper arithmetic. Integers have none."""
+        """Returns the search for each kind of cheaper arithmetic. Integers have none."""
         kinds = self.rules.precisions if is_float(self.signature.data_dtype) else ()
-        return {
-            precision.kind: precision(weakref.proxy(self)) for precision in kinds
-        }  # A cycle would hold the tensors.
+        failure = weakref.proxy(self)  # A reference cycle would keep the tensors alive.
+        return {precision.kind: precision(failure) for precision in kinds}
 
     def mismatched(self, where: Any = ...) -> Array:
         return np.asarray(self.scan.codes[where] > AT_BOUND)
 
     @property
     def probe(self) -> Sample:
-        """The few mismatches that each hypothesis meets first. Nearly all hypotheses end there."""
-        return self.sample.mismatches(min(self._readable, 3))
+        """Returns the few mismatches on which each hypothesis is tried first. Nearly all hypotheses end there."""
+        return self.sample.mismatches(min(self._affordable_elements, 3))
 
     @property
     def for_reading_terms(self) -> "Failure":
-        """Has no more elements in its sample than are worth reading the terms of again."""
-        if self.expectation.term_count <= LONG_SUM or len(self.sample.bad) <= self._readable:
+        """Returns the failure with its sample cut down to the elements whose terms are affordable to read again."""
+        if self.expectation.term_count <= LONG_SUM or len(self.sample.bad) <= self._affordable_elements:
             return self
-        good = np.flatnonzero(~self.sample.bad)[: self._readable // 2]
+        good = np.flatnonzero(~self.sample.bad)[: self._affordable_elements // 2]
         bad = np.flatnonzero(self.sample.bad)
         return replace(
-            self, sample=self.sample.take(np.union1d(good, bad[spread(len(bad), self._readable - len(good))]))
+            self,
+            sample=self.sample.take(np.union1d(good, bad[spread(len(bad), self._affordable_elements - len(good))])),
         )
 
     @property
-    def _readable(self) -> int:
+    def _affordable_elements(self) -> int:
         return max(_MOST_TERMS // max(self.expectation.term_count, 1), 1)
 
     @cached_property
     def widespread(self) -> bool:
-        """Whether enough mismatches for a mistake that touches every element, or a whole part of the output."""
+        """Returns whether there are enough mismatches for a mistake that touches all the output, or a whole part."""
         count, zeros = self.scan.stats.mismatches, not self.sample.actual[self.sample.bad].any()
         return count > min(self.actual.size / 1000, 16) and not (self.lone or self.blank or (zeros and count > 8))
 
     @cached_property
     def displaced(self) -> bool:
-        """Whether errors are as large as the steps between neighbours, as reading or writing elsewhere makes them."""
+        """Returns whether errors are as large as the steps between neighbours, as a wrong address makes them."""
         sample, shape = self.sample, self.actual.shape
         if isinstance(self.expectation, SumExpectation) and self.expectation.extras:
-            return True  # they make steps of their own
+            return True  # An epilogue's extra inputs make steps of their own.
         error = quantile(np.abs(sample.error[sample.bad]), 0.9)
         for axis in (axis for axis, size in enumerate(shape) if size > 1):
             beside = (*sample.index[:axis], sample.index[axis] - 1, *sample.index[axis + 1 :])
@@ -123,17 +126,17 @@ class Failure:
 
     @property
     def lone(self) -> bool:
-        """Whether so few of so many elements are wrong that only a mistake at a corner or on one input can be why."""
+        """Returns whether so few elements are wrong that only a mistake at a corner or on one input can be why."""
         return self.scan.stats.mismatches <= min(self.actual.size // 64, 3)
 
     @cached_property
     def blank(self) -> bool:
-        """Whether the mismatches are all zero or all NaN, where many different values are due."""
+        """Returns whether the mismatches are all zero or all NaN, where many different values are due."""
         values = self.sample.actual[self.sample.bad]
         return not self.sample.few_distinct and bool(np.isnan(values).all() or not values.any())
 
     def first_fit(self, hypotheses: Iterable[Hypothesis]) -> list[Finding]:
-        """For each kind, the first hypothesis that reproduces the output; failing all, one that does so in part."""
+        """Returns each kind's first hypothesis that reproduces the sample, or else one that reproduces a part."""
         whole: dict[str, Finding] = {}
         partial: list[Finding] = []
         for hypothesis in hypotheses:
@@ -145,16 +148,16 @@ class Failure:
             hits, bad = sample.hits(interval), sample.bad
             evidence = sample.evidence(hits, interval)
             bits = evidence.sum() - math.log2(hypothesis.rivals)
-            if hits[bad].mean() < 0.97 or bits < 2:
+            if hits[bad].mean() < 0.97 or bits < _LEAST_BITS:
                 continue
             if hits.mean() >= 0.99 and sample.no_worse(interval.value):
                 closely = sample.hits(interval, strictly=True).mean() > 0.8
                 whole[finding.kind] = (
                     finding if closely else replace(finding, details=finding.details | {"roughly": True})
                 )
-                if closely and bits > 200 and finding.kind != "divisor":
-                    break  # nothing else will fit as well; a divisor may also be a common factor
-            elif bits >= 24 and median(evidence) >= 3 and len(np.unique(sample.actual[bad])) >= 4:
+                if closely and bits > _CONCLUSIVE_BITS and finding.kind != "divisor":
+                    break  # Nothing else will fit as well, though a divisor may also be a common factor.
+            elif bits >= _PARTIAL_BITS and median(evidence) >= 3 and len(np.unique(sample.actual[bad])) >= 4:
                 message = f"In part of the output only: {finding.message[0].lower()}{finding.message[1:]}"
                 partial.append(replace(finding, message=message, details=finding.details | {"partial": True}))
         return list(whole.values()) or partial[:1]
@@ -169,5 +172,5 @@ class Failure:
             return False
         if hypothesis.quick is None or not COSTLY_SUM <= self.expectation.term_count <= LONG_SUM:
             return True
-        others = self.sample.mismatches(7)  # it may have been fitted to the probe, and the whole sample is costly
+        others = self.sample.mismatches(7)  # It may have been fitted to the probe, and the whole sample is costly.
         return bool(others.near(hypothesis.quick(others)).mean() > 0.7)

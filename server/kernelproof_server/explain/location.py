@@ -20,6 +20,7 @@ from .unwritten import filler, unwritten
 
 _PART = 1 << 22  # elements that are masked at a time
 _FLAT_WINDOW = 1 << 16  # of memory, searched for a period
+_BY_CHANCE = -12  # A pattern is reported if the log2 of its odds of fitting by chance is below this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Location:
     failure: Failure
 
     def findings(self, cause_named: bool) -> list[Finding]:
-        """Beside a named cause, only a pattern adds anything."""
+        """Returns the findings that locate the mismatches. If their cause is named, only a pattern is reported."""
         if cause_named and self.count == self.codes.size:
             return []
         blank, region = unwritten(self.failure, self._span[0], self._hit), self._region()
@@ -63,16 +64,15 @@ class Location:
 
     @cached_property
     def _span(self) -> tuple[int, int]:
-        """The flat offsets of the first mismatch and just past the last."""
+        """Returns the flat offsets of the first mismatch and of the element just past the last."""
         flat = self.codes.reshape(-1)
         parts = [part for (part,) in split(flat.shape, _PART) if flat[part].max() > AT_BOUND]
-        return parts[0].start + span(flat[parts[0]] > AT_BOUND)[0], parts[-1].start + span(flat[parts[-1]] > AT_BOUND)[
-            1
-        ]
+        first, last = parts[0], parts[-1]
+        return first.start + span(flat[first] > AT_BOUND)[0], last.start + span(flat[last] > AT_BOUND)[1]
 
     @cached_property
     def _hit(self) -> list[Array]:
-        """For each axis, which positions hold a mismatch."""
+        """Marks, for each axis, the positions that hold a mismatch."""
         hit = [np.zeros(size, bool) for size in self.codes.shape]
         for box in split(self.codes.shape, _PART):
             rest = self.failure.mismatched(box)
@@ -87,9 +87,9 @@ class Location:
         first, stop = self._span
         confined = self._confined_axes()
         parts = list(confined.values()) or self._flat_pattern() or self._border()
-        aligned = first >= 32 and is_power_of_two(first) and stop - first > 1
         if not parts:
             return None
+        aligned = first >= 32 and is_power_of_two(first) and stop - first > 1
         suffix = f"; the first is at offset {first:,}, a power of two" if aligned else ""
         message = f"The {self.count:,} mismatches lie only in {' and '.join(parts)}{suffix}."
         return wrong("region", message, pattern=parts, axes=list(confined), first_offset=first, count=self.count)
@@ -103,20 +103,23 @@ class Location:
             if pattern:
                 by_chance = math.log2(pattern.rivals) + self.count * math.log2(pattern.share)
                 dense = filled > 0.7 and self.count >= (2 if self.codes.size <= 64 else 4) and pattern.solid
-                if by_chance < -12 or dense:
+                if by_chance < _BY_CHANCE or dense:
                     confined[axis] = pattern.text
         return confined
 
     def _flat_pattern(self) -> list[str]:
         first, stop = self._span
         size = self.codes.size
-        if 2 * math.log2(size) + self.count * math.log2((stop - first) / size) < -12 or self.count == stop - first > 2:
+        if (
+            2 * math.log2(size) + self.count * math.log2((stop - first) / size) < _BY_CHANCE
+            or self.count == stop - first > 2
+        ):
             return [f"flat offsets {first:,} to {stop - 1:,}"]
         if self.count > 0.7 * size:
             return []
         window = self.codes.reshape(-1)[:_FLAT_WINDOW] > AT_BOUND
         pattern = describe_positions("flat offset", window, 0, periodic_only=True) if window.any() else None
-        if pattern and math.log2(pattern.rivals) + np.count_nonzero(window) * math.log2(pattern.share) < -12:
+        if pattern and math.log2(pattern.rivals) + np.count_nonzero(window) * math.log2(pattern.share) < _BY_CHANCE:
             return [pattern.text]
         return []
 
@@ -133,8 +136,8 @@ class Location:
         listed = ", ".join(map(position, places[:3])) + (", ..." if self.count > 3 else "")
         bit = self._flipped_bit()
         flipped = "" if bit is None else f", with bit {bit} flipped"
-        expectation = "One element is" if self.count == 1 else f"{self.count:,} scattered elements are"
-        message = f"{expectation} wrong ({listed}){flipped}: a race or the hardware may be the cause."
+        subject = "One element is" if self.count == 1 else f"{self.count:,} scattered elements are"
+        message = f"{subject} wrong ({listed}){flipped}: a race or the hardware may be the cause."
         return wrong("isolated", message, count=self.count, indices=places, flipped_bit=bit)
 
     def _flipped_bit(self) -> int | None:

@@ -1,4 +1,4 @@
-"""Notes on any verdict: inputs or bounds that would hide a fault, and zeros of the other sign."""
+"""Adds the notes that suit any verdict: inputs or bounds that would hide a fault, and zeros of the other sign."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from kernelproof._report import Finding
 
 from ..compare.findings import counted, note
 from ..compare.scan import Scan
-from ..explain.rules import Rules
+from .rules import Rules
 
 
 def notes(rules: Rules, scan: Scan) -> list[Finding]:

@@ -16,14 +16,14 @@ _SOLID_GAP = 21  # by which much of a row, channel or run must stand above the r
 
 
 class Noise(NamedTuple):
-    """In codes."""
+    """Says how an arithmetic's errors may spread. Both fields are in ratio codes, which are logarithms."""
 
     lone_gap: int  # by which a few elements must stand above the rest
     least: int = AT_BOUND - 8 * OCTAVE  # the rest count as erring this much, for data on which most sums are exact
 
 
 class Outlier(NamedTuple):
-    """Some of the parts that one way of cutting up the output gives."""
+    """Holds the parts that stand out, under one way of cutting up the output."""
 
     limit: int  # the code that parts it from the noise
     parts: Array  # which they are
@@ -38,7 +38,7 @@ def outliers(ratios: Array, errors: Array, suspects: Array, noise: Noise) -> Ite
     for (ratio_peaks, stride), (error_peaks, _) in zip(_peaks(ratios), _peaks(errors), strict=True):
         order, parts = np.argsort(ratio_peaks, kind="stable")[::-1], np.count_nonzero(error_peaks)
         ratio, error = np.maximum(ratio_peaks[order], noise.least).astype(int), error_peaks[order].astype(int)
-        # For each count of parts that may stand out: the middle one of them, against the worst of the rest.
+        # For each count of parts that may stand out, compare the middle one of them with the worst of the rest.
         counts = np.arange(1, (parts + 1) // 2 + 1)
         counts = counts[erring * (parts - counts) >= FEWEST_OTHERS * parts]
         middles, others = (counts - 1) // 2, np.maximum.accumulate(error[::-1])[::-1][counts]
@@ -55,7 +55,7 @@ def outliers(ratios: Array, errors: Array, suspects: Array, noise: Noise) -> Ite
 
 
 def _peaks(codes: Array) -> Iterator[tuple[Array, int]]:
-    """The largest code of each part, and their stride, for each way of cutting: into runs, and along each axis."""
+    """Yields each part's largest code and the parts' stride, for each way of cutting: into runs, and by each axis."""
     runs, length = codes.reshape(-1), 1
     for count in _RUNS:
         step = -(-runs.size // count)

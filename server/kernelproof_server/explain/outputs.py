@@ -11,13 +11,13 @@ from kernelproof._dtypes import Array, DType
 from kernelproof._report import Finding
 
 from ..compare.findings import counted, wrong
-from ..explain.rules import Rules
 from ..numerics.everywhere import representable
 from ..numerics.formats import Format, format_of, is_float
+from .rules import Rules
 
 
 class Outputs(NamedTuple):
-    """An output that is absent, or that cannot be compared, is None."""
+    """Holds the outputs to compare. One that is absent, or that cannot be compared, is None."""
 
     values: Array | None
     indices: Array | None
@@ -52,7 +52,7 @@ def read_outputs(rules: Rules, actual: Sequence[Array | None]) -> Outputs:
 
 
 def judged_format(values: Array, promised: DType) -> Format:
-    """The output's own format, unless it is just the promised one cast up, as by torch's .float()."""
+    """Returns the output's own format, or the promised one if it was only cast up, as by torch's .float()."""
     own, due = format_of(values.dtype), format_of(promised)
     if not is_float(promised):
         return due

@@ -1,4 +1,4 @@
-"""Short descriptions of a set of positions along one axis."""
+"""Describes a set of positions along one axis in a few words."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from kernelproof._dtypes import Array
 
 _PERIODS = (2, 3, 4, 5, 6, 7, 8, 16, 32, 64, 128, 256, 512, 1024)
 _MOST_RESIDUES = 4
-_GLANCE = 256  # positions, which rule most periods out
+_FIRST_POSITIONS = 256  # These are enough to rule most periods out.
 
 
 class Pattern(NamedTuple):
@@ -23,16 +23,16 @@ def is_power_of_two(number: int) -> bool:
 
 
 def span(hit: Array) -> tuple[int, int]:
-    """The first position in a flat set that is not empty, and the one just past its last."""
+    """Returns the first position in a flat set that is not empty, and the one just past its last."""
     return int(hit.argmax()), hit.size - int(hit[::-1].argmax())
 
 
 def describe_positions(name: str, hit: Array, group: int, periodic_only: bool = False) -> Pattern | None:
-    """The description of the set `hit` that is least likely to fit by chance. `group` is the size of a group, or 0."""
+    """Returns the description of `hit` that is least likely to fit by chance. `group` is a group's size, or 0."""
     size, count, (first, stop) = len(hit), int(np.count_nonzero(hit)), span(hit)
-    last, where = stop - 1, first + np.flatnonzero(hit[first : first + 16 * _GLANCE])[:_GLANCE]
-    if len(where) < min(count, _GLANCE):
-        where = np.flatnonzero(hit)[:_GLANCE]
+    last, where = stop - 1, first + np.flatnonzero(hit[first : first + 16 * _FIRST_POSITIONS])[:_FIRST_POSITIONS]
+    if len(where) < min(count, _FIRST_POSITIONS):
+        where = np.flatnonzero(hit)[:_FIRST_POSITIONS]
     patterns = []
 
     def offer(positions: str, covered: float, rivals: float, several: bool = True) -> None:

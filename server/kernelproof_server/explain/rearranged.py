@@ -1,4 +1,4 @@
-"""Mistakes that leave the right values to be found: all scaled alike, or stored in the wrong places."""
+"""Finds mistakes that keep the right values, but scale them all alike or store them in the wrong places."""
 
 import itertools
 import math
@@ -20,15 +20,15 @@ from ..numerics.interval import Interval, bound_ratio
 from ..numerics.sums import LONG_SUM
 from .failure import Failure, Hypothesis
 
-_SEARCH = 1 << 14  # how far from its place a shifted value is looked for
+_LONGEST_SHIFT = 1 << 14  # how far from its place a shifted value is looked for
 _MOST_PERMUTED_AXES = 5
 
-# Where the value of each element went, as flat offsets; negative if it fell off the end.
+# A placement gives the flat offset to which each element's value went, negative if it fell off the end.
 Placement = Callable[[Index], Array]
 
 
 def with_scale(failure: Failure, mistakes: Iterable[Hypothesis]) -> Iterator[Hypothesis]:
-    """Adds a common factor to the mistakes. Among values of one sign many come close to one, and go before it."""
+    """Adds a common factor to the mistakes. It goes last on values of one sign, where many mistakes resemble it."""
     expectation, sample = failure.expectation, failure.sample
     both_signs = abs(np.sign(sample.expected).mean()) < 0.5 and not sample.few_distinct
     first = (both_signs and expectation.expression is None) or isinstance(expectation, TermSelection)
@@ -48,21 +48,21 @@ def _scale_mistakes(failure: Failure) -> Iterator[Hypothesis]:
     for part in (usable & (sample.typical | ~sample.bad), usable & sample.bad):
         if not part.any() or not (part & sample.bad).any():
             continue
-        ratios, blurs = (sample.actual / sample.expected)[part], (sample.width / np.abs(sample.expected))[part]
-        sharp = blurs <= 4 * median(blurs)
+        ratios, uncertainties = (sample.actual / sample.expected)[part], (sample.width / np.abs(sample.expected))[part]
+        sharp = uncertainties <= 4 * median(uncertainties)
         witnesses = distinct(sample.expected[part][sharp])
-        factor, blur = median(ratios[sharp]), median(blurs) / math.sqrt(witnesses)
+        factor, uncertainty = median(ratios[sharp]), median(uncertainties) / math.sqrt(witnesses)
         for digits in range(1, 16):  # the shortest number that fits; each digit is a choice among ten
             short = float(f"{factor:.{digits}g}")
-            if abs(short - factor) <= blur * abs(factor) and short != 1:
+            if abs(short - factor) <= uncertainty * abs(factor) and short != 1:
                 break
-        told = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
+        significant = len(f"{short - 1:.{digits}g}".strip("-0.")) if abs(short - 1) < 0.1 else digits
         many = np.count_nonzero(part) >= 4 or failure.expectation.term_count > LONG_SUM  # Long sums come in few.
-        plain = told == 1 and abs(short - 1) > 0.005  # any lone value is some factor times the right one
+        plain = significant == 1 and abs(short - 1) > 0.005  # any lone value is some factor times the right one
         # The elements that pass say nothing for a factor that is too faint to fail them.
         faint = np.count_nonzero(part & sample.bad) < min(4, np.count_nonzero(part) / 2)
         if short not in (0, 1) and not faint and math.isfinite(short) and (many or plain or witnesses > 2):
-            yield Hypothesis(causes.scale(short), _scaled(short), 1 / 4 if many else 4 * 10.0**told)
+            yield Hypothesis(causes.scale(short), _scaled(short), 1 / 4 if many else 4 * 10.0**significant)
 
 
 def layout_mistake(failure: Failure) -> Finding | None:
@@ -160,7 +160,7 @@ def _shifts(failure: Failure, probe: Sample) -> Iterator[tuple[Finding, Placemen
             yield wrong("layout", message, axis=axis, offset=step), _moved(shape, axis, 1, step), 4 * len(shape)
     steps, flat = [], actual.reshape(-1) if actual.flags.c_contiguous else actual.flat
     for offset, value, width in zip(np.ravel_multi_index(probe.index, shape), probe.expected, probe.width, strict=True):
-        distance = min(_SEARCH, max(actual.size // 64, 256))
+        distance = min(_LONGEST_SHIFT, max(actual.size // 64, 256))
         start = max(offset - distance, 0)
         steps.append(
             np.flatnonzero(np.abs(widen(flat[start : offset + distance]) - value) <= 2 * width) + start - offset
@@ -168,10 +168,10 @@ def _shifts(failure: Failure, probe: Sample) -> Iterator[tuple[Finding, Placemen
     values, votes = np.unique(np.concatenate(steps), return_counts=True)
     for step in filter(None, values[np.lexsort((np.abs(values), -votes))[:2]].tolist()):
         finding = wrong("layout", f"The right values are shifted by {step:+d} in memory.", offset=step)
-        yield finding, lambda index, step=step: np.ravel_multi_index(index, shape) + step, 4 * _SEARCH  # type: ignore[misc]
+        yield finding, lambda index, step=step: np.ravel_multi_index(index, shape) + step, 4 * _LONGEST_SHIFT  # type: ignore[misc]
 
 
 def memory_order(tensor: Array) -> Array | None:
-    """What a kernel sees if it takes a permuted tensor's memory for a contiguous one's."""
+    """Returns what a kernel sees if it reads a permuted tensor's memory as contiguous, or None for other tensors."""
     dense = tensor.transpose(np.argsort(tensor.strides, kind="stable")[::-1])
     return dense.reshape(tensor.shape) if dense.flags.c_contiguous and not tensor.flags.c_contiguous else None

@@ -23,6 +23,7 @@ from .failure import Failure
 from .outliers import FEWEST_OTHERS, OCTAVE, Noise, outliers
 from .precisions.fast_math import has_arguments_of_its_own
 
+# A few elements must stand above the rest by about 3.4, 4, 6 and 10 times. A code is a sixteenth of an octave.
 _HALF_SUMS = Noise(28, AT_BOUND - 3 * OCTAVE)
 _FAST_MATH = Noise(32)
 _TRANSFORM = Noise(42)
@@ -51,8 +52,8 @@ def rescan(failure: Failure) -> Scan:
 
 
 def _tighter_scans(failure: Failure, scan: Scan, errors: Array, noise: Noise) -> Iterator[Scan]:
-    """In which whatever stands out is a mismatch."""
-    if failure.expectation.arithmetic.transform and (lone := _lone(failure, errors)):
+    """Yields copies of a clean scan in which the errors that stand out from the noise are mismatches."""
+    if failure.expectation.arithmetic.transform and (lone := _isolated_errors(failure, errors)):
         yield _with_mismatches(scan, failure.scan, lone)
     # On constant data a whole row or channel shares one rounding, and a few such draws show no level.
     if distinct(failure.sample.error) >= min(FEWEST_OTHERS, len(failure.sample.error) / 2):
@@ -64,15 +65,15 @@ def _tighter_scans(failure: Failure, scan: Scan, errors: Array, noise: Noise) ->
 
 
 def _noise_of(failure: Failure) -> Noise | None:
-    """None for an arithmetic whose bound is no ceiling, but exact."""
+    """Returns how far an error must stand out, or None if the arithmetic's bound is exact and not a ceiling."""
     arithmetic = failure.expectation.arithmetic
     if arithmetic.transform:
         return _UNEVEN_TRANSFORM if arithmetic.transform.uneven else _TRANSFORM
     return _HALF_SUMS if arithmetic.half_accumulate else _FAST_MATH if arithmetic.fast_math else None
 
 
-def _lone(failure: Failure, errors: Array) -> list[Element]:
-    """The worst mismatches that err far more than their neighbours, with which a transform would share the error."""
+def _isolated_errors(failure: Failure, errors: Array) -> list[Element]:
+    """Returns the worst mismatches that err far more than their neighbours, which would share a transform's error."""
     lone = []
     for element in failure.scan.worst[: failure.scan.stats.mismatches]:
         batch, *rest = element.index
@@ -84,7 +85,7 @@ def _lone(failure: Failure, errors: Array) -> list[Element]:
 
 
 def _with_mismatches(scan: Scan, strict: Scan, elements: list[Element]) -> Scan:
-    """With those elements held to their bounds in the strict scan."""
+    """Returns the scan with those elements held to their bounds in the strict scan."""
     index, places = tuple(np.transpose([element.index for element in elements])), {one.index for one in elements}
     codes = scan.codes.copy()
     codes[index] = strict.codes[index]
@@ -95,7 +96,7 @@ def _with_mismatches(scan: Scan, strict: Scan, elements: list[Element]) -> Scan:
 
 
 def _tightened(scan: Scan, limit: int, suspects: Array) -> Scan:
-    """With every bound cut down so that a ratio marked `limit` becomes 1."""
+    """Returns the scan with every bound cut down, so that the ratio whose code is `limit` becomes 1."""
     share = float(decode_ratios(np.array(limit)))
     codes = np.where(scan.codes > 0, scan.codes + np.uint16(AT_BOUND - limit), 0).astype(np.uint16)
     codes[~suspects] = np.minimum(codes[~suspects], AT_BOUND)

@@ -1,4 +1,4 @@
-"""All that the judge needs to know of an op. Each op has a subclass, in its own folder."""
+"""Defines all that the judge needs to know of an op. Each op has a subclass, in its own folder."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -20,13 +20,13 @@ from .precisions import PRECISIONS
 from .precisions.precision import Precision
 from .rearranged import with_scale
 
-# Judges values against the expectation that a function gives for their arithmetic.
+# This judges values against the expectation that a function gives for their arithmetic.
 JudgeValues = Callable[[Callable[[Arithmetic], Expectation], Array], Explanation]
 
 
 @dataclass(frozen=True, eq=False)
 class Rules(ABC):
-    """One problem of an op. Only `expect` decides a verdict; the rest makes a failure's report more useful."""
+    """Describes one problem of an op. Only `expect` decides a verdict; the rest improves a failure's report."""
 
     signature: Signature[Any]
     inputs: Inputs
@@ -37,12 +37,12 @@ class Rules(ABC):
     def expect(self, arithmetic: Arithmetic) -> Expectation: ...
 
     def judge(self, values: Array | None, indices: Array | None, judge_values: JudgeValues) -> Explanation:
-        """An op that returns indices overrides this, to check them too. Only such an op's values can be None."""
+        """Judges the values. An op with indices overrides this to check them too, and its values may be None."""
         assert values is not None
         return judge_values(self.expect, values)
 
     def indices_right(self, indices: Array) -> bool:
-        """An op that returns indices overrides this, so that the GPU reference's word on them can be checked."""
+        """Returns whether the indices are right, to check the GPU reference. An op with indices overrides this."""
         raise NotImplementedError
 
     def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
@@ -63,12 +63,12 @@ class Rules(ABC):
             yield "All values of x are equal, which hides mistakes in indexing."
 
     def uses_tf32(self, allowed: bool) -> bool:
-        """Whether float32 operands may be rounded to TF32, given whether the caller allows that."""
+        """Returns whether float32 operands may be rounded to TF32, given whether the caller allows that."""
         return False
 
     @property
     def strides(self) -> Shape:
-        """For each axis of the output, how many cells of the input lie between two neighbouring results."""
+        """Returns, for each axis of the output, how many input cells lie between two neighbouring results."""
         return (1,) * len(self.shape)
 
     @property
@@ -78,7 +78,7 @@ class Rules(ABC):
 
     @property
     def interior(self) -> Box | None:
-        """The part of the output that is not its border, if it has one."""
+        """Returns the part of the output that is not its border, or None if it has no border."""
         return None
 
     def group_size(self, axis: int) -> int:
@@ -87,7 +87,7 @@ class Rules(ABC):
 
     @property
     def shape(self) -> Shape:
-        """The output's shape, in which a scalar has one axis."""
+        """Returns the output's shape, giving a scalar one axis."""
         return self.signature.outputs[0].shape or (1,)
 
     def input(self, slot: int) -> Array:

@@ -1,4 +1,4 @@
-"""Mistakes with special values: NaN and infinities that were made or lost, and ties."""
+"""Finds mistakes with special values: NaN and infinities that were made or lost, and misrounded ties."""
 
 from dataclasses import replace
 
@@ -25,7 +25,7 @@ def special_values(failure: Failure) -> list[Finding]:
     many = 8 <= len(bad.actual) <= len(sample.actual) - 8
     gross = many and bool((np.abs(bad.error) > np.abs(bad.expected) / 4).all())
     lost = ~np.isfinite(bad.actual)
-    if (gross or lost.any()) and not lost_nan.any() and (onset := _onset(failure, finite_too=gross)):
+    if (gross or lost.any()) and not lost_nan.any() and (onset := _overflow_onset(failure, finite_too=gross)):
         findings.append(onset)
     elif stats.inf_mismatches:
         made = np.isinf(bad.actual) & np.isfinite(bad.expected)
@@ -45,15 +45,15 @@ def special_values(failure: Failure) -> list[Finding]:
     return findings
 
 
-def _onset(failure: Failure, finite_too: bool) -> Finding | None:
-    """An input, or a function's argument, whose large values, and only those, go wrong."""
+def _overflow_onset(failure: Failure, finite_too: bool) -> Finding | None:
+    """Finds an input, or a function's argument, whose large values go wrong while its others do not."""
     expectation, sample = failure.expectation, failure.sample
     if not isinstance(expectation, MapExpectation):
         return None
     sample = replace(sample, bad=sample.bad & (finite_too | ~np.isfinite(sample.actual)))
     inputs = expectation.expression_inputs(sample.index)
-    curves = [node for node in walk(expectation.tree) if isinstance(node, Apply) and len(node.arguments) == 1]
-    for node in dict.fromkeys([*map(Input, range(len(inputs))), *(curve.arguments[0] for curve in curves[:8])]):
+    unary_calls = [node for node in walk(expectation.tree) if isinstance(node, Apply) and len(node.arguments) == 1]
+    for node in dict.fromkeys([*map(Input, range(len(inputs))), *(call.arguments[0] for call in unary_calls[:8])]):
         values = np.broadcast_to(evaluate(node, inputs), sample.bad.shape)
         if not (np.abs(values[sample.bad]) >= _LARGE).all() or not np.isfinite(values[sample.bad]).any():
             continue
@@ -73,7 +73,7 @@ def _onset(failure: Failure, finite_too: bool) -> Finding | None:
 def _nearest_mismatches(
     node: Node, expectation: MapExpectation, failure: Failure, finite_too: bool
 ) -> tuple[float, float]:
-    """The node's smallest positive value at a mismatch, and its negative one nearest to zero."""
+    """Returns the node's smallest positive value at a mismatch, and its negative one nearest to zero."""
     above, below = np.inf, -np.inf
     for box in split(expectation.shape):
         chosen = failure.mismatched(box) & (finite_too | ~np.isfinite(failure.actual[box]))

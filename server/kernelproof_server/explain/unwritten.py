@@ -22,7 +22,7 @@ class _Tail(NamedTuple):
 
     @property
     def block(self) -> int:
-        """The largest power of two whose last block is this tail, or 1 if there is none."""
+        """Returns the largest power of two whose last block is this tail, or 1 if there is none."""
         block = self.start & -self.start
         return block if self.size - self.start <= block else 1
 
@@ -33,7 +33,7 @@ class _Tail(NamedTuple):
 
 
 def filler(failure: Failure) -> float | None:
-    """The one value that all the mismatches hold, if that is more than a coincidence."""
+    """Returns the one value that all the mismatches hold, if that is more than a coincidence."""
     sample = failure.sample
     values = sample.actual[sample.bad]
     telling = values[0] == 0 or np.isnan(values[0]) or len(np.unique(sample.expected[sample.bad])) > 1
@@ -41,7 +41,7 @@ def filler(failure: Failure) -> float | None:
 
 
 def unwritten(failure: Failure, first: int, hit: list[Array]) -> Finding | None:
-    """`first` is the flat offset of the first mismatch, and `hit` says which positions of each axis hold one."""
+    """Finds an unwritten part, from the first mismatch's flat offset and each axis's positions that hold one."""
     sample, actual, count, value = failure.sample, failure.actual, failure.scan.stats.mismatches, filler(failure)
     relative = np.nan_to_num(np.abs(sample.error / sample.expected)[sample.bad], nan=np.inf)
     if value is None and median(relative) < (0.1 if count > 4 else 0.5):  # near misses were computed, not left over
@@ -74,5 +74,5 @@ def _is_unwritten(tail: _Tail, actual: Array, count: int, value: float | None) -
     if density > 0.9:
         return True
     part, left = tail.of(actual), np.array(value)
-    glance = same(widen(part.flat[-4096:]), left).all()
-    return bool(glance and (density > 0.2 or tail.block >= 8) and same(part, left).all())
+    end_matches = same(widen(part.flat[-4096:]), left).all()
+    return bool(end_matches and (density > 0.2 or tail.block >= 8) and same(part, left).all())

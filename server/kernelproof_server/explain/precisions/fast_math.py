@@ -18,13 +18,13 @@ from ...arrays.quantiles import median, quantile
 from ...compare.causes import Cause
 from ...compare.findings import imprecise
 from ...compare.sample import Sample, sample_size
-from ...explain.precisions.precision import Precision
 from ...families.expectation import Expectation
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.formats import FLOAT32
 from ...numerics.function_errors import ACCURACY, SFU
 from ...numerics.functions import evaluate
 from ..failure import Failure
+from .precision import Precision
 
 _PAIRS = 64
 _FEW, _DENSE = 128, 512  # errors: too few to have a shape, and enough to have close arguments
@@ -34,7 +34,7 @@ class FastMath(Precision):
     kind = "fast_math"
 
     def reproduced(self) -> Cause | None:
-        """An allowed approximation goes first, since it may look like a slight mistake."""
+        """Tries an allowed approximation before the known mistakes, since it may look like a slight one."""
         slight = self.allowed and self.failure.scan.stats.max_bound_ratio < 16
         return fast_math(self.failure, proven=self.failure.sample.few_distinct) if slight else None
 
@@ -46,14 +46,14 @@ class FastMath(Precision):
 
 
 def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
-    """`proven` says that the errors are already known to be no noise."""
+    """Finds a fast approximation. `proven` says that the errors are already known not to be random noise."""
     arithmetic, steps = failure.expectation.arithmetic, _approximable(failure)
     if not steps or arithmetic.compute != FLOAT32:
         return None
     cheaper = failure.expectation.under(replace(arithmetic, fast_math=True))
     if failure.sample.under(cheaper).bad.sum() > 0.1 * failure.sample.bad.sum():
         return None
-    if not proven and not _is_no_noise(failure, cheaper, steps):
+    if not proven and not _looks_approximated(failure, cheaper, steps):
         return None
     names = sorted({step.function for step in steps})
     message = f"The errors are those of a fast approximation of {' or '.join(names)}, such as a GPU's own."
@@ -61,7 +61,7 @@ def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
 
 
 def has_arguments_of_its_own(failure: Failure, offsets: Array, in_part: Callable[[Array], Array]) -> bool:
-    """Whether the arguments closest to those at the offsets all lie in one part of the output, as on sorted data.
+    """Returns whether the arguments closest to those at the offsets all lie in one part, as on sorted data.
 
     Then the other parts do not show what the approximation does there.
     """
@@ -83,18 +83,18 @@ def _approximable(failure: Failure) -> list[Apply]:
     return [node for node in walk(tree) if isinstance(node, Apply) and ACCURACY[node.function].fast] if tree else []
 
 
-def _is_no_noise(failure: Failure, cheaper: Expectation, steps: list[Apply]) -> bool:
+def _looks_approximated(failure: Failure, cheaper: Expectation, steps: list[Apply]) -> bool:
     sample = Sample.of_failure(failure.expectation, failure.actual, failure.scan, most=4096)
     if is_erratic(sample):
         return False
     if _reaches_limit(sample, sample.under(cheaper)):
         return True
     inputs = failure.expectation.expression_inputs(sample.index)
-    return any(_follows(sample, evaluate(step.arguments[0], inputs)) for step in steps[:4])
+    return any(_errors_follow_argument(sample, evaluate(step.arguments[0], inputs)) for step in steps[:4])
 
 
 def is_erratic(sample: Sample) -> bool:
-    """Whether equal problems get different answers."""
+    """Returns whether elements with equal expected values got different results."""
     order = np.argsort(sample.expected)
     expected, actual, bad = sample.expected[order], sample.actual[order], sample.bad[order]
     twins = (expected[1:] == expected[:-1]) & (expected[1:].astype(np.float32) != expected[1:])  # not saturated
@@ -102,8 +102,8 @@ def is_erratic(sample: Sample) -> bool:
     return bool(np.count_nonzero(twins & (actual[1:] != actual[:-1])) > max(np.count_nonzero(twins) / 2, 1))
 
 
-def _follows(sample: Sample, argument: Array) -> bool:
-    """Whether the mismatches' errors recur at the closest other arguments, too often for chance."""
+def _errors_follow_argument(sample: Sample, argument: Array) -> bool:
+    """Returns whether the mismatches' errors recur at the closest other arguments, too often for chance."""
     argument = np.broadcast_to(argument, sample.actual.shape)
     order = np.argsort(argument)
     argument, bad = argument[order], sample.bad[order]
@@ -125,7 +125,7 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
     finite = sample.bad & np.isfinite(shares)
     limit = median(lenient.width[finite])
     if SFU / 2 <= limit <= 4 * SFU or limit <= 16 * median(sample.width[finite]):  # too faint to have a shape
-        return quantile(shares[finite], 0.9) > 1 / 32 and _spares_none(sample, lenient)
+        return quantile(shares[finite], 0.9) > 1 / 32 and _fails_where_exposed(sample, lenient)
     if (count := int(np.count_nonzero(telling))) < _FEW:
         return False
     decile, most = quantile(shares[telling], 0.9), float(shares[telling].max())
@@ -135,7 +135,7 @@ def _reaches_limit(sample: Sample, lenient: Sample) -> bool:
     return decile >= 0.5 or (decile >= 0.38 and without_tail)
 
 
-def _spares_none(sample: Sample, lenient: Sample) -> bool:
-    """Where an approximation's limit is far above the bound, it cannot leave most values within that bound."""
+def _fails_where_exposed(sample: Sample, lenient: Sample) -> bool:
+    """Returns whether most values fail where the approximation's limit is far above the bound, as they must."""
     exposed = sample.typical & (lenient.width > 64 * sample.width) & (sample.expected != 0)
     return bool(np.count_nonzero(exposed) < 8 or sample.bad[exposed].mean() > 0.5)

@@ -7,10 +7,10 @@ import numpy as np
 from ...arrays.quantiles import median
 from ...compare.causes import Cause
 from ...compare.findings import imprecise
-from ...explain.precisions.rounding import Rounding
 from ...families.sum import SumExpectation
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.formats import FLOAT16, format_of
+from .rounding import Rounding
 
 
 class FlushedSubnormals(Rounding):

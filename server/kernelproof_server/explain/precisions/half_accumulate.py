@@ -17,20 +17,20 @@ from ...arrays.quantiles import distinct, median, quantile
 from ...arrays.tiling import Index
 from ...compare.causes import Cause
 from ...compare.findings import imprecise
-from ...explain.precisions.half_schemes import Scheme, term_by_term
-from ...explain.precisions.precision import Precision
 from ...families.sum import SumExpectation
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.formats import format_of
 from ...numerics.partial_sums import orders
+from .half_schemes import Scheme, term_by_term
 from .half_search import HalfSearch
+from .precision import Precision
 
 
 class HalfAccumulate(Precision):
     kind = "half_accumulate"
 
     def reproduced(self) -> Cause | None:
-        """A sum that is stuck looks like a common factor or dropped terms. Otherwise this costly search can wait."""
+        """Searches early only if allowed, or if the sum may have stalled, which mimics a factor or dropped terms."""
         urgent = self._sums and (self.failure.sample.few_distinct or self._sums.drifts or self.allowed)
         return self._replayed(surely=not self.allowed) if urgent else None
 
@@ -47,7 +47,7 @@ class HalfAccumulate(Precision):
         return self._sums.allowance() if self._sums else None
 
     def outweighs(self, mistakes: list[Finding]) -> bool:
-        """A sum that is stuck in 16 bits is roughly a scaled one, or one that lacks some terms."""
+        """Outweighs a rough fit of a common factor or of dropped terms, which a stalled 16-bit sum mimics."""
         rough = all(each.kind in ("scale", "dropped_terms") and "roughly" in each.details for each in mistakes)
         return rough and self._replayed(surely=True) is not None
 
@@ -67,7 +67,7 @@ class HalfAccumulate(Precision):
 
 class HalfSums(HalfSearch):
     def identify(self, surely: bool) -> Cause | None:
-        """`surely` asks for a match that no other mistake could give by chance."""
+        """Finds the scheme that reproduces the sample. `surely` asks for a match that chance could not give."""
         best = self.best
         if best is None:
             return None
@@ -93,18 +93,18 @@ class HalfSums(HalfSearch):
         message = f"The output matches sums kept in {dtype.name}, {way}; float32 is due."
         finding = imprecise("half_accumulate", message, accumulator=dtype.name, scheme=way)
         noise = self.shares(totals - self.sums.total)
-        # Noise has tails beyond any sample's. A drift, as of a sum that is stuck, has none.
-        tails = 0 if self.drifts or (sample.few_distinct and self._few_in_all) else 10 * math.sqrt(np.mean(noise**2))
+        # Noise has tails beyond any sample's. A drift, as of a stalled sum, has none.
+        tails = 0 if self.drifts or (sample.few_distinct and self._met_every_sum) else 10 * math.sqrt(np.mean(noise**2))
         arithmetic = self._with_gain(max(1.5 * noise.max(), tails, 3 * unit))
         return Cause(finding, replace(arithmetic, replay=partial(self._replay_at, scheme, dtype)))
 
     def _reproduces_a_part(self, exact: Array) -> bool:
-        """Beside a fault in the rest. Choosing the part costs a bit of evidence for each mismatch."""
+        """Returns whether enough matches to allow for a fault in the rest. Choosing the part costs a bit a mismatch."""
         return bool(self.sample.evidence(exact).sum() >= np.count_nonzero(self.sample.bad) + 24)
 
     @property
-    def _few_in_all(self) -> bool:
-        """Whether the sample is large enough to have met every distinct sum."""
+    def _met_every_sum(self) -> bool:
+        """Returns whether the sample is large enough to have met every distinct sum."""
         return len(self.sample.actual) > 64 or len(self.sample.actual) > 8 * distinct(self.sample.expected)
 
     def _replay_at(self, scheme: Scheme, dtype: DType, index: Index, terms: Array) -> Iterator[Array]:
@@ -114,7 +114,7 @@ class HalfSums(HalfSearch):
             yield each.replay(dtype, rows, bias)
 
     def split_somewhere(self) -> Cause | None:
-        """A library cuts a long sum where no replay can guess, but the noise is then of one narrow range of sizes."""
+        """Recognises split sums by the size of their noise, since a library cuts them where no replay can guess."""
         sample, data = self.sample, self.expectation.data
         if data.bits >= 24 or self.expectation.term_count < 256 or np.count_nonzero(sample.typical) < 16:
             return None
@@ -129,7 +129,7 @@ class HalfSums(HalfSearch):
         return Cause(imprecise("half_accumulate", message, accumulator=data.name), self._with_gain(8 * data.unit))
 
     def allowance(self) -> Arithmetic | None:
-        """For a kernel that may use 16-bit sums but matches no scheme: its own noise, if 16-bit sums can have it."""
+        """Allows a kernel that matches no scheme the noise that it shows, if 16-bit sums can have that much."""
         typical = np.flatnonzero(self.sample.typical)
         if not self.accumulators or self._systematic(typical):
             return None
@@ -138,13 +138,13 @@ class HalfSums(HalfSearch):
         possible = self.shares(worst - self.sums.total[typical], typical)
         if median(seen) > 1.5 * median(possible) + format_of(BFLOAT16).unit / 2:
             return None
-        # A drift has no tails, so only the scatter around it is multiplied. The low quantile is deaf to faults.
+        # A drift has no tails, so only the scatter around it is multiplied. Faults do not move the low quantile.
         drift = median(seen) if self.drifts or self._mostly_one_way(typical) else 0.0
         gain = 3 * drift + 40 * quantile(np.abs(seen - drift), 0.3)
         return self._with_gain(max(gain, 4 * self.expectation.arithmetic.output.unit))
 
     def _systematic(self, which: Array) -> bool:
-        """Whether a common factor or an offset is most of the error, in sums that cancel and so cannot be stuck."""
+        """Returns whether a factor or an offset is most of the error, in cancelling sums, which cannot stall."""
         sample, magnitude = self.sample, self.sums.norm + np.abs(self.sums.total)
         which = which[np.isfinite(sample.error / magnitude)[which]]
         if distinct(sample.expected[which]) < 24 or median((np.abs(self.sums.total) / self.sums.norm)[which]) > 2:
@@ -164,7 +164,7 @@ class HalfSums(HalfSearch):
         return replace(self.expectation.arithmetic, half_accumulate=float(gain))
 
     def _correlates(self, predicted: Array) -> bool:
-        """Among the mismatches. Errors that all go one way would correlate with any drift, so those must be equal."""
+        """Returns whether the mismatches follow the replay. Errors of one sign fit any drift, so must equal it."""
         sample = self.sample
         usable = np.flatnonzero(sample.bad & np.isfinite(sample.error + predicted) & (sample.expected != 0))
         usable = usable[np.unique(sample.expected[usable].astype(np.float32), return_index=True)[1]]

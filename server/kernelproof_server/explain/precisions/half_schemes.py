@@ -1,4 +1,4 @@
-"""The usual ways of keeping a sum in 16 bits: term by term, in blocks, or split. Each can be replayed on its terms."""
+"""Replays the usual ways of keeping a sum in 16 bits: term by term, in blocks, or split."""
 
 import functools
 import math
@@ -26,7 +26,7 @@ class Scheme(NamedTuple):
 
     @property
     def roundings(self) -> int:
-        """How many are of the size of the whole sum. The noise grows as the root of this."""
+        """Counts the roundings that are of the size of the whole sum. The noise grows as the root of this."""
         return self.starts[1] if self.narrow_parts else len(self.starts) if self.running else 1
 
     def text(self, count: int) -> str:
@@ -61,7 +61,7 @@ def term_by_term(count: int, orders: int, most_fused: int = 16 * _MOST_FUSED) ->
 
 @functools.lru_cache(maxsize=16)
 def schemes(shape: Shape, orders: int) -> tuple[Scheme, ...]:
-    """Returns those for terms of that shape, the likeliest first."""
+    """Returns the schemes for terms of that shape, the likeliest first."""
     count = math.prod(shape)
     found = term_by_term(count, orders, _MOST_FUSED)
     for order in range(orders):

@@ -13,14 +13,14 @@ from kernelproof._dtypes import BFLOAT16, FLOAT16, Array, DType
 from ...arrays.picking import spread
 from ...arrays.quantiles import median
 from ...compare.sample import Sample
-from ...explain.precisions.half_schemes import Scheme, schemes
 from ...families.sum import SumExpectation
 from ...numerics.formats import Format, format_of
 from ...numerics.partial_sums import orders
 from ...numerics.sums import Sums
+from .half_schemes import Scheme, schemes
 
 _PROBE, _FINAL = 10, 29  # mismatches on which every scheme is tried, and the best few again
-_GLANCE = 8  # elements whose partial sums stand for all
+_PEAK_SAMPLE = 8  # elements whose partial sums stand for all
 _EXACT, _UNRELATED = 0.02, 0.9  # misfits, as shares of the errors
 
 
@@ -54,7 +54,7 @@ class HalfSearch:
 
     @cached_property
     def sum_error(self) -> Array:
-        """The error in the sum that would give each element's error."""
+        """Returns the error in the sum that would give each element's error."""
         return np.asarray(self.sample.error / self.expectation.slope(self.sample.index, self.sums))
 
     def shares(self, errors: Array, which: Array | slice = slice(None)) -> Array:
@@ -64,12 +64,12 @@ class HalfSearch:
 
     @cached_property
     def seen(self) -> float:
-        """The typical mismatch, as a share of its sum's magnitude."""
+        """Returns the typical mismatch's error, as a share of its sum's magnitude."""
         return median(self.shares(self.sum_error[self.sample.bad], self.sample.bad))
 
     @cached_property
     def drifts(self) -> bool:
-        """Whether the errors go one way on one-signed data, as those of a sum that is stuck do."""
+        """Returns whether the errors go one way on one-signed data, as those of a stalled sum do."""
         if not self.sample.one_way:
             return False
         sums = self.sample.mismatches(5).sums(self.expectation)
@@ -77,7 +77,7 @@ class HalfSearch:
 
     @cached_property
     def accumulators(self) -> list[DType]:
-        """The types that the sums may have been kept in. A long sum is replayed in long_sum.py."""
+        """Returns the types that the sums may have been kept in. A long sum is replayed in long_sum.py."""
         data = self.expectation.data.name
         if self.expectation.arithmetic.compute.bits > 24 or self.expectation.reference.is_long:
             return []
@@ -123,9 +123,9 @@ class HalfSearch:
         foreign = data.bits < 24 and data != accumulator  # Only a few split sums are kept in another 16-bit type.
         if foreign and accumulator.bits > data.bits:
             return
-        ordered = orders(self.terms[:_GLANCE])
+        ordered = orders(self.terms[:_PEAK_SAMPLE])
         peaks = np.max([np.abs(rows.cumsum(axis=1)).max(axis=1) for rows in ordered], axis=0)
-        swing, may_run = max(self.shares(peaks, slice(_GLANCE)).max(), 1), self._totals_fit(accumulator)
+        swing, may_run = max(self.shares(peaks, slice(_PEAK_SAMPLE)).max(), 1), self._totals_fit(accumulator)
         drifts = self.drifts or self.sample.few_distinct
         # Where the output's rounding hides most errors, the mismatches are the largest only.
         selected = 2 if self.sample.bad[self.sample.typical].mean() < 0.6 or self.sample.few_distinct else 0
@@ -136,7 +136,7 @@ class HalfSearch:
                 yield rank, scheme
 
     def _totals_fit(self, accumulator: Format) -> bool:
-        """Whether the sums behind a wide output can have come out of that accumulator."""
+        """Returns whether the sums behind a wide output can have come out of that accumulator."""
         if self.sample.output.bits < 24 or self.expectation.epilogue:
             return True
         candidates = (self.sums.total + self.sum_error)[self.sample.bad], self.sample.actual[self.sample.bad]

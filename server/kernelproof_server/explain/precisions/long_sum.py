@@ -11,12 +11,12 @@ from ...arrays.tiling import Index
 from ...compare.causes import Cause
 from ...compare.findings import imprecise
 from ...compare.sample import Sample
-from ...explain.precisions.precision import Precision
 from ...families.sum import SumExpectation
 from ...families.terms import Order, Terms
 from ...numerics.formats import format_of
 from ...numerics.sums import LONG_SUM
 from ..failure import Failure
+from .precision import Precision
 
 _CLOSE = 1 / 16  # of its error and of its value: how near a replay must come.
 
@@ -64,7 +64,7 @@ def _one_accumulator(failure: Failure) -> Cause | None:
 def _replayed(
     expectation: SumExpectation, sample: Sample, order: Order, ways: list[tuple[DType, int]]
 ) -> tuple[Array, Array]:
-    """For each way: whether it reproduces the sample, and its errors as shares of the sums' magnitudes."""
+    """Returns, for each way, whether it reproduces the sample, and its errors as shares of the sums' magnitudes."""
     sums, drifts = sample.sums(expectation), _drifts(expectation.reference, sample.index, order, ways)
     predicted = sample.output.round(expectation.values_of(sample.index, sums.total + drifts))
     room = _CLOSE * np.minimum(np.abs(sample.error), np.abs(predicted))
@@ -83,7 +83,7 @@ def _cause(expectation: SumExpectation, dtype: DType, lanes: int, shares: Array)
 
 
 def _drifts(terms: Terms, index: Index, order: Order, ways: list[tuple[DType, int]]) -> Array:
-    """The error of each way, given as a dtype and a number of interleaved accumulators, as (way, element).
+    """Returns the errors as (way, element). A way is a dtype and a number of interleaved accumulators.
 
     The first of several accumulators stands for them all.
     """

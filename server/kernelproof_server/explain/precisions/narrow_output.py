@@ -7,11 +7,11 @@ import numpy as np
 
 from ...compare import causes
 from ...compare.causes import Cause
-from ...explain.precisions.fast_math import fast_math
-from ...explain.precisions.rounding import Rounding
 from ...families.selection import TermSelection
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Format, format_of
+from .fast_math import fast_math
+from .rounding import Rounding
 
 _NEARLY_ALL, _MOST = 0.97, 0.6  # the shares of the mismatches that it must explain before known mistakes, and after
 
@@ -71,13 +71,13 @@ class NarrowOutput(Rounding):
                 yield narrow, "computed from inputs cast down to it", replace(arithmetic, operands=narrow.round)
 
     def _inputs_may_be_cast(self, narrow: Format) -> bool:
-        """A selection's result would be narrow too, and for a sum of products with a wide result, float16 is TF32."""
+        """Returns whether the errors could come from inputs that were cast down to `narrow`."""
         if not self.few.widespread or isinstance(self.few.expectation, TermSelection):
-            return False
+            return False  # A selection's result would be narrow too.
         if self.arithmetic.noisy or self.arithmetic.fast_math:  # so wide a bound admits any operands
             return False
         if self.few.scan.stats.mismatches == 1 < self.few.actual.size:
             return False
         if narrow == FLOAT16 and self.arithmetic.output != FLOAT16:
-            return self.products is None
+            return self.products is None  # In a sum of products with a wide result, float16 operands are TF32.
         return self.error_in_terms < 2 * narrow.unit

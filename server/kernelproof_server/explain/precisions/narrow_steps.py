@@ -13,12 +13,12 @@ from kernelproof._report import Finding
 from ...compare.causes import Cause
 from ...compare.findings import imprecise, wrong
 from ...compare.sample import Sample
-from ...explain.precisions.precision import Precision
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.formats import FLOAT16, FLOAT32, format_of
 from ...numerics.formulas import FORMULAS
 from ..failure import Failure
 from .fast_math import fast_math, is_erratic
+from .precision import Precision
 
 _MOST_LEFT = 0.1  # of the sampled mismatches, which a fault beside the narrow steps may account for
 _LEAST_SHARE = 2.0**-8  # of their bounds: errors that are all smaller come from no rounding of that size
@@ -34,7 +34,7 @@ class NarrowSteps(Precision):
         return replace(self.arithmetic, narrow_steps=True)
 
     def outweighs(self, mistakes: list[Finding]) -> bool:
-        """Rounding errors can fit a common factor by chance, if they are few or it is under one rounding."""
+        """Outweighs a common factor that rounding errors fit by chance: they are few, or it is under one rounding."""
         sample = self.failure.sample
         by_chance = all(
             each.kind == "scale" and (sample.few_distinct or abs(each.details["factor"] - 1) < sample.output.unit)
@@ -70,7 +70,7 @@ def _narrow_steps(failure: Failure) -> Cause | None:
 
 
 def overflowing_steps(failure: Failure) -> Finding | None:
-    """An infinity on the way that leaves a result of 0, as in float16's 1 / (1 + exp(-a)) below -11.09."""
+    """Finds a step that overflows and leaves a result of 0, as float16's 1 / (1 + exp(-a)) does below -11.09."""
     tree, sample = failure.signature.tree, failure.sample
     if tree is None or not (sample.bad & (sample.actual == 0)).any():
         return None

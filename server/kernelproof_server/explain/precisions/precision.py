@@ -1,4 +1,4 @@
-"""The questions that are put to each kind of cheaper arithmetic."""
+"""Defines the questions that are put to each kind of cheaper arithmetic."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -34,7 +34,7 @@ class Precision:
         return None
 
     def outweighs(self, mistakes: list[Finding]) -> bool:
-        """Whether the kind is likelier than these mistakes, which it can mimic."""
+        """Returns whether the kind is likelier than these mistakes, which it can mimic."""
         return False
 
     @property

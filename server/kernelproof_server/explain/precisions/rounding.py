@@ -1,4 +1,4 @@
-"""What the kinds have in common that one rounding of the operands or of the result reproduces."""
+"""Holds what is shared by the kinds that one rounding of the operands or of the result reproduces."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,11 +8,11 @@ import numpy as np
 from kernelproof._dtypes import Array
 
 from ...arrays.quantiles import median
-from ...explain.failure import Failure
-from ...explain.precisions.precision import Precision
 from ...families.sum import SumExpectation
 from ...families.terms import Terms
 from ...numerics.arithmetic import Arithmetic
+from ..failure import Failure
+from .precision import Precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +21,12 @@ class Rounding(Precision):
 
     @property
     def few(self) -> Failure:
-        """The failure, with a sample that is small enough to recompute from rounded operands."""
+        """Returns the failure, with a sample that is small enough to recompute from rounded operands."""
         return self.failure.for_reading_terms
 
     @property
     def products(self) -> Terms | None:
-        """The terms, if each element is a sum of products."""
+        """Returns the terms if each element is a sum of products, and otherwise None."""
         expectation = self.failure.expectation
         return (
             expectation.reference
@@ -38,12 +38,12 @@ class Rounding(Precision):
         return int(np.count_nonzero(self.few.sample.under(self.few.expectation.under(arithmetic)).bad))
 
     def affordable(self, rounds_operands: bool) -> bool:
-        """Rounding a sum's operands takes about four times as long as reading them."""
+        """Charges the budget for rounding the probe's operands, which takes about four times as long as a read."""
         failure = self.few
         return failure.budget.spend(4 * rounds_operands * len(failure.probe.actual) * failure.expectation.term_count)
 
     def explains(self, arithmetic: Arithmetic, share: float = 0.6) -> bool:
-        """Most of the mismatches, without being at odds with the elements that are right."""
+        """Returns whether the arithmetic reproduces `share` of the mismatches, and most of the whole sample."""
         sample = self.few.sample
         if arithmetic not in self._hits:
             expectation, hits = self.few.expectation.under(arithmetic), None
@@ -59,7 +59,7 @@ class Rounding(Precision):
 
     @cached_property
     def error_in_terms(self) -> float:
-        """The typical mismatch of a sum, as a share of its magnitude. Rounded operands keep it to a few units."""
+        """Returns a sum's typical error as a share of its magnitude. Rounded operands give a few unit roundoffs."""
         expectation, few = self.few.expectation, self.few.sample.mismatches(7)
         if not isinstance(expectation, SumExpectation) or expectation.epilogue or not np.isfinite(few.error).all():
             return 0.0

@@ -10,11 +10,11 @@ from kernelproof._dtypes import Array
 from ...arrays.tiling import Box, Index
 from ...compare import causes
 from ...compare.causes import Cause
-from ...explain.precisions.rounding import Rounding
 from ...families.sum import SumExpectation
 from ...families.terms import Terms
 from ...numerics.formats import FLOAT16, FLOAT32, TF32
 from ...numerics.tf32 import TF32_ROUNDINGS, tf32_products
+from .rounding import Rounding
 
 
 class Tf32(Rounding):

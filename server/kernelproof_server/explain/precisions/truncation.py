@@ -8,8 +8,8 @@ from ...arrays.quantiles import median
 from ...compare import causes
 from ...compare.causes import Cause
 from ...compare.sampled_tests import is_truncated
-from ...explain.precisions.rounding import Rounding
 from ...numerics.arithmetic import Arithmetic
+from .rounding import Rounding
 
 
 class Truncation(Rounding):
@@ -29,8 +29,8 @@ class Truncation(Rounding):
             return None
         inexact = sample.typical & (sample.error != 0) & np.isfinite(sample.error)
         both_ways = np.count_nonzero(inexact) >= 16 and toward_zero[inexact].mean() < 0.65
-        wide_interval = median((sample.width / sample.output.ulp(sample.actual))[sample.bad]) > 4
-        if both_ways or (wide_interval and np.count_nonzero(sample.bad) < 4):
+        wide_bound = median((sample.width / sample.output.ulp(sample.actual))[sample.bad]) > 4
+        if both_ways or (wide_bound and np.count_nonzero(sample.bad) < 4):
             return None  # a few mismatches may lie toward zero by chance
         at_every_step = np.count_nonzero(inexact) >= 32 and toward_zero[inexact].mean() > 0.8
         if at_every_step or is_truncated(sample.interval, sample.actual, sample.output).mean() >= 0.95:
