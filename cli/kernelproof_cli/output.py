@@ -17,6 +17,7 @@ from kernelproof._report import SCHEMA_VERSION, strict_json
 _COLOURS = {
     "pass": "green",
     "imprecise": "yellow",
+    "inconclusive": "yellow",
     "skipped": "yellow",
     **dict.fromkeys(("wrong", "fail", "error"), "red"),
 }

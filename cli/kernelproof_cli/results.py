@@ -13,8 +13,8 @@ from kernelproof._report.text import headline
 from .signals import interrupt_exit_code
 
 # "fail" is a failure that no report shows, such as a missing output. "error" means that no verdict was reached.
-Status = Literal["pass", "imprecise", "wrong", "fail", "error", "skipped"]
-FAILURES = ("wrong", "imprecise", "fail")
+Status = Literal["pass", "imprecise", "inconclusive", "wrong", "fail", "error", "skipped"]
+FAILURES = ("wrong", "imprecise", "inconclusive", "fail")
 _MOST_KEPT = 1000
 
 
@@ -89,7 +89,14 @@ class Run:
 
 
 def tally(counts: Counter[str]) -> str:
-    words = {"wrong": "wrong", "imprecise": "imprecise", "fail": "failed", "error": "not judged", "skipped": "skipped"}
+    words = {
+        "wrong": "wrong",
+        "imprecise": "imprecise",
+        "inconclusive": "inconclusive",
+        "fail": "failed",
+        "error": "not judged",
+        "skipped": "skipped",
+    }
     others = [f"{counts[status]:,} {word}" for status, word in words.items() if counts[status]]
     return ", ".join([f"{counts['pass']:,} passed", *others])
 

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ._arguments import real, refuse
 from ._call import Actual, Call, Execution, NodeOutputs, as_device
 from ._criteria import Criteria
 from ._dtypes import Array, as_dtype
+from ._function import Function, is_function, verify_function
 from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._overlap import refuse_overlap
 from ._report import Report
@@ -46,7 +47,8 @@ class Client:
     ) -> None:
         self._device = as_device(device)
         target = _default_target() if target is None else target
-        self._transport = _connect(target, _as_timeout(timeout), token, tls, insecure, _host_name)
+        self._timeout = _as_timeout(timeout)
+        self._transport = _connect(target, self._timeout, token, tls, insecure, _host_name)
         self._embedded = target == LOCAL
 
     def __enter__(self) -> Self:
@@ -69,7 +71,7 @@ class Client:
 
     def verify(
         self,
-        op: Op,
+        op: Op | Function,
         *inputs: object,
         actual: object,
         allow: Iterable[str] | str = (),
@@ -78,11 +80,26 @@ class Client:
         out_dtype: object = None,
         reference: str = "cpu",
     ) -> Report:
-        """Judge `actual`, the caller's output of `op` on `inputs`."""
-        call = self._call(op, inputs, out_dtype)
+        """Judge `actual`, the caller's output of `op` on `inputs`.
+
+        `op` may be any PyTorch function or module. That is judged in this process, on the device of its tensors.
+        """
+        if is_function(op):
+            return verify_function(
+                op, inputs, actual, _criteria(allow, rtol, atol, reference), out_dtype, self._timeout
+            )
+        call = self._call(cast(Op, op), inputs, out_dtype)
         outputs = _as_actual(actual, self._embedded)
         refuse_overlap(call, inputs, outputs, outputs_in(actual))
         return self._judge(call, outputs, _criteria(allow, rtol, atol, reference))
+
+    def assert_correct(self, op: Op | Function, *inputs: object, actual: object, **options: Any) -> Report:
+        """Like verify, but anything short of a pass raises an AssertionError that holds the report's text."""
+        __tracebackhide__ = True  # pytest then points at the caller's line
+        report = self.verify(op, *inputs, actual=actual, **options)
+        if not report:
+            raise AssertionError(str(report))
+        return report
 
     def check(
         self,
@@ -137,7 +154,7 @@ def run(op: Op, *inputs: object, out_dtype: object = None) -> Any:
 
 
 def verify(
-    op: Op,
+    op: Op | Function,
     *inputs: object,
     actual: object,
     allow: Iterable[str] | str = (),
@@ -152,13 +169,10 @@ def verify(
     )
 
 
-def assert_correct(op: Op, *inputs: object, actual: object, **options: Any) -> Report:
-    """Like verify, but anything short of a pass raises an AssertionError that holds the report's text."""
-    __tracebackhide__ = True  # pytest then points at the caller's line
-    report = verify(op, *inputs, actual=actual, **options)
-    if not report:
-        raise AssertionError(str(report))
-    return report
+def assert_correct(op: Op | Function, *inputs: object, actual: object, **options: Any) -> Report:
+    """Client.assert_correct, on $KERNELPROOF_SERVER or else in this process."""
+    __tracebackhide__ = True
+    return _shared_client(_default_target()).assert_correct(op, *inputs, actual=actual, **options)
 
 
 def _default_target() -> str:

@@ -34,6 +34,11 @@ def refuse_overlap(call: Call, inputs: Sequence[object], actual: Actual, outputs
             )
 
 
+def shares_memory(one: object, other: object) -> bool:
+    first, second = _memory(one, None), _memory(other, None)
+    return bool(first and second and _overlap(first, second))
+
+
 def _memory(value: Any, tensor: Tensor | None) -> _Memory | None:
     if isinstance(value, np.ndarray):
         return _Memory(True, value)

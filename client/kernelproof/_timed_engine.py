@@ -28,10 +28,10 @@ class TimedEngine:
         self._engine, self._timeout = engine, timeout
 
     def run(self, call: Call) -> Execution:
-        return self._engine.run(call, self._start_clock())
+        return self._engine.run(call, start_clock(self._timeout))
 
     def verify(self, call: Call, actual: Actual | None, criteria: Criteria) -> Report:
-        return self._engine.verify(call, actual, criteria, self._start_clock())
+        return self._engine.verify(call, actual, criteria, start_clock(self._timeout))
 
     def info(self) -> NodeInfo:
         return self._engine.info()
@@ -39,11 +39,12 @@ class TimedEngine:
     def close(self) -> None:
         self._engine.close()
 
-    def _start_clock(self) -> Checkpoint:
-        deadline = time.monotonic() + self._timeout
 
-        def checkpoint() -> None:
-            if time.monotonic() > deadline:
-                raise out_of_time(self._timeout)
+def start_clock(timeout: float) -> Checkpoint:
+    deadline = time.monotonic() + timeout
 
-        return checkpoint
+    def checkpoint() -> None:
+        if time.monotonic() > deadline:
+            raise out_of_time(timeout)
+
+    return checkpoint

@@ -23,12 +23,15 @@ from .explain.failure import Budget, Failure
 from .explain.notes import notes
 from .explain.outputs import judged_format, read_outputs
 from .explain.rules import Rules
+from .explain.sampled.comparison import SampledComparison
+from .explain.sampled.rules import SampledRules
 from .families.expectation import Expectation
+from .families.sampled import Sampled
 from .families.selection import Selection
 from .numerics.arithmetic import Arithmetic, default_arithmetic
 from .numerics.formats import Format, format_of
 
-_SEVERITIES = ("wrong", "imprecise", "note")
+SEVERITIES = ("wrong", "imprecise", "inconclusive", "note")
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,10 @@ class Judge:
 
     def compare(self, expectation: Expectation, values: Array) -> Explanation:
         """Scans the values, and explains any mismatch. They may still be on the GPU, if its scan found none."""
+        if isinstance(expectation, Sampled):
+            assert isinstance(self.rules, SampledRules)
+            found = SampledComparison(self.rules, self.criteria.allow, self.tolerance, values).compare(expectation)
+            return found._replace(cheaper=found.cheaper + self._narrow_dtype(expectation.arithmetic.output))
         cheaper, mistakes, lenient = self._sampled_tests(expectation, values)
         # Rechecks are costly, and can only clear an element: an output that is already known to fail gets none.
         scan = self.scanned or Scanner(expectation, values, self.tolerance, rechecks=not cheaper + mistakes).run()
@@ -165,4 +172,4 @@ class Judge:
         kept = [finding for finding in findings if finding.severity != "imprecise"]
         for kind, finding in cheaper.items():
             kept.append(replace(finding, severity="note") if kind in self.criteria.allow else finding)
-        return tuple(sorted(kept, key=lambda finding: _SEVERITIES.index(finding.severity)))
+        return tuple(sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity)))

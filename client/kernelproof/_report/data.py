@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from .._version import __version__
 
-Verdict = Literal["pass", "imprecise", "wrong"]
-Severity = Literal["wrong", "imprecise", "note"]
+Verdict = Literal["pass", "imprecise", "wrong", "inconclusive"]
+Severity = Literal["wrong", "imprecise", "inconclusive", "note"]
 
 IMPRECISE_KINDS = (
     "tf32",
@@ -20,6 +20,7 @@ IMPRECISE_KINDS = (
     "narrow_output",
     "flushed_subnormals",
     "narrow_steps",
+    "cancellation",
 )
 
 

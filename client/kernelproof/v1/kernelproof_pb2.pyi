@@ -397,10 +397,12 @@ class Report(_message.Message):
         VERDICT_PASS: _ClassVar[Report.Verdict]
         VERDICT_IMPRECISE: _ClassVar[Report.Verdict]
         VERDICT_WRONG: _ClassVar[Report.Verdict]
+        VERDICT_INCONCLUSIVE: _ClassVar[Report.Verdict]
     VERDICT_UNSPECIFIED: Report.Verdict
     VERDICT_PASS: Report.Verdict
     VERDICT_IMPRECISE: Report.Verdict
     VERDICT_WRONG: Report.Verdict
+    VERDICT_INCONCLUSIVE: Report.Verdict
     class TimingsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -493,10 +495,12 @@ class Finding(_message.Message):
         SEVERITY_NOTE: _ClassVar[Finding.Severity]
         SEVERITY_IMPRECISE: _ClassVar[Finding.Severity]
         SEVERITY_WRONG: _ClassVar[Finding.Severity]
+        SEVERITY_INCONCLUSIVE: _ClassVar[Finding.Severity]
     SEVERITY_UNSPECIFIED: Finding.Severity
     SEVERITY_NOTE: Finding.Severity
     SEVERITY_IMPRECISE: Finding.Severity
     SEVERITY_WRONG: Finding.Severity
+    SEVERITY_INCONCLUSIVE: Finding.Severity
     KIND_FIELD_NUMBER: _ClassVar[int]
     SEVERITY_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]

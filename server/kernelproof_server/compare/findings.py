@@ -18,6 +18,10 @@ def imprecise(kind: str, message: str, **details: Any) -> Finding:
     return Finding(kind, "imprecise", message, _plain(details | {"allow": kind}))
 
 
+def inconclusive(kind: str, message: str, **details: Any) -> Finding:
+    return Finding(kind, "inconclusive", message, _plain(details))
+
+
 def note(kind: str, message: str, **details: Any) -> Finding:
     return Finding(kind, "note", message, _plain(details))
 

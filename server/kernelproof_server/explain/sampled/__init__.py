@@ -1,0 +1,1 @@
+"""Judges and explains an output whose bound is sampled."""

@@ -1,0 +1,236 @@
+"""Holds an output to a sampled bound, and after a failure tries mistakes first and cheaper arithmetic second."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+from kernelproof._report import Finding
+
+from ...arrays.picking import spread
+from ...arrays.tiling import Box, widen
+from ...compare.findings import counted, inconclusive, is_everywhere, note
+from ...compare.sample import Sample
+from ...compare.scan import Scan, Scanner, Tolerance
+from ...families.sampled import GAIN, Fit, Sampled
+from ...numerics.everywhere import representable
+from ...numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Format, format_of, is_float
+from ..explanation import Explanation, explain
+from ..failure import Budget, Failure
+from .cheaper import Cheaper, cast_down, cheaper_kinds, tf32
+from .rules import SampledRules
+from .variants import VariantSearch
+
+# Further batches of runs are made only for an output that nearly passes. The first has errors of their true size,
+# which is right where a larger error changes no more, as among near ties. The others look for rare branches.
+_FURTHER_GAINS = (1.0, *[GAIN] * 4)
+_NEARLY, _FEW = 1 / 50, 8  # An output nearly passes if no more than this share of it mismatches, or this many.
+_WITNESSES = 1 << 16  # The level of an output's own noise is taken from this many elements.
+_FEWEST_FOR_A_LEVEL = 24
+# Nine in ten normal errors are within this many sigmas. A fault in a smaller part of the output cannot move the level.
+_NINE_IN_TEN = 1.645
+_HEADROOM = 2  # A kernel may have only some of a kind's roundings, and so its level differs from place to place.
+_REPLAY_BITS = 5  # An honest output comes this much closer to a replay by chance, if it is off by 32 ulps at all.
+
+
+@dataclass(frozen=True, eq=False)
+class SampledComparison:
+    rules: SampledRules
+    allow: tuple[str, ...]
+    tolerance: Tolerance | None
+    values: Array
+
+    def compare(self, expectation: Sampled) -> Explanation:
+        if self.tolerance is not None:
+            return self._explained(expectation, Scanner(expectation, self.values, self.tolerance).run())
+        expectation, fit = settled(expectation, self.values)
+        if fit.passes:
+            return self._passed(expectation, self._replayed_cast(expectation, self._first_box(expectation)))
+        failed = self._failed(expectation, fit)
+        if not failed.scan.stats.mismatches or not all(map(self._could_be_noise, failed.causes)):
+            return failed
+        return self._under_cheaper_arithmetic(expectation, failed) or failed
+
+    def _passed(self, expectation: Sampled, cheaper: Cheaper | None) -> Explanation:
+        shown = self._with_unsettled_as_given(expectation)
+        scan = Scanner(shown, self.values).run()
+        remarks = list(self._remarks(expectation, scan))
+        return Explanation(list(cheaper.findings) if cheaper else [], [], remarks, scan, shown)
+
+    def _failed(self, expectation: Sampled, fit: Fit) -> Explanation:
+        shown = self._with_unsettled_as_given(replace(expectation, narrowed=not fit.mismatches))
+        found = self._explained(shown, Scanner(shown, self.values).run())
+        if fit.mismatches:
+            return found
+        message = (
+            f"Each error alone could be rounding, but together they are {fit.rms:.2g} times the size of a correct "
+            f"kernel's, where {fit.limit:.2g} is the most. The bounds shown are of that size."
+        )
+        return found._replace(locations=[*found.locations, note("rms", message, rms=fit.rms, limit=fit.limit)])
+
+    def _explained(self, expectation: Sampled, scan: Scan) -> Explanation:
+        if not scan.stats.mismatches:
+            return Explanation([], [], [], scan, expectation)
+        sample = Sample.of_failure(expectation, self.values, scan)
+        failure = Failure(self.rules, self.allow, self.values, expectation, scan, sample, Budget(self.rules.inputs))
+        found = explain(failure, widened=False, by_tolerance=self.tolerance is not None)
+        if not found.scan.stats.mismatches or failure.lone or any(cause.kind == "layout" for cause in found.causes):
+            return found
+        whole = replace(expectation, narrowed=False)
+        search = VariantSearch(whole, self.values, whole.formula.near(scan.worst[0].index))
+        if (mistake := search.first_fit(self.rules.variants())) is None:
+            return found
+        others = [cause for cause in found.causes if "roughly" not in cause.details]
+        locations = [finding for finding in found.locations if not is_everywhere(finding)]
+        # Several steps can give one common factor, so that goes before the guess at which of them it was.
+        causes = sorted([mistake, *others], key=lambda cause: cause.kind != "scale")
+        return found._replace(causes=causes, locations=locations)
+
+    def _could_be_noise(self, cause: Finding) -> bool:
+        """A rounded constant or statistic is a common factor, and a narrow running sum roughly loses terms."""
+        faint = 2 * (self.rules.narrow or FLOAT16).unit
+        if cause.kind == "scale":
+            return abs(cause.details["factor"] - 1) < faint or "roughly" in cause.details or self.values.size < _FEW
+        return "partial" in cause.details
+
+    def _under_cheaper_arithmetic(self, strict: Sampled, failed: Explanation) -> Explanation | None:
+        box = strict.formula.near(failed.scan.worst[0].index)
+        part, values = strict.within(box), self.values[box]
+        if not _is_mostly_right(strict, self.values):
+            return None
+        remaining = None
+        for cheaper in self._candidates(strict, box):
+            least = 0 if cheaper.is_allowed(self.allow) else cheaper.least
+            # One box is tried first, which spares the whole for most kinds.
+            if least > 1 or (part.shape != strict.shape and least and not _widened(part, values, cheaper, 0)[1].passes):
+                continue
+            lenient, fit = _widened(strict, self.values, cheaper, least)
+            if fit.passes:
+                found = self._passed(lenient, cheaper)
+                # The figures are those under the arithmetic that was allowed, unless the kernel used another.
+                return found if cheaper.is_allowed(self.allow) else found._replace(scan=failed.scan, locations=[])
+            if cheaper.is_allowed(self.allow):
+                remaining = lenient, fit
+        return remaining and self._failed(*remaining)
+
+    def _candidates(self, strict: Sampled, box: Box) -> Iterator[Cheaper]:
+        """Yields the allowed kinds, alone and then together, and then each other kind on top of them."""
+        kinds = [*filter(None, [self._narrow_values(strict) or self._replayed_cast(strict, box)])]
+        kinds += cheaper_kinds(self.rules)
+        allowed = [kind for kind in kinds if kind.is_allowed(self.allow)]
+        yield from allowed
+        findings = tuple(finding for kind in allowed for finding in kind.findings)
+        changes = {name: value for kind in allowed for name, value in kind.changes.items()}
+        if len({finding.kind for finding in findings}) > 1:
+            yield Cheaper(findings, changes)
+        yield from (kind._replace(changes=changes | kind.changes) for kind in kinds if kind not in allowed)
+
+    def _narrow_values(self, strict: Sampled) -> Cheaper | None:
+        """Finds an output whose values all fit a narrower type than is due."""
+        for narrow in self._narrower if is_float(self.values.dtype) else ():
+            if representable(self.values, narrow) and (self.values.size >= _FEW or narrow.bits <= FLOAT16.bits):
+                how = "its dtype" if strict.arithmetic.output == narrow else "cast up afterwards"
+                return cast_down(narrow, self._due, how)
+        return None
+
+    def _replayed_cast(self, expectation: Sampled, box: Box) -> Cheaper | None:
+        """Finds errors that follow a cast of the inputs. A long sum's bound is wide enough to hide them."""
+        actual, value = widen(self.values[box]), expectation.value[box]
+        for narrow in self._narrower if expectation.roundings.operands is None else ():
+            ulp = expectation.arithmetic.output.ulp(value)
+            before = np.nan_to_num(np.abs(actual - value) / ulp, nan=0, posinf=0)
+            if not before.max() > 2**_REPLAY_BITS:
+                break
+            replay = expectation.formula.within(box).exact(replace(expectation.roundings, inputs=narrow))
+            after = np.nan_to_num(np.abs(actual - replay) / ulp, nan=0, posinf=0)
+            bits = np.log2(np.maximum(before, 1) / np.maximum(after, 1)).flat[np.unique(value, return_index=True)[1]]
+            if 4 * after.sum() < before.sum() and bits.sum() >= _REPLAY_BITS:
+                cheaper = cast_down(narrow, self._due, "computed from inputs cast down to it")
+                # TF32 has float16's precision, and is far likelier in a product.
+                is_tf32 = narrow == FLOAT16 and "product" in self.rules.features()
+                return cheaper._replace(findings=(tf32(),)) if is_tf32 else cheaper
+        return None
+
+    def _remarks(self, expectation: Sampled, scan: Scan) -> Iterator[Finding]:
+        if expectation.zeros_would_pass and expectation.is_zero:
+            if not scan.all_zero:  # Every op gets a note on exact zeros.
+                yield note(
+                    "weak_inputs", "The right answer is all but zero, which a kernel that computes nothing can give."
+                )
+        elif expectation.zeros_would_pass:
+            yield inconclusive(
+                "weak_bound",
+                "Rounding alone can move the answer by as much as its own size, so an output of zeros would pass. "
+                "Try inputs that cancel less and have fewer near ties, such as normal values near 1 in size, or "
+                "float32 ones.",
+            )
+        elif not is_float(expectation.value.dtype) and (count := int(np.count_nonzero(expectation.sigma))):
+            message = f"Rounding decides {counted(count, 'element')}, as in a near tie, so any value there passes."
+            yield note("weak_bound", message, count=count)
+
+    def _with_unsettled_as_given(self, expectation: Sampled) -> Sampled:
+        """The scan compares integers exactly, so one on which the runs disagree is expected to be what it is."""
+        if is_float(expectation.value.dtype):
+            return expectation
+        value = np.where(np.isinf(expectation.sigma), self.values, expectation.value)
+        return replace(expectation, value=value.astype(expectation.value.dtype))
+
+    def _first_box(self, expectation: Sampled) -> Box:
+        return expectation.formula.near((0,) * len(expectation.shape))
+
+    @cached_property
+    def _due(self) -> Format:
+        return format_of(self.rules.signature.outputs[0].dtype)
+
+    @cached_property
+    def _narrower(self) -> list[Format]:
+        floats = is_float(self.rules.signature.outputs[0].dtype)
+        return [narrow for narrow in (BFLOAT16, FLOAT16, FLOAT32) if floats and narrow.bits < self._due.bits]
+
+
+def settled(expectation: Sampled, values: Array) -> tuple[Sampled, Fit]:
+    """Makes further runs while they may clear the output."""
+    fit = expectation.fit(values)
+    for seed, gain in enumerate(_FURTHER_GAINS, 1):
+        too_many = fit.mismatches > max(_NEARLY * values.size, _FEW)
+        if fit.passes or too_many or fit.rms > fit.limit * (GAIN if seed == 1 else 1):
+            break
+        expectation, before = expectation.with_more_runs(gain, seed), fit.mismatches
+        fit = expectation.fit(values)
+        if seed > 1 and fit.mismatches > max(before * 3 / 4, _FEW):
+            break
+    return expectation, fit
+
+
+def _is_mostly_right(strict: Sampled, values: Array) -> bool:
+    """No arithmetic excuses an output that is hardly closer to the answer than zeros are."""
+    index = np.unravel_index(spread(values.size, _WITNESSES), values.shape)
+    value = widen(strict.value[index])
+    errors = np.abs(widen(values[index]) - value)
+    finite = np.isfinite(errors)
+    return bool(errors[finite].sum() <= np.abs(value[finite]).sum() / 2) or strict.is_zero
+
+
+def _widened(strict: Sampled, values: Array, cheaper: Cheaper, least: float) -> tuple[Sampled, Fit]:
+    """A cheaper kind's noise is a ceiling. Beneath it, the output is held to the noise that it shows itself."""
+    roundings = replace(strict.roundings, **cheaper.changes)
+    sigma, freedom = strict.formula.spread(roundings, GAIN, 0)
+    lenient = replace(strict, roundings=roundings, sigma=np.maximum(sigma, strict.sigma), freedom=freedom)
+    fit, before = lenient.fit(values), strict.fit(values)
+    if (
+        fit.mismatches < before.mismatches or fit.rms < before.rms / _HEADROOM
+    ):  # A kind that is no help gets no more runs.
+        lenient, fit = settled(lenient, values)
+    index = np.unravel_index(spread(values.size, _WITNESSES), values.shape)
+    errors = lenient.in_sigmas(widen(values[index]), index)
+    errors = errors[(errors > 0) & np.isfinite(errors)]
+    level = float(np.quantile(errors, 0.9)) / _NINE_IN_TEN if errors.size else 0.0
+    if level < least:
+        return lenient, fit._replace(rms=math.inf)
+    if not fit.passes or _HEADROOM * level >= 1 or len(np.unique(errors)) < _FEWEST_FOR_A_LEVEL:
+        return lenient, fit
+    lenient = replace(lenient, sigma=np.maximum(strict.sigma, lenient.sigma * (_HEADROOM * level)))
+    return lenient, lenient.fit(values)

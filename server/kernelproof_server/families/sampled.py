@@ -1,0 +1,138 @@
+"""The expectation of a formula that is too deep for intervals: each element's bound comes from noisy runs."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from kernelproof._dtypes import Array
+
+from ..arrays.tiling import Box, Where, extent, in_parallel, split, widen
+from ..numerics.arithmetic import Arithmetic
+from ..numerics.formats import FLOAT32, is_float
+from ..numerics.interval import Interval, bound_ratio
+from ..numerics.noise import Roundings
+from ..numerics.spread import RUNS
+from .expectation import Expectation
+from .formula import Formula
+
+# Errors are made this many times too large, to find the branches that they can flip.
+GAIN = 3.0
+# This is the chance that a test fails an output whose errors are just those of the runs.
+_FALSE_ALARMS = 1e-5
+# The rms of the errors may always be this many sigmas. One rounding of equal values alone can reach the root of 3.
+_LEAST_RMS_LIMIT = 2.0
+# The reference's own error is far below this share of float32's, so a smaller answer stands for zero.
+_ZERO = 2.0**-16
+
+
+class Fit(NamedTuple):
+    """How an output's errors compare with their sigmas."""
+
+    mismatches: int  # These are beyond their own bounds.
+    rms: float  # This is in sigmas, over the elements that can err at all.
+    limit: float
+
+    @property
+    def passes(self) -> bool:
+        return not self.mismatches and self.rms <= self.limit
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled(Expectation):
+    formula: Formula
+    roundings: Roundings
+    value: Array
+    sigma: Array
+    freedom: float
+    narrowed: bool = False  # Each bound is the limit on the rms, to show where an output that fails that test errs.
+
+    @classmethod
+    def of(cls, formula: Formula, roundings: Roundings, arithmetic: Arithmetic) -> Self:
+        value = formula.exact(replace(roundings, inputs=None))
+        return cls(value.shape, arithmetic, formula, roundings, value, *formula.spread(roundings, GAIN, 0))
+
+    def with_more_runs(self, gain: float, seed: int) -> Self:
+        """Each sigma is the larger of the two, so that a branch counts in full however few runs took it."""
+        sigma, freedom = self.formula.spread(self.roundings, gain, seed)
+        return replace(self, sigma=np.maximum(self.sigma, sigma), freedom=min(self.freedom, freedom))
+
+    def within(self, box: Box) -> Self:
+        value = self.value[box]
+        return replace(self, shape=value.shape, formula=self.formula.within(box), value=value, sigma=self.sigma[box])
+
+    @cached_property
+    def sigmas(self) -> float:
+        """How many sigmas one element may err by. Few runs give a rough sigma, which Student's t allows for."""
+        return self.rms_limit if self.narrowed else float(-special.stdtrit(RUNS, _FALSE_ALARMS / self.value.size))
+
+    @cached_property
+    def rms_limit(self) -> float:
+        """Errors that rise and fall together are few draws, whose rms may be large by chance."""
+        return max(math.sqrt(special.fdtri(self.freedom, RUNS * self.freedom, 1 - _FALSE_ALARMS)), _LEAST_RMS_LIMIT)
+
+    def fit(self, actual: Array) -> Fit:
+        def add_up(box: Box) -> tuple[int, float, int]:
+            given = widen(actual[box])
+            errors = self.in_sigmas(given, box)
+            # A rounding alone is under 2 sigmas, so only the errors beyond that need the full rule.
+            suspects = ~(errors < _LEAST_RMS_LIMIT)
+            bad = self._fails(given[suspects], box, suspects)
+            np.minimum(errors, self.sigmas, out=errors)
+            sigma = self.sigma[box]
+            can_err = np.count_nonzero((errors > 0) | ((sigma > 0) & (sigma < np.inf)))
+            return int(np.count_nonzero(bad)), float(np.square(errors, out=errors).sum()), int(can_err)
+
+        bad, squares, count = np.sum(in_parallel(add_up, split(self.shape)), axis=0)
+        return Fit(int(bad), math.sqrt(squares / max(count, 1)), self.rms_limit)
+
+    def in_sigmas(self, actual: Array, where: Where) -> Array:
+        """Returns the size of each error, where a sigma takes in the output's own rounding. It is never NaN."""
+        value, sigma, output = widen(self.value[where]), self.sigma[where], self.arithmetic.output
+        if not is_float(self.value.dtype):
+            return np.where((actual == value) | np.isinf(sigma), 0, np.inf)
+        # A uniform error within half an ulp has this sigma, and a result below the compute type's range may be flushed.
+        rounding = np.maximum(output.ulp(value, 0.5 / math.sqrt(3)), self.arithmetic.compute.smallest_normal)
+        errors: Array = np.abs(actual - value) / np.hypot(sigma, rounding)
+        if not math.isfinite(errors.sum()):
+            unmeasured = ~np.isfinite(errors)
+            errors[unmeasured] = np.where(self._fails(actual[unmeasured], where, unmeasured), np.inf, 0)
+        return errors
+
+    @cached_property
+    def is_zero(self) -> bool:
+        """Whether the answer is zero in the output's type, but for the reference's own rounding."""
+        if not is_float(self.value.dtype):
+            return not self.value.any()
+        share = _ZERO if self.roundings.compute == FLOAT32 else 1.0
+        faint = np.abs(self.value) <= share * self.sigmas * np.where(np.isinf(self.sigma), 0, self.sigma)
+        return bool((faint | (self.arithmetic.output.round(self.arithmetic.compute.flush(self.value)) == 0)).all())
+
+    @cached_property
+    def zeros_would_pass(self) -> bool:
+        # Nearly always the first box settles it.
+        if any(self._fails(np.zeros(extent(box)), box, ...).any() for box in split(self.shape)):
+            return False
+        return self.fit(np.broadcast_to(np.zeros((), self.value.dtype), self.shape)).passes
+
+    def _fails(self, actual: Array, where: Where, which: Any) -> Array:
+        """Whether these values, of the chosen elements of `where`, are beyond their bounds."""
+        value, sigma = self.value[where][which], self.sigma[where][which]
+        if not is_float(value.dtype):
+            return np.asarray((actual != value) & np.isfinite(sigma))
+        return bound_ratio(self.arithmetic.as_output(self._around(value, sigma)), actual, self.arithmetic.output) > 1
+
+    def _interval(self, where: Where) -> Interval:
+        value = self.value[where]
+        return self._around(value, self.sigma[where]) if is_float(value.dtype) else Interval.exactly(value)
+
+    def _around(self, value: Array, sigma: Array) -> Interval:
+        slack = np.multiply(sigma, self.sigmas, dtype=float)
+        if math.isfinite(slack.sum()):
+            return Interval(value, value - slack, value + slack)
+        unsettled = np.isinf(slack)
+        low, high = np.where(unsettled, -np.inf, value - slack), np.where(unsettled, np.inf, value + slack)
+        return Interval(value, low, high, unsettled)
