@@ -1,4 +1,4 @@
-"""The wording of causes that both the hidden-fault tests and the diagnosis can find."""
+"""Words the causes that both the sampled tests and the diagnosis can find."""
 
 import itertools
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def bias(mistake: str, **details: object) -> Finding:
 
 
 def strays(suspects: Sequence[Element], astray: Array, how: str) -> list[Finding]:
-    """For those of the suspects that are astray, if any."""
+    """Returns one finding that lists the suspects marked in `astray`, or none if no suspect is marked."""
     if not (places := [element.index for element in itertools.compress(suspects, astray)]):
         return []
     listed = ", ".join(map(position, places[:3])) + (", ..." if len(places) > 3 else "")

@@ -12,7 +12,7 @@ from kernelproof._dtypes import Array
 from kernelproof._report import AxisErrors, ErrorMap
 
 from ..arrays.tiling import Box, Result, extent, in_parallel, split
-from ..compare.ratio_codes import AT_BOUND, decode_ratios
+from .ratio_codes import AT_BOUND, decode_ratios
 
 BINS = 64
 _THREADS = 4  # codes are quick to read: more threads would only queue for the GIL
@@ -43,7 +43,7 @@ def error_map(codes: Array, names: Sequence[str], any_mismatch: bool) -> ErrorMa
 
 
 def draw(names: Sequence[str], shape: Shape, shares: Sequence[Array], peaks: Sequence[Array], grid: Array) -> ErrorMap:
-    """From each axis' share of mismatches and largest code by bin, and the largest codes over the most telling two."""
+    """Builds the map from each axis's mismatch shares and largest codes by bin, and a grid of the largest codes."""
     axes = tuple(
         AxisErrors(name, size, tuple(share.tolist()), tuple(decode_ratios(peak).tolist()))
         for name, size, share, peak in zip(names, shape, shares, peaks, strict=True)
@@ -60,7 +60,7 @@ def _bin_starts(size: int) -> Array:
 
 
 class _Part(NamedTuple):
-    """One thread's share of the codes."""
+    """Describes one thread's share of the codes."""
 
     box: Box
     bins: list[slice]  # that it touches along each axis
@@ -80,7 +80,7 @@ class _Part(NamedTuple):
         return cls(box, [slice(None)] * len(box), starts)
 
     def profile(self, codes: Array, any_mismatch: bool) -> list[tuple[Array, Array | int]]:
-        """For each axis, the largest code and the mismatches in each bin. Each is folded away before the next."""
+        """Returns each axis's largest code and count of mismatches by bin. An axis is reduced before the next."""
         rest, found = codes[self.box], []
         bad = rest > AT_BOUND if any_mismatch else None
         for starts in self.starts:
@@ -95,7 +95,7 @@ class _Part(NamedTuple):
         return found
 
     def project(self, codes: Array, rows: int, columns: int) -> Array:
-        """The largest code in each cell of a grid over two axes. Outer axes go first: NumPy reduces them fastest."""
+        """Returns the largest code in each cell of a grid over two axes. Outer axes go first, which is fastest."""
         rest = codes[self.box]
         for axis, starts in enumerate(self.starts):
             if rest.shape[axis] == (len(starts) if axis in (rows, columns) else 1):
@@ -126,7 +126,7 @@ def _sums(counts: Array, starts: Array) -> Array:
 
 
 def most_telling(axes: Sequence[Array]) -> tuple[int, int]:
-    """The two axes along which mismatches are least even; failing that, the last two that have a length."""
+    """Returns the two axes along which mismatches are least even, or else the last two that are longer than 1."""
 
     def unevenness(position: int) -> tuple[bool, float, int]:
         shares = axes[position].tolist()

@@ -19,7 +19,7 @@ from .sample import sample_size, spread_index
 
 
 def beyond_error_model(expectation: Expectation, actual: Array, suspects: Sequence[Element]) -> list[Finding]:
-    """Of an output that is within its ceiling."""
+    """Finds the suspects that are within their ceiling, but err by more than the algorithm's roundings can."""
     if not isinstance(expectation, SumExpectation) or not (model := expectation.arithmetic.error_model) or not suspects:
         return []
     suspects = list({element.index: element for element in suspects}.values())
@@ -39,7 +39,7 @@ def beyond_error_model(expectation: Expectation, actual: Array, suspects: Sequen
 
 
 def within_error_model(expectation: Expectation, actual: Array, offsets: Array) -> bool:
-    """Whether the algorithm could well give the errors at those flat offsets."""
+    """Returns whether the algorithm could well give the errors at those flat offsets."""
     if not isinstance(expectation, SumExpectation) or not (model := expectation.arithmetic.error_model):
         return False
     index = np.unravel_index(offsets[spread(len(offsets), sample_size(expectation, 32))], actual.shape)
@@ -48,7 +48,7 @@ def within_error_model(expectation: Expectation, actual: Array, offsets: Array) 
 
 
 def errs_beyond(expectation: SumExpectation, actual: Array, index: Index, error: Callable[[Index], Array]) -> Array:
-    """Which elements err by more than that in their sums, beside what a direct sum is allowed."""
+    """Marks the elements whose sums err by more than `error` plus what a direct sum is allowed."""
     return _beyond(expectation, actual, index, expectation.sums(index), error(index))
 
 

@@ -1,4 +1,4 @@
-"""Small helpers for wording findings."""
+"""Builds findings, and words their counts and positions."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -22,11 +22,11 @@ from .summary import Summary, norm
 
 SMALLEST_TILE = 3 << 13  # below this, starting NumPy's calls costs more than their work
 _EDGE = 1 - 2.0**-18, 1.002  # of the ratios that bound_ratio must decide
-_FAINT = 2.0**-100  # in float32, a figure below this may have lost its digits
+_UNDERFLOW_RISK = 2.0**-100  # in float32, a figure below this may have lost its digits
 
 
 class Comparison(NamedTuple):
-    """Of flat arrays."""
+    """Holds the result of comparing one tile. Its arrays are flat."""
 
     actual: Array
     ratio: Array  # in float64
@@ -36,7 +36,7 @@ class Comparison(NamedTuple):
 def first_pass(
     tile: Tile, given: Array, output: Format, observe: Observer | None = None, statistics: bool = True
 ) -> Comparison | None:
-    """None if the tile must be compared in float64. `observe` is shown the errors, perhaps even then."""
+    """Compares a tile, or returns None if that takes float64. `observe` is shown the errors, perhaps even then."""
     if given.size < SMALLEST_TILE or not is_float(given.dtype) or given.itemsize > 4 or output.bits > 24:
         return None
     try:
@@ -54,7 +54,7 @@ def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None,
         return Comparison(actual, np.broadcast_to(0.0, actual.size), summary)
     size, lost = errors.size, errors.lost
     with np.errstate(over="raise"):
-        margins = _limited_margins(tile, errors.single)
+        margins = _finite_margins(tile, errors.single)
         require(lost is None or (not margins.nan and margins.magnitude.max() < output.largest))
         bound = _bound(margins, actual, size, errors.downward, output)
     exact = margins.above is None
@@ -73,24 +73,24 @@ def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None,
     return Comparison(actual, ratio, replace(summary, max_ratio=peak))
 
 
-def _limited_margins(tile: Tile, single: Array) -> Margins:
-    """Only the float64 rule knows what an interval with an infinite end admits."""
+def _finite_margins(tile: Tile, single: Array) -> Margins:
+    """Returns the margins if they are finite. Only the float64 rule knows what an infinite end admits."""
     margins = tile.margins(single)
     require(margins.above is None or math.isfinite(margins.magnitude.max()))
     return margins
 
 
 def _norm_of_bounds(tile: Tile, actual: Array, output: Format) -> float:
-    """Of a tile that has no error."""
+    """Returns the norm of the bounds of a tile that has no error."""
     if isinstance(tile, ExactTile | IntervalTile) and not tile.lopsided:
         return norm(output.binade(actual)) * output.step / 2
     with np.errstate(over="raise"):
-        margins = _limited_margins(tile, actual.copy())
+        margins = _finite_margins(tile, actual.copy())
         return norm(_bound(margins, actual, np.zeros(1, actual.dtype), None, output))
 
 
 def _at_edge(ratio: Array, peak: float, given: Array, output: Format, exact: bool) -> Array:
-    """A power of two divides exactly, so an exact interval's many ties are certain if they went to even."""
+    """Marks the ratios that the float64 rule must decide. An exact interval's ties pass here if they went to even."""
     if not exact or format_of(given.dtype) != output:
         return np.asarray((ratio > _EDGE[0]) & (ratio <= _EDGE[1]))
     odd_ties = (ratio == 1) & (given.view(f"u{given.itemsize}") & 1).astype(bool)
@@ -98,18 +98,18 @@ def _at_edge(ratio: Array, peak: float, given: Array, output: Format, exact: boo
 
 
 def _bound(margins: Margins, actual: Array, size: Array, downward: Array | None, output: Format) -> Array:
-    """On the side where each error lies. It overwrites the margins."""
+    """Returns each element's bound, on the side where its error lies. It overwrites the margins."""
     magnitude, below, margin, _ = margins
     if margin is not None and below is not None and downward is not None:
         margin *= ~downward
         margin += np.multiply(below, downward, out=below)
-    # As interval.own_rounding, but float32 cannot hold an ulp near 0.
+    # This follows interval.own_rounding, but float32 cannot hold an ulp near 0.
     bound, half = output.binade(np.minimum(magnitude, np.abs(actual), out=magnitude)), output.step / 2
-    if output.smallest_normal * half >= _FAINT or float(bound.min()) * half >= _FAINT:
+    if output.smallest_normal * half >= _UNDERFLOW_RISK or float(bound.min()) * half >= _UNDERFLOW_RISK:
         bound *= half
     else:
-        require(not ((size < _FAINT) & (size > 0)).any())
-        require(margin is None or not ((margin < _FAINT) & (margin > 0) & (size > 0)).any())
+        require(not ((size < _UNDERFLOW_RISK) & (size > 0)).any())
+        require(margin is None or not ((margin < _UNDERFLOW_RISK) & (margin > 0) & (size > 0)).any())
         bound = np.multiply(bound, half, dtype=FLOAT64)
     if margin is not None:
         bound += margin

@@ -1,4 +1,4 @@
-"""The statistics of a large tile, exact, and its errors in float32 for the first pass."""
+"""Computes a large tile's exact statistics, and its errors in float32 for the first pass."""
 
 import math
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class Errors(NamedTuple):
 def measure(
     tile: Tile, given: Array, actual: Array, output: Format, observe: Observer | None, statistics: bool
 ) -> tuple[Summary, Errors | None]:
-    """`actual` is the flat `given` in float32. The errors are None if all are 0.
+    """Returns a tile's summary and its errors, or None if all are 0. `actual` is the flat `given` in float32.
 
     It works in place where it can, since memory limits the size of a tile.
     """
@@ -82,9 +82,9 @@ def require(holds: object) -> None:
 
 
 def _in_ulps(error: Array, single: Array, output: Format) -> tuple[float, float, tuple[int, ...]]:
-    """The largest error, the sum of those away from 0 less those toward it, and the histogram. Leaves their sizes.
+    """Returns the largest error, the signed sum and the histogram, in ulps, and leaves magnitudes in `error`.
 
-    It counts in binades, since float32 cannot hold an ulp near 0.
+    An error away from 0 is positive. It counts in binades, since float32 cannot hold an ulp near 0.
     """
     binade = output.binade(single)
     signed = binade.view(np.uint32)

@@ -18,7 +18,7 @@ class Plan(NamedTuple):
 
 
 def plan_scan(expectation: Expectation, spare_bytes: int) -> Plan:
-    """`spare_bytes` is what the output takes, less what the scan keeps for each of its elements."""
+    """Plans a scan. `spare_bytes` is the output's size, less what the scan keeps for its elements."""
     memory = max(_WORKING_MEMORY + expectation.input_bytes + spare_bytes, _WORKING_MEMORY // 2)
     affordable = memory // expectation.bytes_per_element
     largest = min(max(affordable // MAX_WORKERS, TILE), LARGEST_TILE)

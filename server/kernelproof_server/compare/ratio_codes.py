@@ -1,4 +1,4 @@
-"""Each element's bound ratio, kept as a code of two bytes."""
+"""Stores each element's bound ratio as a code of two bytes."""
 
 import sys
 
@@ -12,7 +12,7 @@ _TOP = 3 if sys.byteorder == "little" else 0
 
 
 def encode_ratios(codes: Array, ratio: Array, bad: Array | None = None) -> None:
-    """From flat ratios, and which of them exceed 1."""
+    """Writes the codes of flat ratios. `bad` marks those above 1, whose codes must exceed AT_BOUND."""
     codes[...] = ratio.view(np.uint16)[_TOP::4].reshape(codes.shape)
     if bad is not None:
         codes += (codes == AT_BOUND) & bad.reshape(codes.shape)

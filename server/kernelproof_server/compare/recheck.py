@@ -1,4 +1,4 @@
-"""A recheck at sums that fail the screen, from their own terms, before any alarm is raised."""
+"""Rechecks the sums that fail the screen from their own terms, before any alarm is raised."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -24,13 +24,13 @@ _TERMS_AT_A_TIME = 1 << 18
 _ENOUGH_CONFIRMED = 64
 _FEW_LANES = (2, 3)  # once the verdict is settled
 _SLIGHT, _GROSS = 8, 32  # times the screen
-_SLIGHT_CONFIRMED = 3
+_NOISY_COUNT = 3
 _SCALE = 2.0**-64  # keeps sums of float64 terms from overflowing
 
 
 @dataclass(eq=False)
 class Rechecks:
-    """What the rechecks of one scan have found so far, in any tile. A count that a race loses costs only time."""
+    """Counts what one scan's rechecks have found so far, in any tile. A count lost to a race costs only time."""
 
     confirmed: int = 0
     slight: int = 0  # of those, the suspects that were not far beyond the screen
@@ -38,8 +38,8 @@ class Rechecks:
 
     @property
     def noisy(self) -> bool:
-        """Whether errors of all sizes lie around the screen, so that clearing some would show no pattern."""
-        return self.slight >= _SLIGHT_CONFIRMED
+        """Returns whether errors of all sizes lie around the screen, so that clearing some would show no pattern."""
+        return self.slight >= _NOISY_COUNT
 
     def are_wasted_on(self, ratio: Array, suspects: int) -> bool:
         if not self.confirmed or suspects <= _ENOUGH_CONFIRMED:
@@ -50,10 +50,10 @@ class Rechecks:
 
 
 def recheck(expectation: SumExpectation, box: Box, actual: Array, ratio: Array, rechecks: Rechecks) -> Array:
-    """Lowers the ratios of a tile's right suspects, and returns their offsets.
+    """Lowers the ratios of the tile's suspects that pass a recheck, and returns their offsets.
 
-    A pass needs every suspect cleared. Once the output is known to fail, the others get their look only while that
-    stays cheap, or keeps clearing.
+    A pass needs every suspect cleared. Once the output is known to fail, the others are rechecked only while that
+    stays cheap, or keeps clearing them.
     """
     overflows = _clear_overflows(expectation, box, actual, ratio)
     suspects = int(np.count_nonzero(ratio > 1))
@@ -113,7 +113,10 @@ def _wider_intervals(
     stored = 0 if bias is None else np.abs(sums.total)
     in_range = (most + offset < compute.largest / 2) & (stored < arithmetic.storage.largest / 2)
     if not in_range.all() and (expectation.epilogue or not np.isfinite(actual + sums.total).all()):
-        gains, losses = summed(lambda read: _gains(read.terms)), summed(lambda read: _gains(-read.terms))
+        gains, losses = (
+            summed(lambda read: _positive_part(read.terms)),
+            summed(lambda read: _positive_part(-read.terms)),
+        )
         yield from _overflow_intervals(expectation, index, sums.total, gains.total, losses.total)
         if compute.bits == 53:  # the reference may be the one that overflowed
             scaled = summed(lambda read: read.terms * _SCALE)
@@ -138,7 +141,9 @@ def _wider_intervals(
     ceiling = expectation.finish(index, sums.total, cheaper + fixed + unit * drifting * size)
     if bound_ratio(ceiling, actual, arithmetic.output).min() > 2:
         return  # no order at all errs by this much
-    ordered = orders(factors.terms) if factors else [_condensed(reference, index, order) for order in reference.orders]
+    ordered = (
+        orders(factors.terms) if factors else [_merged_terms(reference, index, order) for order in reference.orders]
+    )
     for counts in ((1,), lanes):
         slack = fixed + unit * exposure(ordered, counts) * drifting / max(ordered[0].shape[1], 1)
         yield expectation.finish(index, sums.total, cheaper + slack)
@@ -147,7 +152,7 @@ def _wider_intervals(
                 yield expectation.finish(index, sums_of(rounded).total, slack)
 
 
-def _condensed(terms: Terms, index: Index, order: Order) -> Array:
+def _merged_terms(terms: Terms, index: Index, order: Order) -> Array:
     """Merges a long sum's terms into about LONG_SUM, whose partial sums take the same course in any of the LANES."""
     width = math.lcm(*LANES)
     blocks = np.zeros((len(index[0]), LONG_SUM // width, width))
@@ -165,20 +170,20 @@ def _subnormal_terms(factors: Factors, format: Format) -> Array:
     return sums_of(np.abs(factors.terms * (least < format.smallest_normal))).total
 
 
-def _gains(terms: Array) -> Array:
+def _positive_part(terms: Array) -> Array:
     return np.asarray(np.maximum(terms, 0) * _SCALE)
 
 
 def _overflow_intervals(
     expectation: SumExpectation, where: Where, total: Array, gains: Array, losses: Array
 ) -> Iterator[Interval]:
-    """An infinity on the way stays one, or meets its opposite and becomes NaN.
+    """Yields the results of overflowing midway: the infinity stays, or meets its opposite and becomes NaN.
 
     `gains` and `losses` add up the positive and the negative terms, times _SCALE.
     """
     arithmetic, bias = expectation.arithmetic, expectation.reference.bias_at(where)
     if bias is not None:
-        gains, losses = gains + _gains(bias), losses + _gains(-bias)
+        gains, losses = gains + _positive_part(bias), losses + _positive_part(-bias)
     up, down = (part * 1.001 > arithmetic.compute.largest * _SCALE for part in (gains, losses))
     stored = total if bias is None else arithmetic.storage.round(total * 1.0001)
     up, down = up | (stored == np.inf), down | (stored == -np.inf)

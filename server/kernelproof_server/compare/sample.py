@@ -1,4 +1,4 @@
-"""A few elements of an output, and the tests of whether an explanation reproduces them."""
+"""Samples a few elements of an output, and tests whether an explanation reproduces them."""
 
 import math
 from dataclasses import dataclass, field
@@ -48,22 +48,22 @@ class Sample:
 
     @classmethod
     def of_failure(cls, expectation: Expectation, actual: Array, scan: Scan, most: int = 96) -> "Sample":
-        """Mismatches from all over the output, the worst among them, and as many elements taken blindly."""
+        """Samples mismatches from all over the output, the worst ones, and as many elements regardless of error."""
         size = sample_size(expectation, most, _TERMS // 4)
         if isinstance(expectation, SumExpectation) and expectation.reference.is_long:  # The scan has kept these sums.
             size = max(size, _FEWEST_LONG_SUMS)
         places = np.array([element.index for element in scan.worst[: 1 + size // 16]]).T
         chosen = np.ravel_multi_index(tuple(places), actual.shape), scan.picks[spread(len(scan.picks), size)]
-        blind = spread(actual.size, size)
-        offsets = np.unique(np.concatenate([*chosen, blind]))
+        unbiased = spread(actual.size, size)
+        offsets = np.unique(np.concatenate([*chosen, unbiased]))
         index, typical = np.unravel_index(offsets, actual.shape), np.zeros(len(offsets), bool)
-        typical[offsets.searchsorted(blind)] = True
+        typical[offsets.searchsorted(unbiased)] = True
         known = (expectation.reference, expectation.sums(index)) if isinstance(expectation, SumExpectation) else None
         interval, values, _ = in_float64(_interval(expectation, index, known), actual[index])
         return cls(index, values, interval, scan.codes[index] > AT_BOUND, typical, expectation.arithmetic.output, known)
 
     def under(self, expectation: Expectation) -> "Sample":
-        """The same elements, with those that a more lenient expectation accepts no longer bad."""
+        """Returns the same elements, of which those that a more lenient expectation accepts are no longer bad."""
         interval, output = self.interval_under(expectation), expectation.arithmetic.output
         bad = self.bad & (bound_ratio(interval, self.actual, output) > 1)
         return Sample(self.index, self.actual, interval, bad, self.typical, output, self.known)
@@ -89,27 +89,27 @@ class Sample:
 
     @cached_property
     def width(self) -> Array:
-        """The bound on each element's error."""
+        """Returns the bound on each element's error."""
         return np.asarray(np.maximum(*bounds(self.interval, self.actual, self.output)))
 
     @cached_property
     def few_distinct(self) -> bool:
-        """As on constant data or in a tiny problem, where many explanations fit."""
+        """Returns whether the mismatches have few expected values, as on constant data. Then many explanations fit."""
         return distinct(self.expected[self.bad]) < 8
 
     @property
     def repeating(self) -> bool:
-        """Whether most mismatches share their value with another, and so perhaps their roundings."""
+        """Returns whether most mismatches share their value with another, and so perhaps their roundings."""
         return bool(2 * distinct(self.expected[self.bad]) < np.count_nonzero(self.bad))
 
     @cached_property
     def one_way(self) -> bool:
-        """Whether nearly all mismatches are too small in magnitude, or nearly all too large."""
+        """Returns whether nearly all mismatches are too small in magnitude, or nearly all too large."""
         growth = (self.error * np.sign(self.expected))[self.bad]
         return bool(abs(np.count_nonzero(growth > 0) - np.count_nonzero(growth < 0)) > 0.8 * growth.size)
 
     def mismatches(self, most: int) -> "Sample":
-        """Some of the bad elements, finite ones if there are any."""
+        """Returns some of the bad elements, finite ones if there are any."""
         if most not in self._parts:
             finite = self.bad & np.isfinite(self.error)
             offsets = np.flatnonzero(finite if finite.any() else self.bad)
@@ -117,11 +117,11 @@ class Sample:
         return self._parts[most]
 
     def near(self, values: Array) -> Array:
-        """A quick, lenient test of predicted values, to rule explanations out before their intervals are computed."""
+        """Marks the predicted values that are near the output: a lenient test, made before any interval is computed."""
         return np.asarray((np.abs(values - self.actual) <= self._radius) | ~np.isfinite(self.actual))
 
     def fits(self, values: Array) -> Array:
-        """Whether all elements but one are near, for each row of predicted values."""
+        """Returns, for each row of predicted values, whether all are near. Of three or more, one may miss."""
         return np.asarray(self.near(values).sum(axis=-1) >= len(self.actual) - (len(self.actual) > 2))
 
     @cached_property
@@ -143,21 +143,21 @@ class Sample:
         return np.asarray(hits)
 
     def no_worse(self, values: Array) -> bool:
-        """Whether predicted values fit the typical element at least as well as the reference does."""
+        """Returns whether predicted values fit the typical element at least as well as the reference does."""
         new, old = (np.fmin(np.abs(self.actual - each) / self.width, 4) for each in (values, self.expected))
         return bool(new[self.typical].mean() <= old[self.typical].mean() + 0.05)
 
     def evidence(self, hits: Array, interval: Interval | None = None) -> Array:
-        """For each distinct mismatch that is reproduced, how unlikely that is by chance, in bits."""
-        blur = self.output.ulp(self.expected, 0.5)
+        """Returns, for each distinct mismatch that is reproduced, how unlikely that is by chance, in bits."""
+        uncertainty = self.output.ulp(self.expected, 0.5)
         if interval is None:
-            blur = np.maximum(blur, self.width)
+            uncertainty = np.maximum(uncertainty, self.width)
         else:
             width = np.maximum(*bounds(interval.in_float64(), self.actual, self.output))
-            blur = np.fmax(np.maximum(blur, width), np.abs(self.actual - interval.value))
+            uncertainty = np.fmax(np.maximum(uncertainty, width), np.abs(self.actual - interval.value))
         counts = hits & self.bad & np.isfinite(self.actual)
         _, first = np.unique(self.actual[counts] + 1j * self.expected[counts], return_index=True)
-        bits = np.log2(np.abs(self.error) / blur)[counts][first]
+        bits = np.log2(np.abs(self.error) / uncertainty)[counts][first]
         return np.where(np.isnan(bits), 8, np.minimum(np.maximum(bits, 0.25), 24))
 
 

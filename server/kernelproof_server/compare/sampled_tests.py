@@ -1,4 +1,4 @@
-"""Direct tests, on a sample, for the faults that a bound must be wide enough to hide. They are part of the verdict."""
+"""Tests a sample for the faults that a bound must be wide enough to hide. These tests are part of the verdict."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,9 +21,9 @@ from .term_sample import LONGEST_SUM, TermSample, common_factor
 
 
 def faults_within_bound(expectation: Expectation, actual: Array) -> Iterator[Cause]:
-    """A long sum's bound allows for the worst order on the worst data. These tests ask what this data allows.
+    """Yields each cheaper arithmetic that hides within a sum's bound, and last perhaps a mistake.
 
-    Gives each cheaper arithmetic that is found, and last perhaps a mistake.
+    The bound allows for the worst order on the worst data. These tests ask what this data allows.
     """
     if not isinstance(expectation, SumExpectation) or not actual.size or not _can_hide(expectation):
         return
@@ -37,9 +37,9 @@ def faults_within_bound(expectation: Expectation, actual: Array) -> Iterator[Cau
 
 def _can_hide(expectation: SumExpectation) -> bool:
     arithmetic, count = expectation.arithmetic, expectation.term_count
-    roomy = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
+    wide_bound = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
     measurable = 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32
-    return measurable and not arithmetic.noisy and (roomy or arithmetic.tf32)
+    return measurable and not arithmetic.noisy and (wide_bound or arithmetic.tf32)
 
 
 def _first_fault(exact: TermSample) -> Cause | None:
@@ -60,16 +60,14 @@ def _first_fault(exact: TermSample) -> Cause | None:
 
 
 def truncation_within_bound(expectation: Expectation, actual: Array, stats: Stats) -> Cause | None:
-    """Two roundings are allowed a whole ulp between them, and so one truncation fits."""
+    """Finds a truncated output, which fits the bound because two roundings are allowed a whole ulp between them."""
     arithmetic = expectation.arithmetic
     misrounded = stats.count - sum(list(stats.ulp_histogram.values())[:2])
     if arithmetic.output.bits >= arithmetic.compute.bits or misrounded < max(8, stats.count // 100):
         return None
     index = spread_index(expectation, 192)
-    values, fused = (
-        widen(actual[index]),
-        expectation.under(replace(arithmetic, storage=arithmetic.compute)).interval(index),
-    )
+    values = widen(actual[index])
+    fused = expectation.under(replace(arithmetic, storage=arithmetic.compute)).interval(index)
     cause = Cause(causes.truncation(arithmetic.output), replace(arithmetic, truncation=True))
     telling = bound_ratio(fused, values, arithmetic.output) > 1
     if len(np.unique(fused.value[telling])) >= 8 and is_truncated(fused, values, arithmetic.output).all():
@@ -105,14 +103,16 @@ def _narrow_output(sample: TermSample) -> Cause | None:
         cheaper = replace(arithmetic, output=narrow, storage=narrow)
         fits = bound_ratio(expectation.under(cheaper).interval(sample.index), actual, narrow) <= 1
         # Nearly equal terms can round to one short value in a correct kernel too.
-        certain = len(np.unique(actual[shortened])) >= 3 or (shortened.any() and sample.quorum(sample.rounding_slack))
+        certain = len(np.unique(actual[shortened])) >= 3 or (
+            shortened.any() and sample.many_beyond(sample.rounding_slack)
+        )
         if fits.all() and certain:
             return Cause(causes.narrow_output(narrow, arithmetic.output, "cast up afterwards"), cheaper)
     return None
 
 
 def _small_mistakes(sample: TermSample) -> Iterator[tuple[Finding, Array]]:
-    """Each with its effect on the sum."""
+    """Yields the mistakes that are small enough to hide, each with its effect on the sum."""
     by_tap = sample.terms.reshape(*sample.terms.shape[:2], -1)
     for end, which in ((-1, "last"), (0, "first")):
         yield causes.dropped_terms(f"the {which} term of each sum"), -by_tap[:, end, end]
@@ -126,7 +126,7 @@ def _small_mistakes(sample: TermSample) -> Iterator[tuple[Finding, Array]]:
 def _beyond_any_order(sample: TermSample) -> Cause | None:
     arithmetic = sample.expectation.arithmetic
     for rounding, rounded in {} if arithmetic.tf32 else sample.in_tf32.items():
-        if not rounded.quorum(rounded.rounding_slack) and rounded.misfit() < sample.misfit():
+        if not rounded.many_beyond(rounded.rounding_slack) and rounded.misfit() < sample.misfit():
             return Cause(causes.tf32(rounding), replace(arithmetic, tf32=True))
     for finding, change in _small_mistakes(sample):
         if np.nansum(np.abs(sample.error - sample.effect(change))) < 0.1 * np.nansum(np.abs(sample.error)):
@@ -134,7 +134,7 @@ def _beyond_any_order(sample: TermSample) -> Cause | None:
     factor = common_factor(sample.actual, sample.expected)
     if np.nansum(np.abs(sample.actual - factor * sample.expected)) < 0.2 * np.nansum(np.abs(sample.error)):
         return Cause(causes.scale(1 + float(f"{factor - 1:.2g}")))
-    # A Conv may round its TF32 operands in a way that is not modelled, or be a Winograd within the bound.
+    # A kernel may round its TF32 operands in a way that is not modelled, or be a Winograd within the bound.
     room = 8 * np.sqrt(sample.expectation.term_count / sample.count)  # a transform fills the zeros in
     if arithmetic.tf32 or (sample.operands is not None and not sample.beyond_rounding(room)):
         return None

@@ -1,4 +1,4 @@
-"""One pass over the whole output: every element against its interval, tile by tile."""
+"""Scans the whole output, tile by tile, and holds every element to its interval."""
 
 import math
 from collections.abc import Callable
@@ -30,7 +30,7 @@ PICKS = 128
 
 
 class Tolerance(NamedTuple):
-    """The classic rule: |actual - expected| <= atol + rtol |expected|."""
+    """Applies the classic rule, |actual - expected| <= atol + rtol |expected|."""
 
     rtol: float
     atol: float
@@ -50,7 +50,7 @@ class Scan:
     worst: tuple[Element, ...]
     codes: Array  # each element's bound ratio, in two bytes
     picks: Array  # flat offsets of some mismatches, spread over all of them
-    all_zero: bool  # the reference is
+    all_zero: bool  # The reference is all zeros.
     no_finite_value: bool
     zeros_would_pass: bool  # under a Tolerance
     signed_zeros: int  # zeros of the other sign, where the sign is defined
@@ -66,7 +66,7 @@ class _TileResult(NamedTuple):
 
 
 class _Shared(NamedTuple):
-    """By the tiles of one scan."""
+    """Holds what the tiles of one scan share."""
 
     codes: Array
     worst: Ranking
@@ -88,7 +88,7 @@ class Scanner:
         codes = np.zeros(self.actual.shape, np.uint16)
         boxes, workers, comparing = plan_scan(self.expectation, self.actual.nbytes - codes.nbytes)
         shared = _Shared(codes, Ranking(), Rechecks(), Semaphore(comparing))
-        by_box = in_parallel(lambda box: self._box(box, shared), boxes, workers)
+        by_box = in_parallel(lambda box: self._scan_tile(box, shared), boxes, workers)
         tiles = [tile for parts in by_box for tile in parts]
         picks = np.concatenate([np.empty(0, np.int64), *(tile.picks for tile in tiles)])
         scan = Scan(
@@ -106,7 +106,7 @@ class Scanner:
         )
         return scan if self.earlier is None else _with_bounds_of(self.earlier, scan)
 
-    def _box(self, box: Box, shared: _Shared) -> list[_TileResult]:
+    def _scan_tile(self, box: Box, shared: _Shared) -> list[_TileResult]:
         tile = self.expectation.tile(box)
         with shared.comparing:
             results = self._compare(box, tile, shared)
@@ -118,12 +118,12 @@ class Scanner:
         shape, output = extent(box), self.expectation.arithmetic.output
         observe = self.observe and partial(self.observe, box)
         if self.tolerance is None and (quick := first_pass(tile, self.actual[box], output, observe, not self.earlier)):
-            return [self._judge(box, tile, quick, shared)]
-        # In parts, since float64 takes more memory.
+            return [self._recheck_and_record(box, tile, quick, shared)]
+        # The tile is compared in parts, since float64 takes more memory.
         parts = split(shape, max(math.prod(shape) // (1 if isinstance(tile, IntervalTile) else 4), TILE))
-        return [self._in_float64(within(box, part), tile.interval(part), shared) for part in parts]
+        return [self._compare_in_float64(within(box, part), tile.interval(part), shared) for part in parts]
 
-    def _in_float64(self, box: Box, exact_interval: Interval, shared: _Shared) -> _TileResult:
+    def _compare_in_float64(self, box: Box, exact_interval: Interval, shared: _Shared) -> _TileResult:
         output = self.expectation.arithmetic.output
         interval, actual, error = in_float64(exact_interval.map(np.ravel), self.actual[box].reshape(-1))
         if self.observe is not None:
@@ -134,9 +134,9 @@ class Scanner:
         summary = with_bounds(
             summarise(actual, interval.value, error, ratio, output), actual, interval.value, bound, endless
         )
-        return self._judge(box, IntervalTile(exact_interval), Comparison(actual, ratio, summary), shared)
+        return self._recheck_and_record(box, IntervalTile(exact_interval), Comparison(actual, ratio, summary), shared)
 
-    def _judge(self, box: Box, tile: Tile, comparison: Comparison, shared: _Shared) -> _TileResult:
+    def _recheck_and_record(self, box: Box, tile: Tile, comparison: Comparison, shared: _Shared) -> _TileResult:
         actual, ratio, summary = comparison
         cleared = picks = np.zeros(0, np.int64)
         if summary.max_ratio > 1 and self.earlier is not None:
@@ -179,7 +179,7 @@ class Scanner:
 
 
 def _with_bounds_of(first: Scan, again: Scan) -> Scan:
-    """Errors are always measured from the true reference; only the bound depends on the arithmetic."""
+    """Returns the first scan with the second's bounds and mismatches. Errors do not depend on the arithmetic."""
     counts = ("mismatches", "nan_mismatches", "inf_mismatches", "max_bound_ratio", "resolution")
     stats = replace(first.stats, **{name: getattr(again.stats, name) for name in counts})
     return replace(
@@ -194,7 +194,7 @@ def _with_bounds_of(first: Scan, again: Scan) -> Scan:
 
 
 def ratios(interval: Interval, actual: Array, error: Array, output: Format, tolerance: Tolerance | None) -> Array:
-    """Each error over its bound."""
+    """Returns each error divided by its bound."""
     if tolerance is None:
         return bound_ratio(interval, actual, output, error)
     return classic_ratio(interval, actual, error, tolerance, output)
@@ -203,7 +203,7 @@ def ratios(interval: Interval, actual: Array, error: Array, output: Format, tole
 def limits(
     interval: Interval, actual: Array, error: Array, output: Format, tolerance: Tolerance | None, dtype: DType
 ) -> Array:
-    """The bound on each error, on the side where it lies. `dtype` is that of the stored values."""
+    """Returns the bound on each error, on the side where it lies. `dtype` is that of the stored values."""
     if tolerance is not None:
         allowed = tolerance.allowed(interval.value)
     else:
@@ -213,7 +213,7 @@ def limits(
 
 
 def in_float64(interval: Interval, actual: Array) -> tuple[Interval, Array, Array]:
-    """The interval, the actual values and their errors. Integers beyond 2^53 that differ still get an error."""
+    """Returns the interval, the values and their errors in float64. Integers beyond 2^53 that differ still err."""
     if is_float(interval.value.dtype):
         actual = widen(actual)
         return interval, actual, actual - interval.value

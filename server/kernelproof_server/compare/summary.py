@@ -1,4 +1,4 @@
-"""The statistics of one tile, in a form that merges with those of the others."""
+"""Computes the statistics of one tile, in a form that merges with those of the others."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _ULP_LABELS = ("0", *(f"<={edge}" for edge in ULP_EDGES[1:]), f">{ULP_EDGES[-1]}
 
 @dataclass(frozen=True)
 class Summary:
-    """Sums and maxima run over the pairs in which both values are finite."""
+    """Holds one tile's statistics. Sums and maxima run over the pairs in which both values are finite."""
 
     count: int
     finite: int
@@ -40,7 +40,7 @@ class Summary:
 
 
 def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output: Format) -> Summary:
-    """All but the mismatches, which rechecks may yet clear. All four are flat float64 arrays."""
+    """Summarises four flat float64 arrays. It counts no mismatches, since rechecks may yet clear them."""
     count, size = error.size, np.abs(error)
     max_error = float(size.max())
     if not math.isfinite(max_error):
@@ -69,7 +69,7 @@ def summarise(actual: Array, expected: Array, error: Array, ratio: Array, output
 
 
 def with_bounds(summary: Summary, actual: Array, expected: Array, bound: Array, unlimited: Array) -> Summary:
-    """The values near a pole are left out with their bounds, or else their size would flatter the resolution."""
+    """Adds the bounds' norm. Values near a pole are left out, since their size would flatter the resolution."""
     bounded_norm, count = summary.expected_norm, int(np.count_nonzero(unlimited))
     if count or summary.finite < summary.count:
         kept = np.isfinite(actual) & np.isfinite(expected) & ~unlimited
@@ -80,7 +80,7 @@ def with_bounds(summary: Summary, actual: Array, expected: Array, bound: Array, 
 
 
 def largest_relative(relative: Array, expected: Array) -> float:
-    """Of error / expected, which it may overwrite. An expected 0 has no relative error."""
+    """Returns the largest magnitude in `relative`, which it may overwrite. An expected 0 has no relative error."""
     if math.isinf(largest := max(np.fmax.reduce(relative), -np.fmin.reduce(relative))):
         relative *= expected != 0
         largest = max(np.fmax.reduce(relative), -np.fmin.reduce(relative))
@@ -88,7 +88,7 @@ def largest_relative(relative: Array, expected: Array) -> float:
 
 
 def count_beyond(sizes: Array, largest: float, ulp: float = 1.0) -> tuple[int, ...]:
-    """How many exceed each of ULP_EDGES."""
+    """Counts the sizes that exceed each of ULP_EDGES."""
     counts = [int(np.count_nonzero(sizes.view(np.int64)))]  # integers are counted much faster
     for edge in (edge * ulp for edge in ULP_EDGES[1:] if edge * ulp < largest):
         beyond = sizes > edge
@@ -99,7 +99,7 @@ def count_beyond(sizes: Array, largest: float, ulp: float = 1.0) -> tuple[int, .
 
 
 def with_mismatches(summary: Summary, bad: Array, actual: Array, reference: Callable[[], Array]) -> Summary:
-    """A mismatch of a NaN or an infinity has no size, and counts as beyond every edge."""
+    """Adds the mismatches. One with a NaN or an infinity has no size, and counts as beyond every edge."""
     unmeasured = nans = 0
     if summary.finite < summary.count:
         expected = widen(reference()).ravel()
@@ -147,7 +147,7 @@ def merge(parts: Sequence[Summary]) -> Stats:
 
 
 def norm(values: Array) -> float:
-    """Of flat values, even if their squares overflow or vanish."""
+    """Returns the Euclidean norm of flat values, even if their squares overflow or vanish."""
     squares = float(np.dot(values, values))  # unlike @, it lets go of the GIL
     if (1e-250 if values.itemsize == 8 else 1e-28) < squares < math.inf or math.isnan(squares):
         return math.sqrt(squares)

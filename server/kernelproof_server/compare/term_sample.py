@@ -1,4 +1,4 @@
-"""A few sums with all their terms: what rounding can do to these terms, and whether their errors follow a pattern."""
+"""Samples a few sums with all their terms, to ask what rounding can do to them and what their errors follow."""
 
 import itertools
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ class TermSample:
     index: Index
     actual: Array
     terms: Array
-    operands: tuple[Array, Array] | None  # of a Conv
+    operands: tuple[Array, Array] | None  # if the terms are products
     tf32_terms: dict[str, Array] = field(default_factory=dict)  # shared by the samples that are made from this one
 
     @classmethod
@@ -62,19 +62,19 @@ class TermSample:
 
     @cached_property
     def count(self) -> Array:
-        """Of the terms that are not zero. Adding a zero is exact in any order."""
+        """Returns one more than the number of nonzero terms. Adding a zero is exact in any order."""
         return np.asarray(np.count_nonzero(self.terms.reshape(len(self.terms), -1), axis=1) + 1)
 
     @cached_property
     def peak(self) -> Array:
-        """The largest partial sum."""
+        """Returns the largest magnitude of a partial sum."""
         return np.asarray(
             np.max([np.abs(sums).max(axis=1) for sums in partial_sums(orders(self.terms), (1, 2))], axis=0)
         )
 
     @cached_property
     def rounding_slack(self) -> Array:
-        """What rounding to nearest does to these terms in any usual order: a random walk, and a drift."""
+        """Returns what rounding to nearest does to these terms in any usual order: a random walk, and a drift."""
         reference = self.expectation.reference
         bias, divisor = reference.bias_at(self.index), reference.divisor_at(self.index)
         peak = self.peak + (0 if bias is None else np.abs(bias))
@@ -88,14 +88,14 @@ class TermSample:
         return np.asarray(_UNIT * walk + pull + reference.term_count * FLOAT32.smallest_normal)
 
     def reproduces(self) -> bool:
-        """Whether many of the elements are far closer than another way of rounding to TF32 would leave them."""
+        """Returns whether many elements are far closer than another way of rounding to TF32 would leave them."""
         noise = np.abs(self.effect(TF32.unit * self.sums.norm))  # an epilogue that saturates fits any rounding
         telling = (self.expected != 0) & np.isfinite(self.error) & (noise > 8 * FLOAT32.ulp(self.expected))
         close = ~self.outside(self.sums.total, TF32.unit / 8 * self.sums.norm)
         return bool(np.count_nonzero(close & telling) >= max(0.4 * np.count_nonzero(telling), 12))
 
     def beyond_tf32_noise(self) -> Array:
-        """By five times its standard deviation, beside what float32 accumulation is allowed."""
+        """Marks the errors beyond five standard deviations of TF32's noise, plus what float32 sums are allowed."""
         count, bias = self.expectation.term_count, self.expectation.reference.bias_at(self.index)
         result = np.abs(self.sums.total) + (0 if bias is None else np.abs(bias))
         slack = _UNIT * (4 * np.sqrt(count) * self.size + count * result) + count * FLOAT32.smallest_normal
@@ -108,20 +108,20 @@ class TermSample:
         )
 
     def effect(self, change: Array) -> Array:
-        """On the result, of that change to the sum."""
+        """Returns how the result moves when the sum changes by that much."""
         return np.asarray(self.expectation.values_of(self.index, self.sums.total + change) - self.expected)
 
     def misfit(self) -> float:
-        """The size of the errors, with a common factor counting for little."""
+        """Returns the size of the errors, in which a common factor counts for little."""
         rest = self.actual - self.expected * common_factor(self.actual, self.expected)
         return float(np.nansum((np.abs(rest) + np.abs(self.error) / 64) / self.sums.norm))
 
     def accurate(self) -> bool:
-        """To within what even a short sum is allowed."""
+        """Returns whether every error is within what even a short sum is allowed."""
         return not self.outside(self.sums.total, 8 * _UNIT * self.size).any()
 
     def grossly_wrong(self) -> bool:
-        """Beyond what any usual order allows. Then the scan will fail, and the diagnosis has more to say."""
+        """Returns whether an error is beyond any usual order's. Then the scan fails, and the diagnosis says more."""
         screen = self.expectation.slack(self.index, self.sums)
         if self.outside(self.sums.total, screen + _UNIT * self.expectation.term_count**1.5 * self.sums.norm).any():
             return True
@@ -133,8 +133,8 @@ class TermSample:
             rechecked_ratios(self.expectation, tuple(axis[worst] for axis in self.index), self.actual[worst]) > 1
         )
 
-    def quorum(self, slack: Array, shrink: Array | float = 0.0) -> bool:
-        """Whether too many elements for chance lie beyond `slack`, and a further `shrink` toward zero."""
+    def many_beyond(self, slack: Array, shrink: Array | float = 0.0) -> bool:
+        """Returns whether too many elements for chance lie beyond `slack`, and a further `shrink` toward zero."""
         finite, total = np.isfinite(self.error), self.sums.total
         many = distinct(self.expected[finite]) >= 16
         beyond = self.outside(total - np.copysign(shrink, total) / 2, slack * (1 if many else 2) + shrink / 2) & finite
@@ -142,20 +142,20 @@ class TermSample:
 
     def beyond_rounding(self, times: Array | float = 1) -> bool:
         count, total = self.count, np.abs(self.sums.total)
-        if not self.quorum(_UNIT * np.sqrt(count) * np.maximum(total, self.sums.norm / 2)):
+        if not self.many_beyond(_UNIT * np.sqrt(count) * np.maximum(total, self.sums.norm / 2)):
             return False
         if self.operands is None:
-            return self.quorum(times * self.rounding_slack)
+            return self.many_beyond(times * self.rounding_slack)
         # Tensor cores truncate, which shrinks every partial sum: the total too, if they all have its sign.
         # They do so once for a block of four terms or more, unless all are zero, and may start from the bias.
         every, bias = self.expectation.term_count, self.expectation.reference.bias_at(self.index)
         cut = np.minimum(4 * count, every)
         either_way = np.maximum(exposure(orders(self.terms), (1, 2)) * cut / every - 0.48 * cut * total, 0)
         either_way += 0 if bias is None else cut * np.abs(bias) / 2
-        return self.quorum(times * self.rounding_slack + _UNIT * either_way, _UNIT * cut * total / 2)
+        return self.many_beyond(times * self.rounding_slack + _UNIT * either_way, _UNIT * cut * total / 2)
 
     def follows(self, change: Array) -> bool:
-        """Whether the errors are those that this change to the sum would give."""
+        """Returns whether the errors are those that this change to the sum would give."""
         if not self._matches(self.error, self.effect(change), self.expected):
             return False
         if np.nansum(np.abs(self.effect(change))) > 16 * np.nansum(np.abs(self.error)):
@@ -174,7 +174,10 @@ class TermSample:
         return shows_beside(np.sqrt(self.expectation.term_count) * self.sums.norm) or shows_beside(self.peak)
 
     def _matches(self, error: Array, predicted: Array, expected: Array) -> bool:
-        """Too well for chance, a common factor aside: truncation gives one, as do most faults on one-signed data."""
+        """Returns whether the errors match too well for chance.
+
+        A common factor is set aside: truncation gives one, as do most faults on one-signed data.
+        """
         usable = np.isfinite(error + predicted + expected + self.size) & (self.size > 0)
         _, distinct = np.unique(expected[usable].astype(np.float32), return_index=True)
         error, predicted, expected = ((part / self.size)[usable][distinct] for part in (error, predicted, expected))

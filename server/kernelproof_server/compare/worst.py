@@ -13,7 +13,7 @@ WORST_COUNT = 8
 
 
 class Suspects(NamedTuple):
-    """The worst few elements of one tile."""
+    """Holds the worst few elements of one tile."""
 
     box: Box
     offsets: Array  # in the box
@@ -24,14 +24,14 @@ class Suspects(NamedTuple):
 
 
 class Ranking:
-    """Ties go to the earlier tile, so the result does not depend on which thread finished first."""
+    """Ranks the worst elements. Ties go to the earlier tile, so the order in which threads finish cannot matter."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._ranked: list[tuple[tuple[float, list[int], int], Suspects, int]] = []
 
     def has_room(self, box: Box, ratio: float) -> bool:
-        """For an element of that tile with that ratio."""
+        """Returns whether an element of that tile with that ratio would be among the worst so far."""
         ranked = self._ranked
         return len(ranked) < WORST_COUNT or (-ratio, _corner(box)) < ranked[-1][0][:2]
 
@@ -42,7 +42,7 @@ class Ranking:
             self._ranked = sorted(self._ranked + entries, key=lambda entry: entry[0])[:WORST_COUNT]
 
     def ranked(self) -> list[tuple[Suspects, int]]:
-        """The worst first, each as its tile's suspects and its position among them."""
+        """Returns the elements worst first, each as its tile's suspects and its position among them."""
         return [(tile, position) for _, tile, position in self._ranked]
 
 
