@@ -1,1 +1,1 @@
-"""Helpers for large host arrays: tiles, threads, 16-bit floats and quick picks."""
+"""Works on large host arrays: tiles, threads, 16-bit floats and quick picks."""

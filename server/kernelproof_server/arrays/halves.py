@@ -1,4 +1,4 @@
-"""Arithmetic on the bits of 16-bit floats, which NumPy itself handles one element at a time."""
+"""Computes on the bits of 16-bit floats, which NumPy itself handles one element at a time."""
 
 import sys
 
@@ -16,7 +16,7 @@ def worth_shifting(values: Array) -> bool:
 
 
 def computable(values: Array) -> Array:
-    """The same floats in float32, or in float64 if they are that already. Never write to the result."""
+    """Returns the same floats in float32, or in float64 if they are that already. Never write to the result."""
     if worth_shifting(values) and keeps_subnormals() and _all_finite(values):
         bits = np.left_shift(values.view(np.int16), 13, dtype=np.int32)
         bits &= ~0x70000000  # the copies of the sign
@@ -27,14 +27,14 @@ def computable(values: Array) -> Array:
 
 
 def ordered(values: Array, largest: bool) -> Array:
-    """int16 keys in the order of the 16-bit floats. NaNs come last if `largest`, and otherwise first."""
+    """Returns int16 keys in the order of the 16-bit floats. NaNs come last if `largest`, and otherwise first."""
     keys = _reversed_if_negative(values.view(np.int16))
-    keys -= _turn(values.dtype, largest)
+    keys -= _nan_shift(values.dtype, largest)
     return keys
 
 
 def from_ordered(keys: Array, dtype: DType, largest: bool) -> Array:
-    return _reversed_if_negative(keys + _turn(dtype, largest)).view(dtype)
+    return _reversed_if_negative(keys + _nan_shift(dtype, largest)).view(dtype)
 
 
 def _reversed_if_negative(bits: Array) -> Array:
@@ -44,8 +44,8 @@ def _reversed_if_negative(bits: Array) -> Array:
     return flip
 
 
-def _turn(dtype: DType, largest: bool) -> int:
-    """NaNs lie at both ends. A shift by their number makes those of one end wrap around to the other."""
+def _nan_shift(dtype: DType, largest: bool) -> int:
+    """Returns the shift that wraps the NaNs at one end of the keys around to join those at the other."""
     nans = 0x7FFF - int(np.array(np.inf, dtype).view(np.int16))
     return nans if largest else -nans
 
@@ -55,10 +55,10 @@ def _all_finite(values: Array) -> bool:
 
 
 def keeps_subnormals() -> bool:
-    """A library may have set this thread to read them as zero, as torch.set_flush_denormal does."""
+    """Returns False if this thread reads subnormals as zero, as after torch.set_flush_denormal."""
     return sys.float_info.min / 2 * 2 > 0
 
 
 def sortable(values: Array) -> Array:
-    """The same values in a dtype that NumPy sorts quickly, with every NaN last."""
+    """Returns the same values in a dtype that NumPy sorts quickly, with every NaN last."""
     return computable(values) if values.dtype.itemsize == 2 and values.dtype.kind not in "iu" else values

@@ -13,7 +13,7 @@ _BLOCKS = 96
 
 
 def largest(values: Array, count: int) -> Array:
-    """The offsets of the largest few of a flat array that holds no NaN, in no order."""
+    """Returns the offsets of the largest few of a flat array that holds no NaN, in no order."""
     if values.size <= count:
         return np.arange(values.size)
     if values.size <= 512 * count or 2 * count > _BLOCKS:
@@ -32,7 +32,7 @@ def largest(values: Array, count: int) -> Array:
 
 @functools.lru_cache(256)
 def spread(size: int, count: int) -> Array:
-    """Up to `count` distinct positions in range(size), scattered so that no stride of the data lines up with them."""
+    """Returns up to `count` distinct positions in range(size), scattered so that no stride lines up with them."""
     if size <= count:
         chosen = np.arange(size)
     else:
@@ -43,10 +43,10 @@ def spread(size: int, count: int) -> Array:
 
 
 def spread_over(chosen: Array, total: int, count: int) -> Array:
-    """The offsets of up to `count` of the `total` that a flat mask holds."""
+    """Returns the offsets of up to `count` of the `total` elements that a flat mask marks."""
     if 4 * total > chosen.size > 64 * count:  # listing them all would cost far more
-        blind = spread(chosen.size, 8 * count)
-        offsets = blind[chosen[blind]]
+        tried = spread(chosen.size, 8 * count)
+        offsets = tried[chosen[tried]]
         if len(offsets) >= count:
             return np.asarray(offsets[spread(len(offsets), count)])
     return np.asarray(np.flatnonzero(chosen)[spread(total, count)])
@@ -57,5 +57,5 @@ def locate(box: Box, offsets: Array) -> Index:
 
 
 def same(left: Array, right: Array) -> Array:
-    """Equal in value, or both NaN."""
+    """Marks the pairs that are equal in value, or both NaN."""
     return np.asarray((left == right) | ((left != left) & (right != right)))

@@ -1,4 +1,4 @@
-"""Order statistics of a few values. NumPy's own take twenty times as long on so few."""
+"""Computes order statistics of a few values. NumPy's own take twenty times as long on so few."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from kernelproof._dtypes import Array
 
 
 def median(values: Array) -> float:
-    """NaN counts as the largest value. The median of no values is 0."""
+    """Returns the median, in which NaN counts as the largest value. The median of no values is 0."""
     ordered = np.sort(values, axis=None)
     return np.float64(ordered[(ordered.size - 1) // 2] / 2 + ordered[ordered.size // 2] / 2 if ordered.size else 0)
 
@@ -17,6 +17,6 @@ def quantile(values: Array, share: float) -> float:
 
 
 def distinct(values: Array) -> int:
-    """How many differ as float32."""
+    """Counts the values that are distinct as float32."""
     ordered = np.sort(values.astype(np.float32), axis=None)
     return int(np.count_nonzero(ordered[1:] > ordered[:-1])) + bool(ordered.size)

@@ -1,4 +1,4 @@
-"""Threads that outlive a call, and share its work with the thread that made it."""
+"""Keeps threads that outlive a call, and share its work with the thread that made it."""
 
 import contextlib
 import functools
@@ -81,7 +81,7 @@ class _Shared:
         self.reset()
 
     def reset(self) -> None:
-        """A forked child has none of its parent's threads, and may have a lock that one of them held."""
+        """Starts afresh. A forked child has none of its parent's threads, and may have a lock that one of them held."""
         # All calls share threads, since the C library keeps a tile's memory for each that ever had one.
         self.pools = {mode: ThreadPoolExecutor(MAX_WORKERS - 1, "kernelproof-verify") for mode in (True, False)}
         self.blas = _SerialBlas()

@@ -30,9 +30,9 @@ LARGEST_TILE = 25 * TILE // 4  # and a larger one, for memory
 
 
 def tile_size(elements: int, least: int = TILE, most: int = LARGE_TILE) -> int:
-    """Every NumPy call hands over the GIL, and all threads together can do that only so often.
+    """Returns a size that gives each thread as many tiles as any other.
 
-    So with many threads a tile is as large as it may be. Within that, each thread gets as many tiles as any other.
+    With many threads it is as large as it may be, since every NumPy call hands over the GIL, which limits them all.
     """
     if elements <= least:
         return least
@@ -43,12 +43,12 @@ def tile_size(elements: int, least: int = TILE, most: int = LARGE_TILE) -> int:
 
 
 def widen(values: Array) -> Array:
-    """The same values in float64. The result may be `values` itself: never write to it."""
+    """Returns the same values in float64. The result may be `values` itself: never write to it."""
     return (computable(values) if worth_shifting(values) else values).astype(FLOAT64, copy=False)
 
 
 def compact(load: Load) -> Load:
-    """Gives the same values, but in float32 if they are only widened and fit it."""
+    """Returns a loader that gives the same values, but in float32 if they are only widened and fit it."""
     return computable if load is widen else load
 
 
@@ -57,7 +57,7 @@ def is_box(where: Where) -> TypeGuard[Box]:
 
 
 def split(shape: Shape, limit: int = TILE) -> list[Box]:
-    """Boxes of at most `limit` elements that cover `shape`, as whole as possible in the last axes."""
+    """Returns boxes of at most `limit` elements that cover `shape`, as whole as possible in the last axes."""
     if 0 in shape:
         return []
     if math.prod(shape) <= limit:
@@ -72,7 +72,7 @@ def split(shape: Shape, limit: int = TILE) -> list[Box]:
 
 
 def split_evenly(shape: Shape, size: int) -> list[Box]:
-    """Boxes of about `size` elements: up to a quarter more, if they would otherwise be far smaller."""
+    """Returns boxes of about `size` elements: up to a quarter more, if they would otherwise be far smaller."""
     boxes = split(shape, size)
     return split(shape, size * 5 // 4) if len(boxes) > 1 and len(boxes) * size > 1.4 * math.prod(shape) else boxes
 
@@ -82,12 +82,12 @@ def extent(box: Box) -> Shape:
 
 
 def within(box: Box, part: Box) -> Box:
-    """Where a part of a tile, counted from the tile's corner, lies in the whole."""
+    """Returns where a part of a tile, counted from the tile's corner, lies in the whole."""
     return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, part, strict=True))
 
 
 def positions(where: Where, axis: int) -> Array:
-    """The position along `axis` of each element, in a shape that broadcasts against the elements."""
+    """Returns each element's position along `axis`, in a shape that broadcasts against the elements."""
     part = where[axis]
     if not isinstance(part, slice):
         return part

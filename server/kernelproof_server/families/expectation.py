@@ -1,4 +1,4 @@
-"""What is expected of one problem under one arithmetic: the interval of any tile, or of any chosen elements."""
+"""Defines what is expected of one problem under one arithmetic: the interval of any tile or chosen elements."""
 
 import math
 from abc import ABC, abstractmethod
@@ -31,12 +31,12 @@ class Expectation(ABC):
 
     @property
     def term_count(self) -> int:
-        """How many input cells it takes to recompute one element."""
+        """Returns how many input cells it takes to recompute one element."""
         return 1
 
     @property
     def expression(self) -> Node | None:
-        """The expression that gives each element, or that is applied to each sum."""
+        """Returns the expression that gives each element, or that is applied to each sum."""
         return None
 
     def expression_inputs(self, index: Index) -> list[Array]:
@@ -52,7 +52,7 @@ class Expectation(ABC):
         """Computes what all tiles share, before each thread would."""
 
     def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
-        """`largest` is the most elements that a tile can be given the memory for."""
+        """Cuts the output into tiles. `largest` is the most elements that a tile can be given the memory for."""
         return split_evenly(self.shape, tile_size(math.prod(self.shape), most=largest))
 
     def interval(self, where: Where) -> Interval:
@@ -60,25 +60,25 @@ class Expectation(ABC):
         return self.arithmetic.as_output(interval) if is_float(interval.value.dtype) else interval
 
     def tile(self, box: Box) -> Tile:
-        """Holds the same as interval(box), in the form that is cheapest to scan."""
+        """Returns the same as interval(box), in the form that is cheapest to scan."""
         return IntervalTile(self.interval(box))
 
     def keep_for_rescan(self, tile: Tile) -> None:  # noqa: B027
-        """Is given each tile that fails, since a cheaper arithmetic may have the output scanned again."""
+        """Receives each tile that fails, since a cheaper arithmetic may have the output scanned again."""
 
     @property
     def bytes_per_element(self) -> int:
-        """That a thread may hold for its tile."""
+        """Returns the bytes that a thread may hold for each element of its tile."""
         return TILE_BYTES
 
     @property
     def input_bytes(self) -> int:
-        """At least. The memory that a scan may use grows with them."""
+        """Returns a lower bound on the inputs' size. The memory that a scan may use grows with it."""
         return 0
 
     @cached_property
     def _usual_arithmetic(self) -> bool:
-        """No cheaper kind is allowed but TF32, so the output's own rounding is all that follows the op."""
+        """Returns whether TF32 is the only cheaper kind in use, so that only the output's rounding follows the op."""
         given = self.arithmetic
         usual = Arithmetic(given.compute, given.storage, given.output, given.tf32)
         return given == usual and given.output.bits >= given.storage.bits

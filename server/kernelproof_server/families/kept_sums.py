@@ -1,4 +1,4 @@
-"""The sums of tiles that have failed, kept so that a second scan need not compute them again."""
+"""Keeps the sums of tiles that have failed, so that a second scan need not compute them again."""
 
 import threading
 
@@ -23,7 +23,7 @@ class KeptSums:
                 self._tiles.append((reference, box, sums))
 
     def find(self, reference: object, box: Box) -> Sums | None:
-        """Of a box that lies in one tile. Never write to them."""
+        """Returns the sums of a box if it lies in one kept tile. Never write to them."""
         for source, tile, sums in self._tiles:
             sides = list(zip(box, tile, strict=True))
             if source is reference and all(b.start <= a.start and a.stop <= b.stop for a, b in sides):

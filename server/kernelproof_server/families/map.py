@@ -1,4 +1,4 @@
-"""What is expected of an expression that is applied to each element."""
+"""Gives the intervals of an expression that is applied to each element."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -66,9 +66,9 @@ class MapExpectation(Expectation):
 
     @cached_property
     def _tabulated(self) -> tuple[Node, list[int], list[tuple[int, Operand]]]:
-        """A 16-bit input has few values, so a costly function of one alone is worked out once for all of them.
+        """Tabulates each costly function of a single 16-bit input, since that has few values.
 
-        Gives the tree with such parts made into inputs, the original inputs that it still uses, and those tables.
+        Returns the tree with such parts made into inputs, the original inputs that it still uses, and those tables.
         """
         parts = list(dict.fromkeys(self._parts(self.tree)))
         used = [part.index for part in parts if isinstance(part, Input)]
@@ -84,7 +84,7 @@ class MapExpectation(Expectation):
         return _renumbered(self.tree, numbers), used, tables
 
     def _parts(self, node: Node, in_chain: bool = False) -> Iterator[Node]:
-        """A chain is judged as a whole, so no table may cut one."""
+        """Yields the inputs and the subtrees worth a table. A chain is judged as a whole, so no table may cut one."""
         slots = _slots(node)
         costly = any(isinstance(step, Apply) and ACCURACY[step.function].ulps for step in walk(node))
         halves = len(slots) == 1 and self.inputs[min(slots)].dtype in (FLOAT16, BFLOAT16)

@@ -1,4 +1,4 @@
-"""What is expected of an op that only selects cells of its input: exactly those values."""
+"""Expects exact values of an op that only selects cells of its input."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from .tile import ExactTile, Tile, exact_interval
 
 
 class SelectedTerms(Terms):
-    """Terms of which each element takes one, such as the largest."""
+    """Describes an op in which each element is one of its terms, such as the largest."""
 
     @abstractmethod
     def selected(self, box: Box) -> Array:
@@ -28,14 +28,14 @@ class SelectedTerms(Terms):
         """Picks one from each element's terms."""
 
     def selected_at(self, index: Index, read: ReadTerms | None = None) -> Array:
-        """`read` may give other terms in place of the right ones."""
+        """Returns the results of chosen elements. `read` may give other terms in place of the right ones."""
         by_part = [self.select((read or self.terms)(index, part)) for part in self.parts(index)]
         return self.select(np.column_stack(by_part))
 
 
 @dataclass(frozen=True, eq=False)
 class Selection(Expectation):
-    """Any error at all is seen, unless the output's type is too narrow for the input's values."""
+    """Expects exact values, so any error is seen, unless the output's type is too narrow for the input's."""
 
 
 @dataclass(frozen=True, eq=False)

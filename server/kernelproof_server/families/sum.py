@@ -1,4 +1,4 @@
-"""What is expected of a sum: epilogue((terms + bias) / divisor), within the error that rounding may leave."""
+"""Gives the intervals of a sum: epilogue((terms + bias) / divisor), within the error that rounding may leave."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,6 @@ from kernelproof._signature import Signature
 
 from ..arrays.picking import locate
 from ..arrays.tiling import LARGE_TILE, Box, Index, Where, is_box, widen, within
-from ..families.terms import ReadTerms, Terms
 from ..numerics.arithmetic import Arithmetic
 from ..numerics.everywhere import all_integers, everywhere
 from ..numerics.expression import Operand, expression_interval
@@ -23,6 +22,7 @@ from ..numerics.interval import Interval
 from ..numerics.sums import Sums, screen
 from .expectation import LEAN_TILE_BYTES, TILE_BYTES, Expectation, read_operands
 from .kept_sums import KeptSums
+from .terms import ReadTerms, Terms
 from .tile import Margins, Tile
 
 
@@ -42,7 +42,7 @@ class SumExpectation(Expectation):
     def of_products(
         cls, signature: Signature[Any], inputs: Sequence[Any], reference: Terms, arithmetic: Arithmetic
     ) -> Self:
-        """Builds it for an op whose inputs are x, w, a bias or None, and the extras of its epilogue."""
+        """Builds the expectation of an op whose inputs are x, w, a bias or None, and the extras of its epilogue."""
         shape, data = signature.outputs[0].shape or (1,), format_of(signature.data_dtype)
         extras = tuple(np.broadcast_to(extra, shape) for extra in inputs[3:])
         integers = all(map(all_integers, inputs[:2]))
@@ -108,7 +108,7 @@ class SumExpectation(Expectation):
 
     @property
     def _lean(self) -> bool:
-        """The interval lies evenly around the result, and float32 can tell its width."""
+        """Returns whether the interval lies evenly around the result, and float32 can tell its width."""
         return self.epilogue is None and self._usual_arithmetic and self.arithmetic.compute.bits < 53
 
     def _interval(self, where: Where) -> Interval:
@@ -124,7 +124,7 @@ class SumExpectation(Expectation):
         return self.finish(where, sums.total, self.slack(where, Sums(sums.total, widen(sums.norm))))
 
     def values_of(self, index: Index, totals: Array) -> Array:
-        """The results that totals would give, with no interval. `totals` is (element) or (candidate, element)."""
+        """Returns the results that totals would give. `totals` is (element) or (candidate, element)."""
         bias, divisor = self.reference.bias_at(index), self.reference.divisor_at(index)
         y = (totals if bias is None else totals + bias) / (1 if divisor is None else divisor)
         if self.epilogue is None:
@@ -132,14 +132,14 @@ class SumExpectation(Expectation):
         return evaluate(self.epilogue, [y, *(widen(extra[index]) for extra in self.extras)])
 
     def slope(self, index: Index, sums: Sums) -> Array:
-        """Of the result against the sum."""
+        """Returns the slope of the result against the sum."""
         step = 2.0**-9 * self.magnitude(index, sums)
         return np.asarray(
             (self.values_of(index, sums.total + step) - self.values_of(index, sums.total - step)) / 2 / step
         )
 
     def slack(self, where: Where, sums: Sums) -> Array:
-        """The error allowed in accumulating the terms."""
+        """Returns the error that is allowed in accumulating the terms."""
         bias = self.reference.bias_at(where)
         return self.accumulation_error(where, sums, bias, sums.total if bias is None else sums.total + bias)
 
@@ -155,11 +155,11 @@ class SumExpectation(Expectation):
         return self.with_cheaper_arithmetic(where, sums, slack)
 
     def exact_sum_error(self, largest_sum: Array, bias: Array | None) -> Array | float:
-        """Of whole numbers whose sums stay exact. One that starts at the bias loses its fraction as it grows."""
+        """Returns the error of an exact sum of integers. One that starts at the bias loses that bias's fraction."""
         return 0.0 if bias is None else 6 * self.arithmetic.compute.unit * largest_sum * (bias != np.rint(bias))
 
     def finish(self, where: Where, total: Array, slack: Array, nan: Array | None = None) -> Interval:
-        """From the sum and its error to the op's result: bias, division and epilogue."""
+        """Carries a sum and its error through the bias, the division and the epilogue."""
         y = self.before_epilogue(where, total, slack).or_nan(nan)
         if self.epilogue is None:
             return y
@@ -185,7 +185,7 @@ class SumExpectation(Expectation):
     def result_error(
         self, total: Array, slack: Array, bias: Array | None, divisor: Array | None, result: Array
     ) -> Array:
-        """The sum's own error, after the bias and the division."""
+        """Returns what the sum's error becomes after the bias and the division."""
         arithmetic = self.arithmetic
         if bias is None and divisor is None:
             return slack
@@ -209,14 +209,14 @@ class SumExpectation(Expectation):
         return slack
 
     def magnitude(self, where: Where, sums: Sums) -> Array:
-        """The typical size of a partial sum, subnormals counting as the smallest normal number."""
+        """Returns the typical size of a partial sum. Subnormals count as the smallest normal number."""
         bias = self.reference.bias_at(where)
         size: Array = sums.norm + np.abs(sums.total) + (0 if bias is None else np.abs(bias))
         return np.where(size > 0, size + self.data.smallest_normal, 0)
 
 
 def _held_by_tf32(integers: Array) -> Array:
-    return np.less_equal(np.abs(integers), 2048)
+    return np.less_equal(np.abs(integers), 1 << TF32.bits)
 
 
 class _SumTile(NamedTuple):
@@ -240,8 +240,8 @@ class _SumTile(NamedTuple):
         slack = self.expectation.accumulation_error(self.box, sums, bias, total if bias is None else result)
         radius = self.expectation.result_error(total, slack, bias, divisor, result).reshape(-1)
         del total, sums, slack
-        largest_sum = np.abs(single, out=single)
-        return Margins(np.add(largest_sum, radius, out=largest_sum), radius, radius)
+        magnitude = np.abs(single, out=single)
+        return Margins(np.add(magnitude, radius, out=magnitude), radius, radius)
 
     def interval(self, part: Box) -> Interval:
         return self.expectation.interval_of_sums(within(self.box, part), Sums(*(each[part] for each in self.sums)))

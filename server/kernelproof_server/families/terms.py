@@ -1,4 +1,4 @@
-"""The terms behind chosen output elements. One element may have billions, so they are read in parts."""
+"""Reads the terms behind chosen output elements. One element may have billions, so they are read in parts."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ ReadTerms = Callable[[Index, Box], Array]
 
 
 class Factors(NamedTuple):
-    """Each is (element, *term axes), or broadcasts to that."""
+    """Holds the operands of chosen elements' terms. Each is (element, *term axes), or broadcasts to that."""
 
     left: Array
     right: Array | None  # None if the terms are not products
@@ -35,7 +35,7 @@ class Factors(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """A way to count a sum's terms, such as by channel."""
+    """Names a way to count a sum's terms, such as by channel."""
 
     noun: str
     order: Order  # in which each unit's terms follow one another
@@ -43,7 +43,7 @@ class Unit(NamedTuple):
 
 
 class Terms(ABC):
-    """An op's float64 reference, where each element is made of terms. A subclass is a frozen dataclass."""
+    """Computes the float64 reference of an op whose elements are made of terms. A subclass is a frozen dataclass."""
 
     products: ClassVar[bool]  # Each term is a product, so the sum may run on tensor cores.
     x: Array  # the first input
@@ -55,7 +55,7 @@ class Terms(ABC):
 
     @abstractmethod
     def factors(self, index: Index, part: Box | None = None) -> Factors:
-        """`part` slices the term axes. Without it, all the terms are held at once."""
+        """Reads the operands of chosen elements. `part` slices the term axes; without it, all are read at once."""
 
     @abstractmethod
     def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
@@ -84,7 +84,7 @@ class Terms(ABC):
 
     @property
     def units(self) -> list[Unit]:
-        """The ways in which a kernel may count the terms, and so lose some."""
+        """Returns the ways in which a kernel may count the terms, and so lose some."""
         return [Unit("term", self.orders[0], self.term_count)]
 
     def changed(self, **fields: Any) -> Self:
@@ -108,7 +108,7 @@ class Terms(ABC):
 
     @property
     def orders(self) -> list[Order]:
-        """The usual orders of a loop over the terms: as they are, and with the first axis innermost."""
+        """Returns the usual orders of a loop over the terms: as they are, and with the first axis innermost."""
         natural, (first, *rest) = tuple(range(len(self.term_shape))), self.term_shape
         return [natural, (*natural[1:], 0)] if first > 1 < math.prod(rest) else [natural]
 
@@ -134,11 +134,11 @@ class Terms(ABC):
             done += rows.shape[1]
 
     def sums_at(self, index: Index, read: ReadTerms | None = None) -> Sums:
-        """`read` may give other terms in place of the right ones."""
+        """Returns the sums of chosen elements. `read` may give other terms in place of the right ones."""
         return functools.reduce(added, (sums_of((read or self.terms)(index, part)) for part in self.parts(index)))
 
     def running_totals(self, index: Index, order: Order, cuts: Array) -> Array:
-        """For each of the sorted `cuts`, the sum of that many first terms, as (cut, element)."""
+        """Returns, for each of the sorted `cuts`, the sum of that many first terms, as (cut, element)."""
         totals, carried = np.zeros((len(cuts), len(index[0]))), np.zeros(len(index[0]))
         for done, rows in self.runs(index, order):
             first, stop = cuts.searchsorted((done, done + rows.shape[1]), "right")

@@ -1,4 +1,4 @@
-"""What the reference expects of one tile of the output, before the cost of its whole interval is paid."""
+"""Holds what the reference expects of one tile, without the cost of computing its whole interval."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -16,7 +16,7 @@ _UPWARD, _DOWNWARD = np.float64(1 + 2.0**-24), np.float64(1 - 2.0**-25)
 
 
 def in_float32(values: Array, upward: bool = False) -> Array:
-    """A magnitude below a power of two stays below it; or, if `upward`, one above it stays above.
+    """Rounds to float32 so that a magnitude below a power of two stays below, or if `upward`, one above stays above.
 
     Raises FloatingPointError if a value is out of range.
     """
@@ -25,30 +25,30 @@ def in_float32(values: Array, upward: bool = False) -> Array:
 
 
 class Margins(NamedTuple):
-    """An interval as flat float32 distances from the reference, which keep their accuracy where its ends would not."""
+    """Holds an interval as flat float32 distances from the reference, which stay accurate where its ends would not."""
 
     magnitude: Array  # the largest magnitude in the interval
     below: Array | None = None  # None for both if the interval is exact
     above: Array | None = None
-    nan: bool = False  # is acceptable somewhere
+    nan: bool = False  # NaN is acceptable somewhere.
 
 
 class Tile(Protocol):
     @property
     def lopsided(self) -> bool:
-        """Whether the margins below and above may differ."""
+        """Returns whether the margins below and above may differ."""
 
     def value(self) -> Array:
-        """The reference, exactly, in any dtype that holds it."""
+        """Returns the reference exactly, in any dtype that holds it."""
 
     def margins(self, single: Array) -> Margins:
-        """`single` is the flat reference in float32, which it may overwrite."""
+        """Returns the margins around `single`, the flat reference in float32, which it may overwrite."""
 
     def interval(self, part: Box) -> Interval:
-        """`part` counts from the tile's own corner."""
+        """Returns the interval of a part, which counts from the tile's own corner."""
 
     def keep(self, offsets: Array) -> Callable[[], Interval]:
-        """Gives the interval of chosen elements later, and holds nothing of the others."""
+        """Returns a function that gives the interval of chosen elements later, and holds nothing of the others."""
 
 
 class ExactTile(NamedTuple):

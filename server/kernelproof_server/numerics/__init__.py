@@ -1,1 +1,1 @@
-"""Formats, intervals and rounding errors. The GPU reference traces this code, so it stays elementwise."""
+"""Models formats, intervals and rounding errors. The GPU reference traces this code, so it stays elementwise."""

@@ -1,4 +1,4 @@
-"""The arithmetic that a kernel is assumed to use. The cheaper kinds are off unless found or allowed."""
+"""Describes the arithmetic that a kernel is assumed to use. The cheaper kinds are off unless found or allowed."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from ..arrays.tiling import Index, Where, widen
 from .formats import FLOAT16, FLOAT32, Format, format_of
 from .interval import Interval
 
-# Given some elements and their terms: their sums in the kernel's main order, then in those of a border or a tail.
+# A replay yields some elements' sums from their terms: in the kernel's main order, then in a border's or a tail's.
 Replay = Callable[[Index, Array], Iterator[Array]]
 SAME_REPLAY = 1 / 64  # of its error: how far from a replay the kernel that it stands for can be
 
 
 class ErrorModel(Protocol):
-    """What an algorithm's roundings can do to chosen sums, worked out from their own operands."""
+    """Works out what an algorithm's roundings can do to chosen sums, from their own operands."""
 
     def replay(self, index: Index) -> Array: ...
 
@@ -29,11 +29,11 @@ class ErrorModel(Protocol):
 
 
 class TransformError(Protocol):
-    """The error that an algorithm such as Winograd's may add to some sums, given their totals."""
+    """Gives the error that an algorithm such as Winograd's may add to some sums, from their totals."""
 
     @property
     def uneven(self) -> bool:
-        """Whether the errors differ widely from place to place, since few terms even them out."""
+        """Returns whether the errors differ widely from place to place, since few terms even them out."""
 
     def __call__(self, where: Where, total: Array) -> Array: ...
 
@@ -58,14 +58,14 @@ class Arithmetic:
 
     @property
     def noisy(self) -> bool:
-        """Whether its bound on a sum follows the kernel's own noise, which hides any finer rounding."""
+        """Returns whether the bound on a sum follows the kernel's own noise, which hides any finer rounding."""
         return bool(self.half_accumulate or self.transform)
 
     def load(self, values: Array) -> Array:
         return widen(values) if self.operands is None else self.operands(widen(values))
 
     def between_steps(self, interval: Interval, storage: Format) -> Interval:
-        """A result that a further step will read, perhaps after a trip through memory."""
+        """Widens the interval of a result that a further step will read, perhaps after a trip through memory."""
         if self.compute.bits < 53:
             interval = interval.or_after(self.compute.round)
         if storage != self.compute:
@@ -73,7 +73,7 @@ class Arithmetic:
         return self._cheaply_stored(interval, storage).or_flushed(self.compute)
 
     def as_output(self, interval: Interval) -> Interval:
-        """A final result. Its rounding to nearest is counted when it is compared."""
+        """Widens the interval of a final result. Its rounding to nearest is counted when it is compared."""
         if self.output.bits < self.storage.bits < self.compute.bits:  # cast down from the type that is due
             interval = interval.or_after(self.storage.round)
         return self._cheaply_stored(interval, self.output)

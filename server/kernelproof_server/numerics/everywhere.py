@@ -1,4 +1,4 @@
-"""Whether something holds for every element of a tensor. Quick to say no."""
+"""Tests whether something holds for every element of a tensor, and stops early if it does not."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from kernelproof._dtypes import Array
 from ..arrays.tiling import Box, in_parallel, split, widen
 from .formats import Format, is_float
 
-# Elementwise NumPy, on float64 or on integers. The GPU reference compiles it.
+# A test is elementwise NumPy, on float64 or on integers. The GPU reference compiles it.
 Test = Callable[[Array], Array]
 
 HEAD = 64
@@ -38,7 +38,7 @@ def everywhere(tensor: Array, holds: Test) -> bool:
 
 
 def head(tensor: Array) -> Array:
-    """The first few elements."""
+    """Returns the first few elements."""
     return tensor.flat[:HEAD] if isinstance(tensor, np.ndarray) else tensor.head
 
 

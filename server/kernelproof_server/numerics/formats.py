@@ -1,4 +1,4 @@
-"""Floating-point formats, modelled on float64 values. The GPU reference compiles this code too."""
+"""Models floating-point formats on float64 values. The GPU reference compiles this code too."""
 
 import functools
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from kernelproof import _dtypes
 from kernelproof._dtypes import Array, DType
 
-# For values of each size: the integer type of their bits, the exponent's bits, and the least and largest spacing.
+# Each item size has the integer type of its bits, its exponent's mask, and its least and largest power of two.
 _LAYOUTS = {8: (np.int64, 0x7FF << 52, 5e-324, 2.0**1023), 4: (np.int32, 0xFF << 23, 2.0**-126, 2.0**127)}
 
 
@@ -22,7 +22,7 @@ class Format:
 
     @property
     def unit(self) -> float:
-        """The largest relative error of one rounding. Doubled for float64, whose reference rounds as well."""
+        """Returns the unit roundoff. It is doubled for float64, whose reference rounds as well."""
         return 2.0 ** -min(self.bits, 52)
 
     def holds(self, other: "Format") -> bool:
@@ -30,25 +30,25 @@ class Format:
 
     @property
     def step(self) -> float:
-        """The spacing just above 1."""
+        """Returns the spacing just above 1."""
         return 2.0 ** (1 - self.bits)
 
     def binade(self, values: Array, least: float = 0.0) -> Array:
-        """The power of two that sets the spacing at each value. It goes on growing past the largest value."""
+        """Returns the power of two that sets the spacing at each value. It goes on growing past the largest value."""
         integer, exponent, _, most = _LAYOUTS[values.dtype.itemsize]
         power: Array = (values.view(integer) & exponent).view(values.dtype)
         np.clip(power, max(self.smallest_normal, least), most, out=power)
         return power
 
     def ulp(self, values: Array, share: float = 1.0) -> Array:
-        """That share of the spacing at each value. It is never 0: given float32 values, it is at least 2^-126."""
+        """Returns that share of the spacing at each value. It is never 0: for float32 values, it is at least 2^-126."""
         step = self.step * share
         power = self.binade(values, _LAYOUTS[values.dtype.itemsize][2] / step)
         power *= step
         return power
 
     def round(self, values: Array) -> Array:
-        """To nearest, ties to even."""
+        """Rounds to nearest, with ties to even."""
         if self.bits >= 53:
             return values
         if self.bits == 24:
@@ -59,7 +59,7 @@ class Format:
         return np.where(beyond, rounded * np.inf, rounded) if beyond.any() else rounded
 
     def truncate(self, values: Array) -> Array:
-        """Toward zero, which never overflows."""
+        """Rounds toward zero, which never overflows."""
         step = self.ulp(values)
         truncated = np.trunc(values / step) * step
         return np.where(np.isinf(values), values, np.clip(truncated, -self.largest, self.largest))
@@ -75,7 +75,7 @@ def is_float(dtype: DType) -> bool:
 
 @functools.cache
 def format_of(dtype: DType) -> Format:
-    """Integers are compared exactly; for them, the format only gives an ulp of 1."""
+    """Returns a dtype's format. Integers are compared exactly, so theirs only gives an ulp of 1."""
     if not is_float(dtype):
         return Format(dtype.name, 65, 2.0**64, 2.0**64)
     limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""The range in which a correct kernel's result lies, and the one rule that holds an output to it.
+"""Defines the range in which a correct kernel's result lies, and the one rule that holds an output to it.
 
 The GPU reference compiles this code, so it is elementwise, and NaN never takes a shortcut.
 """
@@ -17,7 +17,7 @@ GAP_KEPT = 1 - 2.0**-6  # the share of a gap that is left after a step, whatever
 
 
 class Interval(NamedTuple):
-    """Before the output's own rounding. `low` and `high` are NaN where only NaN will do."""
+    """Bounds a result before the output's own rounding. `low` and `high` are NaN where only NaN will do."""
 
     value: Array  # the reference
     low: Array
@@ -39,13 +39,13 @@ class Interval(NamedTuple):
 
     @property
     def least(self) -> Array:
-        """The least magnitude in the interval."""
+        """Returns the least magnitude in the interval."""
         least: Array = np.maximum(np.maximum(self.low, -self.high), 0 if self.gap is None else self.gap)
         return least
 
     @property
     def most(self) -> Array:
-        """The largest magnitude in the interval."""
+        """Returns the largest magnitude in the interval."""
         most: Array = np.abs(self.low) if self.exact else np.maximum(self.high, -self.low)
         return most
 
@@ -55,18 +55,18 @@ class Interval(NamedTuple):
         return self._replace(low=self.low - slack, high=self.high + slack)
 
     def stretched(self, share: float) -> "Interval":
-        """Widened by that share of each end, so that neither changes its sign, even at 0."""
+        """Widens the interval by that share of each end, so that neither changes its sign, even at 0."""
         low, high = ([end * (1 - share), end * (1 + share)] for end in (self.low, self.high))
         return self._replace(low=np.minimum(*low), high=np.maximum(*high))
 
     def or_after(self, step: Callable[[Array], Array]) -> "Interval":
-        """Also holds the results of an optional step that never reorders values, such as a rounding."""
+        """Widens the interval for an optional step that never reorders values, such as a rounding."""
         low = step(self.low)
         high = low if self.exact else step(self.high)
         return self._replace(low=np.minimum(self.low, low), high=np.maximum(self.high, high))
 
     def or_flushed(self, format: Format) -> "Interval":
-        """Also holds 0 where it holds a subnormal."""
+        """Widens the interval to 0 where an end is subnormal."""
         for edge in (self.low,) if self.exact else (self.low, self.high):
             if ((np.abs(edge) < format.smallest_normal) & (edge != 0)).any():
                 return self.or_after(format.flush)
@@ -76,7 +76,7 @@ class Interval(NamedTuple):
         return self if where is None else self._replace(nan=where if self.nan is None else self.nan | where)
 
     def or_in(self, other: "Interval") -> "Interval":
-        """Also holds what another way to the same value may give."""
+        """Widens the interval to hold what another way to the same value may give."""
         low, high, gap = np.fmin(self.low, other.low), np.fmax(self.high, other.high), None
         if not (np.isfinite(low.min()) and np.isfinite(high.max())):
             gap = gap_of(low, high, np.fmin(self.least, other.least))
@@ -93,7 +93,7 @@ class Interval(NamedTuple):
         return Interval(self.value * factor, np.minimum(*ends), np.maximum(*ends), self.nan)
 
     def in_float64(self) -> "Interval":
-        """Only an interval of integers is not already."""
+        """Converts an interval of integers to float64. Any other is in float64 already."""
         return self if self.value.dtype == np.float64 else Interval.exactly(self.value.astype(np.float64))
 
     def take(self, which: Any) -> "Interval":
@@ -101,7 +101,7 @@ class Interval(NamedTuple):
 
 
 def gap_of(low: Array, high: Array, least: Array | float) -> Array:
-    """From the least exact magnitude. One that some type would hold as a subnormal may round to 0, and is dropped."""
+    """Returns the gap around 0, given the least exact magnitude, or 0 if that may be subnormal in some type."""
     return np.where(np.isinf(high - low) & (least > FLOAT16.smallest_normal), least * GAP_KEPT, 0)
 
 
@@ -112,7 +112,7 @@ def own_rounding(magnitude: Array, actual: Array, output: Format) -> Array:
 
 
 def bounds(interval: Interval, actual: Array, output: Format) -> tuple[Array, Array]:
-    """How far below and above the reference each element may lie."""
+    """Returns how far below and above the reference each element may lie."""
     rounding = own_rounding(interval.most, actual, output)
     if interval.exact:
         return rounding, rounding
@@ -120,7 +120,7 @@ def bounds(interval: Interval, actual: Array, output: Format) -> tuple[Array, Ar
 
 
 def bound_ratio(interval: Interval, actual: Array, output: Format, error: Array | None = None) -> Array:
-    """Error over bound, never NaN: above 1 is a mismatch. `error` is actual - interval.value, if already known."""
+    """Returns error over bound, never NaN; above 1 is a mismatch. `error` is actual - interval.value, if known."""
     error = actual - interval.value if error is None else error
     if interval.exact and error.size and not error.max() and not error.min():
         return np.zeros_like(error)
@@ -141,13 +141,13 @@ def bound_ratio(interval: Interval, actual: Array, output: Format, error: Array 
 
 
 def unlimited(interval: Interval, output: Format) -> Array:
-    """Where the interval has an infinite end, and finite values of any size would pass."""
+    """Marks where the interval has an infinite end, and finite values of any size would pass."""
     endless: Array = np.isinf(interval.high - interval.low) & (interval.least <= output.largest)
     return endless
 
 
 def _admits(interval: Interval, actual: Array, output: Format) -> Array:
-    """The rule in full, for what division cannot settle: NaN, infinities, flushed zeros and the very edge."""
+    """Applies the full rule, for what division cannot settle: NaN, infinities, flushed zeros and the very edge."""
     if output.bits < FLOAT32.bits:
         interval = interval.or_after(FLOAT32.round)  # casts to 16 bits commonly pass through float32
     low, high = output.round(interval.low), output.round(interval.high)

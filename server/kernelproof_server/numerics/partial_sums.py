@@ -1,4 +1,4 @@
-"""The partial sums that the usual orders of summation pass through. Rounding errors scale with these."""
+"""Computes the partial sums that the usual orders of summation pass through. Rounding errors scale with these."""
 
 from collections.abc import Iterator
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from kernelproof._dtypes import Array
 
-from ..numerics.sums import LONG_SUM
 from .formats import Format
+from .sums import LONG_SUM
 
 LANES = (2, 4, 8, 16, 32, 3, 5, 7)
 
 
 def orders(terms: Array) -> list[Array]:
-    """Terms given as (element, channel, *taps), as rows in channel-major and in tap-major order."""
+    """Lays out terms given as (element, channel, *taps) in rows, in channel-major and in tap-major order."""
     count, channels = terms.shape[:2]
     rows = terms.reshape(count, -1)
     if channels > 1:
@@ -26,7 +26,7 @@ def orders(terms: Array) -> list[Array]:
 
 
 def in_blocks(rows: Array, size: int) -> Array:
-    """(element, block, position in the block), filled up with zeros."""
+    """Reshapes rows to (element, block, position in the block), filling the last block with zeros."""
     count, length = rows.shape
     if length % size:
         rows = np.concatenate([rows, np.zeros((count, -length % size), rows.dtype)], axis=1)
@@ -34,7 +34,7 @@ def in_blocks(rows: Array, size: int) -> Array:
 
 
 def partial_sums(ordered: list[Array], lanes: tuple[int, ...]) -> Iterator[Array]:
-    """One (element, step) array for each order and each count of interleaved accumulators."""
+    """Yields one (element, step) array for each order and each count of interleaved accumulators."""
     for rows in ordered:
         for count in lanes:
             if count == 1 or 2 * count <= rows.shape[1]:
@@ -44,7 +44,7 @@ def partial_sums(ordered: list[Array], lanes: tuple[int, ...]) -> Iterator[Array
 
 
 def exposure(ordered: list[Array], lanes: tuple[int, ...]) -> Array:
-    """The sum of the magnitudes of the partial sums, in the worst order. Times u, it bounds that order's error."""
+    """Returns the sum of the partial sums' magnitudes in the worst order. Times u, it bounds that order's error."""
     worst = np.zeros(len(ordered[0]))
     for partials in partial_sums(ordered, lanes):
         worst = np.maximum(worst, np.abs(partials).sum(axis=1))
@@ -52,7 +52,7 @@ def exposure(ordered: list[Array], lanes: tuple[int, ...]) -> Array:
 
 
 def drift(terms: Array, peak: Array, accumulator: Format) -> Array:
-    """How far rounding to nearest can pull a sum one way, as it does when the terms are alike or tiny.
+    """Returns how far rounding to nearest can pull a sum one way, as it does when the terms are alike or tiny.
 
     Adding a term to a far larger partial sum rounds the term to that sum's spacing, whatever the sum's low bits are.
     So the pull is the sum of the terms' remainders at the spacings that the partial sums, up to `peak`, can have.

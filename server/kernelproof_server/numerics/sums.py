@@ -1,4 +1,4 @@
-"""The total and the norm of a sum, and the error that rounding may leave in it."""
+"""Computes the total and the norm of a sum, and the error that rounding may leave in it."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelproof._dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 
-from ..numerics.arithmetic import Arithmetic
+from .arithmetic import Arithmetic
 
 LONG_SUM = 1 << 16  # Libraries split a sum of more terms than this, and we never hold all of its terms at once.
 _TINY, _HUGE = 2.0**-100, 2.0**50  # scales
@@ -19,7 +19,7 @@ class Sums(NamedTuple):
 
 
 def sums_of(terms: Array) -> Sums:
-    """Of chosen elements, given as (element, channel, *taps)."""
+    """Returns the sums of chosen elements, from their terms as (element, *term axes)."""
     rows = terms.reshape(len(terms), -1)
     total, squares = rows.sum(axis=1), np.einsum("ij,ij->i", rows, rows)
     norm, risky = np.sqrt(squares), ~((squares > 1e-250) & (squares < math.inf))
@@ -35,7 +35,7 @@ def added(one: Sums, other: Sums) -> Sums:
 
 
 def scaled_squares(values: Array, stored: DType) -> tuple[Array, float]:
-    """(values / scale) ** 2, and a scale at which sums of products of two such cannot overflow.
+    """Returns (values / scale) ** 2, and a scale at which sums of products of two such squares cannot overflow.
 
     They are in float32, unless the largest value so dwarfs another that a product of its square could vanish there.
     Values that were widened from float16 are overwritten.
@@ -60,7 +60,7 @@ def scaled_squares(values: Array, stored: DType) -> tuple[Array, float]:
 
 
 def root(squares: Array, scale: float, stored: DType) -> Array:
-    """The norms, from sums of scaled squares, which it overwrites. They stay in float32 if that has the range."""
+    """Returns the norms from sums of scaled squares, which it overwrites. They stay in float32 if they fit it."""
     norm: Array = np.sqrt(squares, out=squares)
     if stored == FLOAT64 or not _TINY < scale < _HUGE:
         norm = norm.astype(FLOAT64, copy=False)
@@ -70,13 +70,14 @@ def root(squares: Array, scale: float, stored: DType) -> Array:
 
 
 def drifting_terms(count: int, arithmetic: Arithmetic) -> int:
-    """How many roundings of a sum may all pull one way. Libraries split a longer float32 sum."""
+    """Returns how many roundings of a sum may all pull one way. Libraries split a longer float32 sum."""
     return count if arithmetic.compute.bits > 24 else min(count, LONG_SUM)
 
 
 def screen(sums: Sums, result: Array, count: int, arithmetic: Arithmetic, tensor_cores: bool) -> Array:
-    """4 u sqrt(n) Q + u m |result| / 2 + n tiny, and u m Q / 8 on tensor cores.
+    """Returns the error that any sum is allowed: 4 u sqrt(n) Q + u (m / 2 + 1) |result| + n tiny.
 
+    Here u is the unit roundoff, n the count, Q the norm, and m the drifting terms. Tensor cores get u m Q / 8 more.
     The first part is rounding's random walk. Those with m are its drift, on equal terms or where tensor cores truncate.
     """
     unit, drifting = arithmetic.compute.unit, drifting_terms(count, arithmetic)

@@ -1,4 +1,4 @@
-"""The ways in which a kernel brings float32 operands down to TF32."""
+"""Models the ways in which a kernel brings float32 operands down to TF32."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -9,7 +9,7 @@ from kernelproof._dtypes import FLOAT32, FLOAT64, Array
 _DROPPED = 13  # bits
 _HALF = 1 << (_DROPPED - 1)
 
-# What each adds to a value's bits before the last ones are dropped.
+# Each gives what is added to a value's bits before the last ones are dropped.
 TF32_ROUNDINGS: dict[str, Callable[[Array], Array | int]] = {
     "rounded": lambda bits: (bits >> _DROPPED & 1) + (_HALF - 1),
     "rounded, ties away": lambda _: _HALF,
@@ -18,7 +18,7 @@ TF32_ROUNDINGS: dict[str, Callable[[Array], Array | int]] = {
 
 
 def tf32_products(x: Array, w: Array, ways: Iterable[str] = tuple(TF32_ROUNDINGS)) -> Iterator[tuple[str, Array]]:
-    """Each way's name, and the products in float64. The operands hold float32 values."""
+    """Yields each way's name, and its products in float64. The operands hold float32 values."""
     nan = np.isnan(x) | np.isnan(w)
     operands = [operand.astype(FLOAT32).view(np.uint32) for operand in (x, w)]
     for name in ways:
