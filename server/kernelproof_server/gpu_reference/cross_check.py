@@ -26,7 +26,7 @@ class CrossCheck:
     derived_bound: bool  # the ratios are against it, and not against rtol and atol
 
     def chosen(self, index: Index, interval: Interval, actual: Array, expected: Array, ratio: Array) -> None:
-        """`interval` is the CPU's, and `expected` and `ratio` are the GPU's."""
+        """Raises if the CPU's `interval` disagrees with the GPU's `expected` and `ratio` at any chosen element."""
         if (differing := self._differing(index, interval, actual, expected, ratio)).size:
             at = differing[0]
             own = bound_ratio(interval.in_float64(), widen(actual), self.expectation.arithmetic.output)[at]
@@ -49,7 +49,7 @@ class CrossCheck:
         in_parallel(compare, self.expectation.boxes())
 
     def _differing(self, where: Where, interval: Interval, actual: Array, expected: Array, ratio: Array) -> Array:
-        """Flat positions. All but `where` are flat."""
+        """Returns the flat positions at which the two references disagree. Every argument but `where` is flat."""
         interval, arithmetic = interval.in_float64(), self.expectation.arithmetic
         close = np.abs(expected - interval.value) < _CLOSE[arithmetic.compute] * np.abs(interval.value)
         differing = ~close & (expected != interval.value)

@@ -18,12 +18,12 @@ from ..families.expectation import Expectation
 from ..families.map import MapExpectation
 from ..families.selection import Selection
 from ..families.sum import SumExpectation
-from ..gpu_reference.launches import NeedsCpu
 from ..numerics.arithmetic import Arithmetic
 from ..numerics.everywhere import Test
 from ..numerics.formats import Format
 from ..numerics.interval import Interval, bound_ratio, unlimited
 from ..numerics.sums import Sums
+from .launches import NeedsCpu
 from .symbols import Symbol, Tracer
 from .tape import Formula
 
@@ -54,16 +54,15 @@ class _SumReference:
 
 
 class _Map(NamedTuple):
-    """All that a map's formula depends on, so that it is traced once for many calls."""
+    """Holds all that a map's formula depends on, so that it is traced once for many calls."""
 
     tree: Node
     dtypes: tuple[DType, ...]
     data: Format
 
     def interval(self, tracer: Any, arithmetic: Arithmetic) -> Interval:
-        return MapExpectation((1,), arithmetic, self.tree, _inputs(tracer, self.dtypes), self.data).interval(
-            _ONE_ELEMENT
-        )
+        inputs = _inputs(tracer, self.dtypes)
+        return MapExpectation((1,), arithmetic, self.tree, inputs, self.data).interval(_ONE_ELEMENT)
 
 
 class _Sum(NamedTuple):
@@ -94,7 +93,7 @@ class _Selection(NamedTuple):
 
 
 def formula_for(expectation: Expectation, tolerance: Tolerance | None, dtype: DType) -> Formula:
-    """`dtype` is the one that is due."""
+    """Returns the traced formula of an expectation. `dtype` is the output dtype that is due."""
     return _traced(_family(expectation), expectation.arithmetic, tolerance, dtype)
 
 

@@ -1,4 +1,4 @@
-"""How the reference's kernels are launched."""
+"""Launches the reference's kernels."""
 
 import functools
 
@@ -13,7 +13,7 @@ from ..cuda.program import Launch, Record, Source, ceil_div, source
 Fields = tuple[int | float, ...]
 
 THREADS = 128
-# In the order of DType in basics.cuh.
+# These are in the order of DType in basics.cuh.
 DTYPES = (*FLOATS, *(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu"), np.dtype(bool))
 MOST_FIELDS = 512  # a kernel's arguments may take 4 KiB
 
@@ -34,14 +34,14 @@ def op_source(folder: str, **defines: int) -> Source:
 
 
 def launch(gpu: Accelerator, code: Source, entry: str, blocks: int, fields: Fields) -> None:
-    """Each kernel takes one struct of 8-byte fields."""
+    """Launches a kernel, passing it one struct of 8-byte fields."""
     if len(fields) > MOST_FIELDS:
         raise NeedsCpu
     gpu.launch(Launch(code, entry, blocks, THREADS, (Record(fields),)))
 
 
 def blocks_for(gpu: Accelerator, count: int) -> int:
-    """For a kernel whose threads stride over `count` items."""
+    """Returns the number of blocks for a kernel whose threads stride over `count` items."""
     return min(ceil_div(count, THREADS), 64 * gpu.target.multiprocessors)
 
 

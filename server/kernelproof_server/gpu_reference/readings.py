@@ -1,4 +1,4 @@
-"""What the blocks of scan.cu report."""
+"""Reads what the blocks of scan.cu report."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from .views import View
 
 
 class Tally(NamedTuple):
-    """Follows Field in tally.cuh, less the sums of squares before `seen` and the last counts, by edge."""
+    """Mirrors Field in tally.cuh, without the sums of squares before `seen` and the final counts by ulp edge."""
 
     max_ratio: float
     max_error: float
@@ -85,13 +85,13 @@ class Readings:
         )
 
     def sample(self, worst: int, blind: int) -> Array:
-        """The ratios, offsets and expected values of the worst elements, in order, and of some others."""
+        """Returns the ratios, offsets and expected values of the worst elements, in order, and of some others."""
         leaders = self.blocks[_worst_first(self.blocks[:, _TALLY:])[:worst], _TALLY:-_ELEMENT].reshape(-1, _ELEMENT)
         others = self.blocks[:: -(-len(self.blocks) // max(blind, 1)), -_ELEMENT:]
         return np.concatenate([leaders[_worst_first(leaders)[:worst]], others[:blind]]).T
 
     def error_map(self, names: Sequence[str]) -> ErrorMap:
-        """Of an output with no mismatch."""
+        """Draws the error map of an output that has no mismatch."""
         shares, (rows, columns) = _no_shares(self.codes.shape), grid_axes(self.codes.shape)
         along = [self.peaks[BINS + axis, : len(share)] for axis, share in enumerate(shares)]
         grid = self.peaks[: len(shares[rows]) if rows != columns else 1, : len(shares[columns])]
@@ -113,6 +113,6 @@ def _worst_first(elements: Array) -> Array:
 
 
 def _norm(*squares: float) -> float:
-    """From sums of squares of values that were scaled by 2^600, 1 and 2^-600."""
+    """Returns a norm from the sums of squares of values that were scaled by 2^600, 1 and 2^-600."""
     which = 0 if squares[1] < 2.0**-600 else 1 if squares[1] < 2.0**600 else 2
     return math.sqrt(squares[which]) * 2.0 ** (600 * (which - 1))

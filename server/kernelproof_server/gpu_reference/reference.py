@@ -1,4 +1,4 @@
-"""What the GPU reference needs of an op: kernels that compute its expected values, a part of the output at a time."""
+"""Defines what the GPU reference needs of an op: kernels that compute its expected values, a part at a time."""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,15 +14,15 @@ from ..arrays.tiling import Index
 from ..cuda.accelerator import Accelerator
 from ..explain.rules import Rules
 from ..families.expectation import Expectation
-from ..gpu_reference.views import View
 from ..numerics.arithmetic import Arithmetic
 from ..numerics.interval import Interval
+from .views import View
 
 _PART = 1 << 25  # elements whose float64 sums are held at a time, unless one image has more
 
 
 class Part(NamedTuple):
-    """The output's elements from `first` to `stop`. The operands are indexed like the whole output."""
+    """Covers the output's elements from `first` to `stop`. The operands are indexed like the whole output."""
 
     first: int
     stop: int

@@ -58,7 +58,7 @@ def scan(reference: GpuReference, formula: Formula, values: View, keep_expected:
 
 
 def _blocks(elements: int, multiprocessors: int) -> int:
-    """Each has at least one element."""
+    """Returns how many blocks scan that many elements. Each block has at least one."""
     worthwhile = 3 + ceil_div(elements, 16 * THREADS)
     return min(ceil_div(elements, THREADS), worthwhile, _BLOCKS_PER_MULTIPROCESSOR * multiprocessors)
 

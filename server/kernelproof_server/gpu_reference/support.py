@@ -1,4 +1,4 @@
-"""Which problems the GPU reference takes on. The CPU's settles the rest."""
+"""Decides which problems the GPU reference takes on. The CPU's settles the rest."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,10 +11,10 @@ from ..backend import Inputs
 from ..explain.outputs import read_outputs
 from ..families.expectation import Expectation
 from ..families.sum import SumExpectation
-from ..gpu_reference.reference import GpuReference
 from ..numerics.everywhere import everywhere
 from ..numerics.formats import is_float
 from .launches import DTYPES
+from .reference import GpuReference
 
 
 def is_supported(reference: GpuReference, actual: Sequence[Any]) -> bool:
@@ -29,7 +29,7 @@ def is_supported(reference: GpuReference, actual: Sequence[Any]) -> bool:
 
 
 def has_range_for(expectation: Expectation, inputs: Inputs) -> bool:
-    """The kernels do not scale a sum's squared terms, which only float64 data can overflow."""
+    """Returns whether a sum's squared terms fit float64 unscaled, as the kernels need. Only float64 data may not."""
     if not isinstance(expectation, SumExpectation) or expectation.data.bits < 53:
         return True
     return all(everywhere(tensor, _squares_safely) for tensor in inputs[:2] if tensor is not None)
@@ -41,7 +41,7 @@ def _held_by_float64(integers: Array) -> Array:
 
 
 def _squares_safely(values: Array) -> Array:
-    """The square of a product of two such neither overflows nor underflows."""
+    """Marks the values of which the square of a product of two neither overflows nor underflows."""
     size = np.abs(values)
     safe: Array = ((size > 2.0**-240) & (size < 2.0**240)) | (size == 0) | ~np.isfinite(size)
     return safe

@@ -1,4 +1,4 @@
-"""Arrays that record what NumPy code does to one of their elements, as CUDA source.
+"""Defines arrays that record what NumPy code does to one of their elements, as CUDA source.
 
 That lets the GPU run the very formulas that the CPU holds an output to. A symbol answers max() and min() with NaN,
 any() with True and all() with False, so the code takes none of its shortcuts.
@@ -56,7 +56,7 @@ class Tracer:
         return Symbol(self, self._tape.record(Step(_C_TYPES[dtype.name], text, unless)), dtype)
 
     def lift(self, value: Any, dtype: DType | None = None) -> "Symbol":
-        """A symbol, a number or an array of one number, as a symbol."""
+        """Turns a symbol, a number or an array of one number into a symbol."""
         if isinstance(value, Symbol):
             return value if dtype is None or dtype == value.dtype else self.step(value.name, dtype)
         number = np.asarray(value, dtype).reshape(())
@@ -94,7 +94,7 @@ class Symbol(NDArrayOperatorsMixin):
         return known(self.tracer, *args, **kwargs)
 
     def __getitem__(self, mask: "Symbol") -> "Symbol":
-        """Elements outside the mask are worked on too, and then ignored by the assignment that puts them back."""
+        """Ignores the mask: the elements outside it are worked on too, and dropped when assigned back."""
         return self.copy()
 
     def __setitem__(self, mask: "Symbol", value: Any) -> None:
@@ -108,9 +108,8 @@ class Symbol(NDArrayOperatorsMixin):
         return converted.copy() if copy else converted
 
     def view(self, dtype: Any) -> "Symbol":
-        cast = {("float64", "int64"): "bits_of", ("int64", "float64"): "from_bits"}[
-            self.dtype.name, np.dtype(dtype).name
-        ]
+        casts = {("float64", "int64"): "bits_of", ("int64", "float64"): "from_bits"}
+        cast = casts[self.dtype.name, np.dtype(dtype).name]
         return self.tracer.step(f"{cast}({self.name})", np.dtype(dtype))
 
     def max(self) -> float:
@@ -130,7 +129,7 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 def _type_of(value: Any) -> Any:
-    """Python's own numbers take the type of the other operand."""
+    """Returns the type to promote with. Python's own numbers take the type of the other operand."""
     return type(value) if type(value) in (int, float) else getattr(value, "dtype", np.dtype(bool))
 
 

@@ -1,4 +1,4 @@
-"""The steps of a traced formula, and their CUDA text. Numbers become arguments, never text."""
+"""Records the steps of a traced formula, and writes their CUDA text. Numbers become arguments, never text."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -35,7 +35,7 @@ class Tape:
         return f"constants[{self._constants.setdefault(number.hex(), len(self._constants))}]"
 
     def record(self, step: Step) -> str:
-        """Gives the name of its result."""
+        """Records a step, and returns the name of its result."""
         if len(self._names) > _MOST_STEPS:
             raise NeedsCpu
         return self._names.setdefault(step, f"v{len(self._names)}")
@@ -57,15 +57,13 @@ class Tape:
         return Formula("\n".join(lines), constants)
 
     def _by_branch(self, results: str) -> dict[str | None, list[tuple[str, Step]]]:
-        """The steps under the innermost condition that needs them, so that rare cases cost nothing elsewhere."""
+        """Groups the steps under the innermost condition that needs them, so rare cases cost nothing elsewhere."""
         needed_under: dict[str, list[str]] = {name: [] for name in _STEP_NAME.findall(results)}
         branches: dict[str | None, list[tuple[str, Step]]] = {}
 
         def need(text: str, path: list[str]) -> None:
-            for used in _STEP_NAME.findall(text):
-                needed_under[used] = [
-                    name for name in needed_under.get(used, path) if name in path
-                ]  # paths form a tree
+            for used in _STEP_NAME.findall(text):  # Paths form a tree, so this keeps their common start.
+                needed_under[used] = [name for name in needed_under.get(used, path) if name in path]
 
         for step, name in reversed(self._names.items()):
             if (path := needed_under.get(name)) is not None:

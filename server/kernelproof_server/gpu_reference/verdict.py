@@ -1,4 +1,4 @@
-"""A verdict from the GPU reference. A pass leaves the tensors on the GPU; a failure is explained on the host."""
+"""Gives a verdict from the GPU reference. A pass leaves the tensors on the GPU; a failure is explained on the host."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,19 +23,19 @@ from ..compare.worst import WORST_COUNT
 from ..explain.rules import Rules
 from ..families.expectation import Expectation
 from ..families.sum import SumExpectation
-from ..gpu_reference.cross_check import CrossCheck, disagreement
-from ..gpu_reference.reference import GpuReference
-from ..gpu_reference.support import has_range_for, is_supported
 from ..numerics.formats import is_float
 from ..numerics.interval import Interval
 from ..verdict import Judge, Judgement
+from .cross_check import CrossCheck, disagreement
 from .formulas import formula_for
 from .launches import NeedsCpu
 from .readings import Readings
+from .reference import GpuReference
 from .scan import scan
+from .support import has_range_for, is_supported
 from .views import View, hosts_of
 
-_BLIND = 4  # elements that the CPU recomputes beside the worst
+_OTHERS = 4  # elements that the CPU recomputes beside the worst
 _CONFIRMED = 32  # mismatches that the CPU must confirm as well
 
 
@@ -92,9 +92,9 @@ class _GpuJudge:
         return self.reference.expect(self.judge.arithmetic(self.actual[0]))
 
     def _cross_checked(self, readings: Readings) -> Scan:
-        """The scan, as yet without its codes on the host, once the CPU has recomputed the worst and some others."""
+        """Returns the scan, its codes still on the GPU, once the CPU has recomputed the worst and some others."""
         expectation, summary, tolerance = self._expectation, readings.summary, self.judge.tolerance
-        size = sample_size(expectation, WORST_COUNT + _BLIND)
+        size = sample_size(expectation, WORST_COUNT + _OTHERS)
         worst = min(-(-2 * size // 3), summary.count)
         ratio, offsets, expected = readings.sample(worst, size - worst)
         index = np.unravel_index(offsets.astype(np.intp), expectation.shape)
@@ -124,7 +124,7 @@ class _GpuJudge:
         )
 
     def _confirmed(self, found: Scan, codes: Array) -> Scan | None:
-        """None if the CPU clears a suspect, as a recheck at a sum may: then it must scan for itself."""
+        """Returns the scan if the CPU confirms its mismatches, or None, so that the CPU scans for itself."""
         expectation, picks = self._expectation, _some_mismatches(codes)
         worst = [np.ravel_multi_index(element.index, codes.shape) for element in found.worst[: found.stats.mismatches]]
         offsets = np.union1d(worst, picks[spread(len(picks), sample_size(expectation, _CONFIRMED))])
@@ -150,7 +150,7 @@ class _GpuJudge:
 
 
 def _some_mismatches(codes: Array) -> Array:
-    """Flat offsets, spread over all of them."""
+    """Returns the flat offsets of some mismatches, spread over all of them."""
     flat = codes.reshape(-1)
 
     def pick(box: Box) -> Array:

@@ -1,4 +1,4 @@
-"""A tensor on the GPU, which code written for NumPy can read chosen elements of."""
+"""Lets code that was written for NumPy read chosen elements of a tensor on the GPU."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _SMALL = 1 << 18  # bytes: one copy of it all costs no more than fetching a few 
 
 
 def view_of(gpu: Accelerator, tensor: Tensor, remake_fill: bool = False) -> "View":
-    """With `remake_fill`, the host makes a Fill for itself, and does not take the GPU's word for it."""
+    """Places a tensor on the GPU. With `remake_fill`, the host makes its own copy of a Fill, not trusting the GPU's."""
     from_host = isinstance(tensor, np.ndarray) or (remake_fill and isinstance(tensor, Fill))
     return View(gpu, gpu.place(tensor), partial(on_host, tensor) if from_host else None)
 
@@ -35,7 +35,7 @@ def hosts_of(views: Sequence["View | None"]) -> list[Array | None]:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Indexing gives host arrays. Anything but an index array for each leading axis copies the whole tensor, once."""
+    """Gives host arrays when indexed. Any key but an index array for each leading axis copies the tensor, once."""
 
     gpu: Accelerator
     tensor: CudaTensor
