@@ -1,4 +1,4 @@
-"""A Conv kernel's own mistakes: a flipped filter, the wrong group, or another channel's bias."""
+"""Lists a Conv kernel's own mistakes: a flipped filter, the wrong group, or another channel's bias."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,8 +17,7 @@ from ...explain.failure import Failure, Hypothesis
 from ...explain.terms import bias_multiples, with_bias
 from ...families.sum import SumExpectation
 from ...families.terms import ReadTerms
-from ...ops.windows.cells import spatial_names
-from ..windows.cells import channels_first, in_layout
+from ..windows.cells import channels_first, in_layout, spatial_names
 from ..windows.mistakes import WindowMistakes
 from .reference import ConvReference
 
@@ -27,19 +26,21 @@ def conv_mistakes(failure: Failure, windows: WindowMistakes) -> Iterator[Hypothe
     expectation, reference = failure.expectation, windows.reference
     assert isinstance(expectation, SumExpectation)
     assert isinstance(reference, ConvReference)
-    of_terms = _terms(failure, expectation, reference) if may_lack_terms(failure) else iter(())
+    of_terms = _bias_and_dropped_terms(failure, expectation, reference) if may_lack_terms(failure) else iter(())
     if reference.is_long:  # Its budget lasts for few hypotheses, so the likeliest go first.
         yield from of_terms
     yield from windows
     if failure.widespread and failure.displaced:
-        yield from _filters(windows, reference)
-        yield from _groups(windows, reference)
+        yield from _misread_filters(windows, reference)
+        yield from _misread_groups(windows, reference)
         yield from windows.input_layouts("x", "w")
     yield from of_terms
     yield from function_mistakes(failure)
 
 
-def _terms(failure: Failure, expectation: SumExpectation, reference: ConvReference) -> Iterator[Hypothesis]:
+def _bias_and_dropped_terms(
+    failure: Failure, expectation: SumExpectation, reference: ConvReference
+) -> Iterator[Hypothesis]:
     yield from bias_multiples(failure, expectation)
     if reference.bias is not None:
         yield from _misread_bias(expectation, reference.geometry, widen(reference.bias))
@@ -61,7 +62,7 @@ def _misread_bias(expectation: SumExpectation, geometry: Geometry, bias: Array) 
         yield with_bias(expectation, causes.bias(mistake), used, len(misread))
 
 
-def _filters(mistakes: WindowMistakes, reference: ConvReference) -> Iterator[Hypothesis]:
+def _misread_filters(mistakes: WindowMistakes, reference: ConvReference) -> Iterator[Hypothesis]:
     first = 1 if reference.geometry.channels_last else 2
     names = dict(enumerate(spatial_names(len(reference.geometry.axes)), first))
     wide = [axis for axis in names if reference.w.shape[axis] > 1]
@@ -80,7 +81,7 @@ def _filters(mistakes: WindowMistakes, reference: ConvReference) -> Iterator[Hyp
             yield mistakes.with_reference(finding, w=reference.w.swapaxes(*pair))
 
 
-def _groups(mistakes: WindowMistakes, reference: ConvReference) -> Iterator[Hypothesis]:
+def _misread_groups(mistakes: WindowMistakes, reference: ConvReference) -> Iterator[Hypothesis]:
     geometry = reference.geometry
     groups, per_group = geometry.groups, geometry.out_channels // geometry.groups
     if groups == 1:

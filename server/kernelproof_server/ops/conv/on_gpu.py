@@ -21,7 +21,7 @@ _CONV_TILES = (  # by how many filters a group has
 
 class ConvOnGpu(GpuReference):
     def supported(self) -> bool:
-        """The kernel counts cells in 32 bits."""
+        """Returns whether every axis fits the kernel, which counts cells in 32 bits."""
         return not any(max(axis.size, axis.before, axis.after) >> 31 for axis in self.rules.signature.geometry.axes)
 
     def operands(self) -> list[View]:

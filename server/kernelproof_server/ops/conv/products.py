@@ -1,4 +1,4 @@
-"""Three ways to multiply filters with the windows of a padded tile. They give one result, and suit different shapes.
+"""Multiplies filters with the windows of a padded tile, in three ways that give one result and suit different shapes.
 
 Each takes windows as (group, batch, *outputs, channel, *taps) and filters as (group, filter, channel, *taps), and gives
 (batch, group, filter, *outputs) in the filters' dtype. All are views: the order in memory is what sets the ways apart.
@@ -21,14 +21,14 @@ WINDOW_CELLS = 1 << 20  # in one matrix of windows
 
 class Product(NamedTuple):
     multiply: Callable[[Array, Array], Array]
-    # The order in memory that it is quickest on, outermost first.
+    # These give the order in memory that it is quickest on, outermost first.
     cell_order: tuple[int, ...]  # of (group, batch, *cells, channel)
     filter_order: tuple[int, ...]
-    copies: bool = True  # the windows, and so can widen them on the way
+    copies: bool = True  # It copies the windows, and so can widen them on the way.
 
 
 def product_for(geometry: Geometry) -> Product:
-    """Windows are cheap to copy only in long runs."""
+    """Picks the quickest way for this Conv. Windows are cheap to copy only in long runs."""
     depth, last, rank = geometry.channels // geometry.groups, geometry.axes[-1], len(geometry.axes)
     places, channel, taps = range(1, rank + 2), rank + 2, range(3, rank + 3)
     if depth == 1 and geometry.out_channels == geometry.groups >= 16:
@@ -44,7 +44,7 @@ def product_for(geometry: Geometry) -> Product:
 
 
 def _by_rows(windows: Array, filters: Array) -> Array:
-    """A window to a row of the matrix, copied in runs of channels."""
+    """Makes each window a row of a matrix, copying it in runs of channels."""
     (groups, count), places = filters.shape[:2], _places(windows, filters)
     terms = math.prod(filters.shape[2:])
     channel = len(places) + 1
@@ -60,7 +60,7 @@ def _by_rows(windows: Array, filters: Array) -> Array:
 
 
 def _by_columns(windows: Array, filters: Array) -> Array:
-    """A window to a column of the matrix, copied in runs along the last spatial axis."""
+    """Makes each window a column of a matrix, copying it in runs along the last spatial axis."""
     (groups, count), places = filters.shape[:2], _places(windows, filters)
     terms = math.prod(filters.shape[2:])
     order = (0, *range(len(places) + 1, windows.ndim), *range(1, len(places) + 1))
@@ -76,7 +76,7 @@ def _by_columns(windows: Array, filters: Array) -> Array:
 
 
 def _by_channel(windows: Array, filters: Array) -> Array:
-    """Depthwise: no cell of a window is used twice, so a copy would cost more than the products."""
+    """Multiplies a depthwise Conv in place: no cell of a window is used twice, so a copy would not pay."""
     rank = filters.ndim - 3
     outputs, taps = "xyz"[:rank], "ijk"[:rank]
     result = np.empty((*_places(windows, filters), len(filters)), filters.dtype)
@@ -85,12 +85,12 @@ def _by_channel(windows: Array, filters: Array) -> Array:
 
 
 def _places(windows: Array, filters: Array) -> tuple[int, ...]:
-    """The batch, and the outputs along each axis."""
+    """Returns the size of the batch, and the number of outputs along each axis."""
     return windows.shape[1 : filters.ndim - 1]
 
 
 def _matrices(groups: int, places: tuple[int, ...], terms: int, filters: int) -> Iterator[Box]:
-    """Each is a run of consecutive places, so that reshaping its part of a result makes no copy."""
+    """Yields each matrix as a run of consecutive places, so that reshaping its part of a result makes no copy."""
     cells = WINDOW_CELLS * (2 if filters * terms > WINDOW_CELLS // 4 else 1)  # BLAS packs the filters anew for each
     for box in split((groups, *places), cells // max(terms, 1)):
         checkpoint()

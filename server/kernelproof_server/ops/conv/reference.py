@@ -1,4 +1,4 @@
-"""Conv as a matrix product of the filters with a tile's windows."""
+"""Computes Conv as a matrix product of the filters with a tile's windows."""
 
 import functools
 import math
@@ -30,10 +30,10 @@ from ...arrays.tiling import (
 from ...cores import usable_cores
 from ...families.terms import Factors
 from ...numerics.sums import Sums, added, root, scaled_squares
-from ...ops.windows.reference import WindowTerms
 from ..windows import cells as windows
 from ..windows.cells import channels_first, channels_first_view, in_layout
 from ..windows.gather import Border, gather
+from ..windows.reference import WindowTerms
 from .products import Product, product_for
 
 _SLAB_CELLS = 4 * LARGEST_TILE  # of x, for one tile
@@ -50,7 +50,7 @@ class _Filters(NamedTuple):
     scale: float
 
     def take(self, groups: slice, filters: slice) -> "_Filters":
-        """Whole groups, or some filters of one."""
+        """Returns whole groups, or some filters of one group."""
         first = groups.start * self.values.shape[1]
         which = groups, slice(filters.start - first, filters.stop - first)
         return _Filters(self.values[which], self.squares[which], self.scale)
@@ -69,7 +69,7 @@ class ConvReference(WindowTerms):
 
     @property
     def term_shape(self) -> Shape:
-        """The channels of a group, then the taps."""
+        """Returns the number of channels in a group, then the taps along each axis."""
         return channels_first(self.geometry, self.w.shape)[1:]
 
     def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
@@ -95,7 +95,7 @@ class ConvReference(WindowTerms):
         return boxes
 
     def _square_boxes(self, places: Shape) -> list[Box]:
-        """Has as many places as filters in a tile, which converts the fewest operands for its products."""
+        """Returns tiles of as many places as filters, which convert the fewest operands for their products."""
         geometry, side = self.geometry, _FEWEST_PLACES
         per_group = geometry.out_channels // geometry.groups
         while side > 64 and geometry.groups * -(-per_group // side) * -(-math.prod(places) // side) < usable_cores():
@@ -175,7 +175,7 @@ class ConvReference(WindowTerms):
         return _Filters(widen(values), *scaled_squares(values, w.dtype))
 
     def _slab(self, batch: slice, groups: slice, spatial: Box, part: Box) -> tuple[Array, list[Axis]]:
-        """As (group, batch, *cells, channel)."""
+        """Returns the padded part of x that a tile reads, as (group, batch, *cells, channel), and its axes."""
         x, order = channels_first_view(self.geometry, self.x), self._product.cell_order
         depth, (channels, *taps) = self.term_shape[0], part
         x = x[batch, groups.start * depth : groups.stop * depth]

@@ -8,10 +8,10 @@ from ...explain.rearranged import with_scale
 from ...families.sum import SumExpectation
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.everywhere import is_constant
-from ...ops.conv.mistakes import conv_mistakes
-from ...ops.conv.reference import ConvReference
-from ...ops.conv.winograd.precision import Transform
-from ...ops.windows.rules import WindowRules
+from ..windows.rules import WindowRules
+from .mistakes import conv_mistakes
+from .reference import ConvReference
+from .winograd.precision import Transform
 
 
 class ConvRules(WindowRules):

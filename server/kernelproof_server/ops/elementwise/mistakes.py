@@ -1,4 +1,4 @@
-"""Mistakes in how an Elementwise kernel reads its inputs: without their strides, or broadcast wrongly."""
+"""Lists mistakes in how an Elementwise kernel reads its inputs: without their strides, or broadcast wrongly."""
 
 import math
 from collections.abc import Callable, Iterator

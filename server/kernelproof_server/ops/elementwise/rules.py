@@ -15,7 +15,7 @@ from ...families.map import MapExpectation
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.everywhere import never_negative
 from ...numerics.formats import format_of
-from ...ops.elementwise.mistakes import misread_inputs
+from .mistakes import misread_inputs
 
 _IDENTITY_IF_POSITIVE = ("relu", "abs", "leaky_relu", "elu")
 

@@ -12,9 +12,9 @@ from ...arrays.halves import sortable
 from ...arrays.picking import same, spread
 from ...arrays.tiling import Box, in_parallel, positions
 from ...compare.findings import position, wrong
-from ...ops.pool.reference import PoolReference
-from ...ops.windows import cells as windows
-from ...ops.windows.cells import channels_first, channels_first_view
+from ..windows import cells as windows
+from ..windows.cells import channels_first, channels_first_view
+from .reference import PoolReference
 
 _ROW_CELLS = 1 << 18  # that are read to find another numbering
 

@@ -1,4 +1,4 @@
-"""A Pool kernel's own mistakes: the wrong divisor, a shorter window, or another kind of pooling."""
+"""Lists a Pool kernel's own mistakes: the wrong divisor, a shorter window, or another kind of pooling."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ from ...explain.terms import OfTerms, with_divisor, with_reference, with_terms
 from ...families.selection import TermSelection
 from ...families.sum import SumExpectation
 from ...numerics.interval import Interval
-from ...ops.windows.cells import spatial_names
+from ..windows.cells import spatial_names
 from ..windows.mistakes import WindowMistakes
 from .reference import PoolReference
 
@@ -68,7 +68,7 @@ def _shorter_windows(expectation: OfTerms, geometry: Geometry) -> Iterator[Hypot
 
 
 def _unread_taps(failure: Failure, expectation: TermSelection, reference: PoolReference) -> Iterator[Hypothesis]:
-    """Supposes that no tap was read which holds a better value than the kernel's in some window."""
+    """Supposes that the kernel skipped every tap that, in some window, holds a better value than its result."""
     probe = failure.sample.mismatches(64)
     terms = reference.terms(probe.index)
     actual = probe.actual.reshape(-1, *[1] * (terms.ndim - 1))
@@ -81,7 +81,7 @@ def _unread_taps(failure: Failure, expectation: TermSelection, reference: PoolRe
     if 0 < len(taps) <= unread.size // 2:
         listed = ", ".join(str(tuple(tap)) for tap in taps[:4].tolist()) + (", ..." if len(taps) > 4 else "")
         finding = causes.dropped_terms(f"{counted(len(taps), 'tap')} of each window: {listed}", taps=taps[:64])
-        # Any smaller value of a window is its largest but for some taps.
+        # Any smaller value in a window is its largest once some taps are skipped, so this needs much evidence.
         rivals = 2.0**32 if len(taps) > 1 else 1 if failure.scan.stats.mismatches > 1 else unread.size
         yield with_terms(expectation, finding, read, rivals)
 

@@ -12,7 +12,7 @@ from ...cuda.program import ceil_div
 from ...gpu_reference.launches import DTYPES, THREADS, launch, op_source
 from ...gpu_reference.reference import GpuReference, Part
 from ...gpu_reference.views import View
-from ...ops.windows.gpu_fields import axis_fields, image_fields
+from ..windows.gpu_fields import axis_fields, image_fields
 
 _POOL_KINDS = ("max", "min", "absmax", "avg", "sum")  # in the order of reference.cu
 
@@ -20,10 +20,8 @@ _POOL_KINDS = ("max", "min", "absmax", "avg", "sum")  # in the order of referenc
 class PoolOnGpu(GpuReference):
     def parts(self, wrong_indices: int) -> Iterator[Part]:
         gpu, op, geometry, x = self.gpu, self.rules.signature.op, self.rules.signature.geometry, self.input(0).tensor
-        indices, code = (
-            None if self.indices is None else self.indices.tensor,
-            op_source("pool", DTYPE=DTYPES.index(x.dtype)),
-        )
+        indices = None if self.indices is None else self.indices.tensor
+        code = op_source("pool", DTYPE=DTYPES.index(x.dtype))
         plane, last = tuple(axis.outputs for axis in geometry.axes), geometry.axes[-1]
         lanes = 32 if min(last.taps, last.size) >= 32 else 1
         divisors: tuple[CudaTensor, ...] = ()

@@ -15,7 +15,7 @@ _SHORT_RUN = 16  # elements: its loops, too, are slow to start
 
 
 def reduce_windows(combine: np.ufunc, cells: Array, first: int, slides: Sequence[Axis], dtype: DType) -> Array:
-    """A new contiguous array, computed in `dtype`. The spatial axes of the contiguous `cells` start at `first`."""
+    """Returns a new contiguous array in `dtype`. The spatial axes of the contiguous `cells` start at `first`."""
     if all(axis.taps == axis.size for axis in slides):
         return _whole_planes(combine, cells, first, len(slides), dtype)
     kept = [slice(None)] * cells.ndim
@@ -35,7 +35,7 @@ def reduce_windows(combine: np.ufunc, cells: Array, first: int, slides: Sequence
 
 
 def _at_every_cell(combine: np.ufunc, cells: Array, step: int, taps: int, dtype: DType) -> Array:
-    """In one long loop for each tap. Windows that run off their row hold nonsense, and the caller drops them."""
+    """Reduces a window at every cell, in one long loop a tap. The caller drops those that run off their row."""
     flat, result = cells.reshape(-1), np.empty(cells.size, dtype)
     length = flat.size - (taps - 1) * step
     _fold(combine, [flat[tap * step :][:length] for tap in range(taps)], result[:length])

@@ -1,4 +1,4 @@
-"""Pool: sums and selections over the windows of each channel."""
+"""Computes Pool: sums and selections over the windows of each channel."""
 
 import math
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from ...arrays.tiling import LARGE_TILE, Box, Index, Load, Where, compact, exten
 from ...families.selection import SelectedTerms
 from ...families.terms import Factors
 from ...numerics.sums import Sums, root, scaled_squares
-from ...ops.windows.reference import WindowTerms
 from ..windows import cells as windows
 from ..windows.cells import channels_first, channels_first_view
 from ..windows.gather import Border, gather
+from ..windows.reference import WindowTerms
 from .reductions import reduce_windows
 
 _ELEMENT_BYTES = 40  # about what a tile takes for each output; its cells of x must not take more
@@ -38,12 +38,12 @@ class PoolReference(WindowTerms, SelectedTerms):
 
     @property
     def term_shape(self) -> Shape:
-        """One channel, then the taps."""
+        """Returns 1 for the channel, then the taps along each axis."""
         return 1, *(windows.taps_read(axis, skip_padding=True) for axis in self.geometry.axes)
 
     @property
     def padding_value(self) -> Any:
-        """The value that changes no result."""
+        """Returns the value that changes no result."""
         if self.kind not in ("max", "min"):
             return 0.0
         if self.x.dtype in INTEGERS:
@@ -60,7 +60,7 @@ class PoolReference(WindowTerms, SelectedTerms):
         return windows.split_by_slab(shape, self._first_spatial, axes, int(tile / weight), most_cells, True)
 
     def sums(self, box: Box) -> Sums:
-        """Of avg and sum."""
+        """Returns a tile's sums, for the kinds avg and sum."""
         if index := self._lone_window(box):
             return Sums(*(each.reshape(extent(box)) for each in self.sums_at(index)))
         cells, slides = self._slab(box, 0)
@@ -71,7 +71,7 @@ class PoolReference(WindowTerms, SelectedTerms):
         return Sums(total, root(squares, scale, self.x.dtype))
 
     def selected(self, box: Box) -> Array:
-        """Of max, min and absmax, in the dtype of x. NaN wins."""
+        """Returns a tile's results for the kinds max, min and absmax, in the dtype of x. NaN wins."""
         if index := self._lone_window(box):
             return self.selected_at(index).astype(self.x.dtype).reshape(extent(box))
         largest, halves = self.kind != "min", self.x.dtype in (FLOAT16, BFLOAT16)
@@ -114,7 +114,7 @@ class PoolReference(WindowTerms, SelectedTerms):
         return count
 
     def read(self, values: Array) -> Array:
-        """Cells of x, as the values that are pooled."""
+        """Turns cells of x into the values that are pooled."""
         if values.dtype in INTEGERS:
             return values
         return np.abs(self.load(values)) if self.kind == "absmax" else self.load(values)
@@ -124,7 +124,7 @@ class PoolReference(WindowTerms, SelectedTerms):
         return 1 if self.geometry.channels_last else 2
 
     def _lone_window(self, box: Box) -> Index | None:
-        """A tile of one window may be too large to convert at once, and is then read as a chosen element is."""
+        """Returns the index of a tile that is one window too large to convert at once, so that it is read in parts."""
         lone = self.term_count > _MOST_CELLS_AT_ONCE and math.prod(extent(box)) == 1
         return tuple(np.array([side.start]) for side in box) if lone else None
 

@@ -16,10 +16,10 @@ from ...families.sum import SumExpectation
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.everywhere import all_integers, is_constant, never_negative
 from ...numerics.formats import format_of
-from ...ops.pool.indices import check_pool_indices, explain_pool_indices
-from ...ops.pool.mistakes import pool_mistakes
-from ...ops.pool.reference import PoolReference
-from ...ops.windows.rules import WindowRules
+from ..windows.rules import WindowRules
+from .indices import check_pool_indices, explain_pool_indices
+from .mistakes import pool_mistakes
+from .reference import PoolReference
 
 
 class PoolRules(WindowRules):

@@ -15,14 +15,14 @@ from .reference import top_values
 
 
 def ranked(values: Array, largest: bool) -> Array:
-    """Best first, along the last axis."""
+    """Sorts the values best first, along the last axis."""
     ascending = np.sort(sortable(values))
     return ascending[..., ::-1] if largest else ascending
 
 
 @dataclass(frozen=True, eq=False)
 class TopKChoice:
-    """A TopK problem and a kernel's answer, all with the op's axis moved last."""
+    """Holds a TopK problem and a kernel's answer, all with the op's axis moved last."""
 
     op: TopK
     x: Array
@@ -45,19 +45,19 @@ class TopKChoice:
 
     @cached_property
     def repeated(self) -> Array:
-        """For each row."""
+        """Marks the rows in which an index repeats."""
         assert self.indices is not None
         return np.asarray((np.diff(np.sort(self.indices)) == 0).any(axis=-1))
 
     @cached_property
     def pointed(self) -> Array:
-        """x[indices], with index 0 for any that is out of range."""
+        """Returns x[indices], with index 0 for any that is out of range."""
         assert self.indices is not None
         return np.take_along_axis(self.x, np.where(self.out_of_range, 0, self.indices).astype(np.intp), -1)
 
     @cached_property
     def best(self) -> Array:
-        """The right values, best first."""
+        """Returns the right values, best first."""
         if self._nothing_better_left_out:
             return self._ranked.astype(self.x.dtype)
         return top_values(self.x, self.op.k, self.op.largest)
@@ -96,15 +96,14 @@ class TopKChoice:
             return better(sortable(self.x[box]), last[box[:-1]])
 
         first = (0,) * (self.x.ndim - 1)  # a wrong kernel seldom gets even its first row right
-        if self.x[first].size < self.x.size // 16 and better(sortable(self.x[first]), last[first]) != better(
-            self._ranked[first], last[first]
-        ):
+        row, chosen, edge = self.x[first], self._ranked[first], last[first]
+        if row.size < self.x.size // 16 and better(sortable(row), edge) != better(chosen, edge):
             return False
         in_x = in_parallel(in_tile, split(self.x.shape, 4 * TILE))
         return bool((last == last).all()) and sum(in_x) == better(self._ranked, last)
 
     def expected(self) -> Array:
-        """The right values, in the kernel's own order if the order is free."""
+        """Returns the right values, in the kernel's own order if the order is free."""
         if self.op.sorted:
             return self.best
         if self.indices is not None and self.indices_right:

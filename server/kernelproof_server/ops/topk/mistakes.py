@@ -32,13 +32,17 @@ def explain_topk(choice: TopKChoice, values_right: bool, output: Format) -> list
         if choice.values is not None and not (values_right and choice.indices_right):
             pointing = ~_rows_differ(stored(choice.values), stored(choice.pointed))
         if not (valid & pointing).all():
-            found = [_topk_indices(choice, valid & pointing)]
-            return found if values_right or choice.indices_right else found + _choice(choice, stored, by_index=False)
-    return _choice(choice, stored, by_index=choice.indices is not None)
+            found = [_explain_indices(choice, valid & pointing)]
+            return (
+                found
+                if values_right or choice.indices_right
+                else found + _explain_choice(choice, stored, by_index=False)
+            )
+    return _explain_choice(choice, stored, by_index=choice.indices is not None)
 
 
-def _choice(choice: TopKChoice, stored: Callable[[Array], Array], by_index: bool) -> list[Finding]:
-    """What is wrong with the set that was chosen, or its order."""
+def _explain_choice(choice: TopKChoice, stored: Callable[[Array], Array], by_index: bool) -> list[Finding]:
+    """Finds what is wrong with the set that was chosen, or with its order."""
     op = choice.op
     read = sortable if by_index else stored
     chosen, best = read(choice.pointed if choice.values is None or by_index else choice.values), read(choice.best)
@@ -84,7 +88,7 @@ def _choice(choice: TopKChoice, stored: Callable[[Array], Array], by_index: bool
 
 
 def _holds(row: Array, values: Array, stored: Callable[[Array], Array]) -> bool:
-    """Whether the row holds each of the values. A few of them stand for the rest, since the row may be long."""
+    """Returns whether the row holds each of the values. A few stand for the rest, since the row may be long."""
     missing = values[spread(len(values), 8)]
     for part in split(row.shape):
         checkpoint()
@@ -97,7 +101,7 @@ def _inverted(largest: bool) -> Finding:
     return wrong("parameter", f"The output matches largest={not largest}.", parameter="largest", value=not largest)
 
 
-def _topk_indices(choice: TopKChoice, fine: Array) -> Finding:
+def _explain_indices(choice: TopKChoice, fine: Array) -> Finding:
     assert choice.indices is not None
     length = choice.x.shape[-1]
     faults = {

@@ -1,6 +1,5 @@
 """Launches TopK's GPU reference, reference.cu, which proves a kernel's indices right and selects nothing itself."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from ...gpu_reference.launches import blocks_for, data_fields, launch, op_source
 from ...gpu_reference.reference import GpuReference, Part
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.interval import Interval
-from ...ops.topk.choice import ranked
+from .choice import ranked
 
 _RIVALS = 1024  # the cells of a TopK's row that its chosen ones are held against
 
@@ -60,7 +59,7 @@ class TopKOnGpu(GpuReference):
 
 @dataclass(frozen=True, eq=False)
 class _Pointed:
-    """x[indices] of a TopK, read where it is asked for."""
+    """Reads x[indices] of a TopK, only where it is asked for."""
 
     x: Array
     indices: Array
@@ -73,7 +72,7 @@ class _Pointed:
 
 
 def _checked_values(op: TopK, x: Array, indices: Array, index: Index) -> Array:
-    """x[indices] at `index`, where the GPU has found the indices right. It checks that in the last element's row."""
+    """Returns x[indices] at `index`, and raises if the GPU wrongly accepted the indices in the last element's row."""
 
     def with_row(along: Array, in_row: Array) -> Index:
         more = [in_row if axis == op.axis else part[-1:].repeat(len(in_row)) for axis, part in enumerate(index)]
@@ -83,7 +82,7 @@ def _checked_values(op: TopK, x: Array, indices: Array, index: Index) -> Array:
 
     count, length = len(index[0]), x.shape[op.axis]
     cells = indices[with_row(index[op.axis], np.arange(op.k))].astype(np.intp)
-    chosen, rivals = np.sort(cells[count:]), _rivals(length)
+    chosen, rivals = np.sort(cells[count:]), spread(length, _RIVALS)
     if cells.min() >= 0 and cells.max() < length and (chosen[1:] != chosen[:-1]).all():
         rivals = rivals[chosen.take(chosen.searchsorted(rivals), mode="clip") != rivals]
         values = x[with_row(cells[:count], np.concatenate([cells[count:], rivals]))]
@@ -91,8 +90,3 @@ def _checked_values(op: TopK, x: Array, indices: Array, index: Index) -> Array:
         if same(row[: op.k] if op.sorted else ranked(row[: op.k], op.largest), ranked(row, op.largest)[: op.k]).all():
             return np.asarray(values[:count])
     raise disagreement(f"only the GPU's accepts the indices in the row of {[int(part[-1]) for part in index]}")
-
-
-@functools.lru_cache(maxsize=64)
-def _rivals(length: int) -> Array:
-    return spread(length, _RIVALS)

@@ -1,4 +1,4 @@
-"""TopK's values. Which of several equal values is taken is the kernel's choice, so there are no reference indices."""
+"""Computes TopK's values. The choice among equal values is the kernel's, so there are no reference indices."""
 
 import math
 
@@ -14,7 +14,7 @@ _LEAST_DEPTH = 24  # with fewer values to a lane, a shortlist costs more than it
 
 
 def top_values(x: Array, k: int, largest: bool) -> Array:
-    """The best k values along the last axis, best first, in the dtype of x. NaN ranks highest."""
+    """Returns the best k values along the last axis, best first, in the dtype of x. NaN ranks highest."""
     length = x.shape[-1]
     if k and length > max(_PIECE, 4 * k):  # few, long rows: shortlist each piece, so that every core has work
         pieces = [x[..., part] for (part,) in split((length,), max(_PIECE, 4 * k))]
@@ -41,7 +41,7 @@ def _best(x: Array, k: int, largest: bool) -> Array:
 
 
 def _shortlist(keys: Array, k: int, largest: bool) -> Array:
-    """A part of each row with the same best k values: of its interleaved lanes, the k whose own best rank highest."""
+    """Returns a part of each row that holds its best k values: the k interleaved lanes whose own best rank highest."""
     length = keys.shape[-1]
     depth = math.isqrt(length // k)
     if depth < _LEAST_DEPTH or keys.strides[-1] != keys.itemsize:

@@ -12,8 +12,8 @@ from ...explain.explanation import Explanation
 from ...explain.rules import JudgeValues, Rules
 from ...families.selection import KnownValues
 from ...numerics.arithmetic import Arithmetic
-from ...ops.topk.choice import TopKChoice
-from ...ops.topk.mistakes import explain_topk
+from .choice import TopKChoice
+from .mistakes import explain_topk
 
 
 class TopKRules(Rules):

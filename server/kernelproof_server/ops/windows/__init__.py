@@ -1,1 +1,1 @@
-"""What Conv and Pool share: a window that slides over the input."""
+"""Holds what Conv and Pool share: a window that slides over the input."""

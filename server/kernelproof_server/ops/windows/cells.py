@@ -1,4 +1,4 @@
-"""The input cells under a sliding window: their positions, and those of a tile of outputs."""
+"""Locates the input cells under a sliding window, and reads those under a tile of outputs."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def channels_first(geometry: Geometry, per_axis: tuple[Item, ...]) -> tuple[Item
 
 
 def in_layout(geometry: Geometry, per_axis: tuple[Item, ...]) -> tuple[Item, ...]:
-    """The inverse of channels_first."""
+    """Reorders one item for each axis from (batch, channel, *spatial) to the op's layout."""
     return (per_axis[0], *per_axis[2:], per_axis[1]) if geometry.channels_last else per_axis
 
 
@@ -29,7 +29,7 @@ def channels_first_view(geometry: Geometry, tensor: Array) -> Array:
 
 
 def cells(axis: Axis, outputs: Array, skip_padding: bool = False, part: slice | None = None) -> Array:
-    """The cell that each tap of each output reads, with the taps, or that part of them, in a new last axis.
+    """Returns the cell that each tap of each output reads, with the taps, or that part of them, in a new last axis.
 
     With `skip_padding`, a window far longer than x is cut down to taps_read, keeping every tap that falls in x.
     """
@@ -45,7 +45,7 @@ def taps_read(axis: Axis, skip_padding: bool) -> int:
 
 
 def taps_between(axis: Axis, outputs: Array, start: int, stop: int) -> Array:
-    """How many taps of each output read a cell in [start, stop)."""
+    """Counts the taps of each output that read a cell in [start, stop)."""
     origin = outputs * axis.stride - axis.before
     first, last = (np.minimum(np.maximum(-((origin - end) // axis.dilation), 0), axis.taps) for end in (start, stop))
     return np.asarray(last - first)
@@ -59,7 +59,7 @@ def all_taps_between(axis: Axis, outputs: slice, start: int, stop: int) -> bool:
 def split_by_slab(
     shape: Shape, first: int, axes: Sequence[Axis], size: int, most_cells: int, skip_padding: bool = False
 ) -> list[Box]:
-    """Boxes of about `size` outputs, or fewer if their slabs would have more than `most_cells`."""
+    """Returns boxes of about `size` outputs, or fewer if their slabs would have more than `most_cells`."""
     while len(boxes := split_evenly(shape, size)) < math.prod(shape):
         lengths = list(extent(boxes[0]))
         for dimension, axis in enumerate(axes, first):
@@ -74,14 +74,14 @@ def split_by_slab(
 
 
 def _mostly_gaps(axis: Axis, count: int, taps: int) -> bool:
-    """Of the cells between the first and the last that `count` outputs read. Gaps may be vast, and are not fetched."""
+    """Returns whether `count` outputs skip most of the cells that they span. Gaps may be vast, and are not fetched."""
     return (count - 1) * axis.stride + axis.span > 2 * count * taps or taps < axis.taps
 
 
 def slab(
     x: Array, first: int, axes: Sequence[Axis], box: Box, fill: Any, skip_padding: bool = False
 ) -> tuple[Array, list[Axis]]:
-    """The padded part of x that a tile reads, contiguous, and unpadded axes that slide over it.
+    """Returns the padded part of x that a tile reads, contiguous, and unpadded axes that slide over it.
 
     The spatial axes of x start at `first`, and `box` slices only those.
     """
@@ -114,7 +114,7 @@ def slab(
 
 
 def slide(padded: Array, first: int, axes: Sequence[Axis]) -> Array:
-    """A view in which the dimensions from `first` on count outputs, and new last ones count taps."""
+    """Returns a view in which the dimensions from `first` on count outputs, and new last ones count taps."""
     shape, strides = list(padded.shape), list(padded.strides)
     for dimension, axis in enumerate(axes, first):
         step, outputs = strides[dimension], axis.outputs

@@ -1,4 +1,4 @@
-"""The input cells under chosen windows. The diagnosis asks for a few many times, and for some very deep ones."""
+"""Reads the input cells under chosen windows. The diagnosis asks for a few many times, and for some very deep ones."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from kernelproof._ops.window import Axis
 from ...arrays.tiling import Box, Index, extent
 from .cells import cells
 
-# What a cell outside x holds. Only "constant" is ever right: the others exist to reproduce mistakes.
+# A border says what a cell outside x holds. Only "constant" is ever right: the others reproduce mistakes.
 Border = Literal["constant", "edge", "reflect", "symmetric", "wrap", "next_row"]
 
 _DEEP = 512  # cells in one window: enough to be worth a call of their own
@@ -29,7 +29,7 @@ def gather(
     border: Border,
     skip_padding: bool = False,
 ) -> tuple[Array, Array]:
-    """The cells of a channels-first x as (element, channel, *taps), 0 where they are not real; and which are.
+    """Returns a channels-first x's cells as (element, channel, *taps), 0 in the padding, and a mask of the real ones.
 
     `channels` is (element, channel), and holds a run of them in each row.
     """

@@ -7,7 +7,7 @@ from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._ops.window import Axis, Geometry
 
 from ...gpu_reference.launches import Fields, data_fields
-from ...ops.windows.cells import channels_first
+from .cells import channels_first
 
 _NO_AXIS = Axis(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
 

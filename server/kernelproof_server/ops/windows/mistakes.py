@@ -1,4 +1,4 @@
-"""Mistakes in which cells a Conv or a Pool reads: its padding, stride, dilation and window."""
+"""Lists mistakes in which cells a Conv or a Pool reads: its padding, stride, dilation and window."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,10 +19,9 @@ from ...explain.terms import OfTerms, with_reference, with_terms
 from ...families.selection import TermSelection
 from ...families.sum import SumExpectation
 from ...families.terms import ReadTerms
-from ...ops.windows.cells import spatial_names
-from ...ops.windows.reference import WindowTerms
-from .cells import channels_first
+from .cells import channels_first, spatial_names
 from .gather import Border
+from .reference import WindowTerms
 
 _BORDERS: dict[Border, str] = {
     "edge": "copies of the edge cell",
@@ -83,7 +82,7 @@ class WindowMistakes:
 
     @cached_property
     def _borders_hit(self) -> list[str]:
-        """The borders that the mismatches' windows cross; none, unless every one of them crosses some border."""
+        """Names the borders that the mismatches' windows cross, or none unless every window crosses one."""
         sample = self.failure.sample
         outputs = channels_first(self.reference.geometry, sample.index)[2:]
         crossings = {}
@@ -168,18 +167,16 @@ class WindowMistakes:
                 yield from self._with_axes(wrong("parameter", message, parameter=name, value=used), axes)
 
     def _variants(self, field: str, rules: list[Callable[[Axis, Axis], int]]) -> Iterator[tuple[Axis, ...]]:
-        """Each rule on every axis, then the first few on one axis at a time. A rule also sees the mirror axis."""
+        """Applies each rule to every axis, then the first few to one at a time. A rule also sees the mirror axis."""
         axes, rank = self._axes, len(self._axes)
-        changed = [[rule(axis, mirror) for axis, mirror in zip(axes, axes[::-1], strict=True)] for rule in rules]
+        changed: list[list[Any]] = [
+            [rule(axis, mirror) for axis, mirror in zip(axes, axes[::-1], strict=True)] for rule in rules
+        ]
         due = [getattr(axis, field) for axis in axes]
         changed += [[*due[:one], values[one], *due[one + 1 :]] for values in changed[:4] for one in range(rank)]
         for values in dict.fromkeys(map(tuple, changed)):
             if list(values) != due:
-                yield tuple(_with_field(axis, field, value) for axis, value in zip(axes, values, strict=True))
-
-
-def _with_field(axis: Axis, field: str, value: Any) -> Axis:
-    return axis._replace(**{field: value})
+                yield tuple(axis._replace(**{field: value}) for axis, value in zip(axes, values, strict=True))
 
 
 def _folded(values: tuple[int, ...]) -> int | tuple[int, ...]:

@@ -1,15 +1,15 @@
-"""The terms of an op whose elements each read a window of the input."""
+"""Describes the terms of an op whose elements each read a window of the input."""
 
 import math
 
 from kernelproof._ops.window import Geometry
 
 from ...families.terms import Terms, Unit
-from ...ops.windows.cells import spatial_names
+from .cells import spatial_names
 
 
 class WindowTerms(Terms):
-    """The term axes are the channels that one element reads, then the taps."""
+    """Describes terms whose axes are the channels that one element reads, then the taps."""
 
     geometry: Geometry
 

@@ -1,4 +1,4 @@
-"""What the judge can be told of any op with a sliding window: its layouts, its border and its shifts."""
+"""Tells the judge what holds for any op with a sliding window: its layouts, its border and its shifts."""
 
 from collections.abc import Iterator
 
@@ -9,9 +9,9 @@ from ...arrays.tiling import Box
 from ...explain.failure import Failure, Hypothesis
 from ...explain.rules import Rules
 from ...explain.terms import OfTerms
-from ...ops.windows.cells import in_layout
-from ...ops.windows.mistakes import WindowMistakes
-from ...ops.windows.shapes import window_shapes
+from .cells import in_layout
+from .mistakes import WindowMistakes
+from .shapes import window_shapes
 
 
 class WindowRules(Rules):
@@ -42,7 +42,7 @@ class WindowRules(Rules):
 
     @property
     def interior(self) -> Box:
-        """The outputs whose windows cross no padding, less the first and the last."""
+        """Returns the outputs whose windows cross no padding, less the first and the last."""
         inner = []
         for axis in self.geometry.axes:
             start, stop = -(-axis.before // axis.stride), (axis.size + axis.before - axis.span) // axis.stride + 1

@@ -1,4 +1,4 @@
-"""The mistakes in working out the shape of a sliding window's output."""
+"""Lists the mistakes in working out the shape of a sliding window's output."""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""The magnitude of the sums around an output. Winograd's and an FFT's errors follow it, not the output's own."""
+"""Measures the sums around an output. Winograd's and an FFT's errors follow their magnitude, not the output's own."""
 
 from dataclasses import dataclass
 
@@ -15,10 +15,10 @@ _CELL = 8  # about as wide as the Winograd tiles in use
 
 
 class Neighbourhood:
-    """The norm that a sum would have if every cell of x were as large as is typical nearby, or in its plane."""
+    """Holds the norm that a sum would have if every cell of x were as large as is typical nearby, or in its plane."""
 
     def __init__(self, reference: ConvReference, batches: slice, filters: int) -> None:
-        """For those batches, and the first so many filters: whole groups, or a part of the first."""
+        """Covers those batches, and the first so many filters: whole groups, or a part of the first."""
         self.geometry = geometry = reference.geometry
         x, w = (channels_first_view(geometry, tensor) for tensor in (reference.x, reference.w))
         groups = -(-filters * geometry.groups // len(w))
@@ -46,7 +46,7 @@ class Neighbourhood:
 
 @dataclass(frozen=True, eq=False)
 class TransformNoise:
-    """The error that a transform is allowed."""
+    """Gives the error that a transform is allowed."""
 
     neighbourhood: Neighbourhood
     gain: float  # as a share of the neighbourhood's magnitude, at the worst position in a tile

@@ -1,4 +1,4 @@
-"""A dense block of a Conv's output, with each error as a share of the magnitude of the sums around it."""
+"""Measures a dense block of a Conv's output, with each error as a share of the magnitude of the sums around it."""
 
 import math
 from typing import NamedTuple, cast
@@ -22,7 +22,7 @@ _SIDES = {1: (576,), 2: (36, 36), 3: (8, 18, 18)}
 
 
 class Patch(NamedTuple):
-    """Each array is (batch, filter, *outputs), from the first output on. NaN stands where nothing can be told."""
+    """Holds arrays of (batch, filter, *outputs), from the first output on. NaN marks an error that is unknown."""
 
     shares: Array  # signed
     totals: Array  # in the same measure
@@ -40,7 +40,7 @@ class Patch(NamedTuple):
         return cls(*(channels_first_view(reference.geometry, part) for part in parts))
 
     def one_way(self, epilogue: bool) -> bool:
-        """Whether an offset or a common factor rules the errors, among sums of both signs."""
+        """Returns whether an offset or a common factor dominates the errors, among sums of both signs."""
         erring = np.abs(self.shares) > 0
         if epilogue:  # a relu lets the errors of a zero through on one side only
             erring &= self.totals != 0
@@ -51,7 +51,7 @@ class Patch(NamedTuple):
 
     @property
     def proportional(self) -> bool:
-        """Whether the errors shrink with the sums that cancel, as relative noise does and a transform's do not."""
+        """Returns whether errors shrink with the sums that cancel, as relative noise does and a transform's do not."""
         known = ~np.isnan(self.shares) & ((self.totals != 0) | (self.shares != 0))
         totals = np.abs(self.totals[known])
         if totals.size < 300 or quantile(totals, 0.1) > median(totals) / 4:
@@ -61,18 +61,18 @@ class Patch(NamedTuple):
 
     @property
     def unevenness(self) -> float:
-        """The errors' ninth decile over their median: 2.4 for normal noise. Infinite if they are too few to tell."""
+        """Returns the errors' ninth decile over their median: 2.4 for normal noise, infinite if they are too few."""
         sizes = np.abs(self.shares[~np.isnan(self.shares)])
         return quantile(sizes, 0.9) / median(sizes) if distinct(sizes) >= 100 else math.inf
 
     def spares_most(self, level: float) -> bool:
-        """Whether most elements are without error although their own rounding would not hide one far below `level`."""
+        """Returns whether most elements are exact although their rounding would not hide an error far below `level`."""
         exposed = self.shares[(self.roundings < level / 32) & (self.totals != 0) & ~np.isnan(self.shares)]
         return bool(exposed.size >= 64 and np.count_nonzero(exposed) < exposed.size / 5)
 
 
 def _excess(expectation: SumExpectation, where: Where, sums: Sums, actual: Array) -> tuple[Array, Array]:
-    """The error in each sum beyond what the roundings after it account for, and the error that those can hide."""
+    """Returns each sum's error beyond what the roundings after it account for, and the error that those can hide."""
     arithmetic = expectation.arithmetic
     interval = arithmetic.as_output(expectation.finish(where, sums.total, np.zeros_like(sums.total)))
     error, rounding = actual - interval.value, np.maximum(*bounds(interval, actual, arithmetic.output))

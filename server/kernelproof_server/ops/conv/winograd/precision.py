@@ -6,8 +6,8 @@ from ....compare.causes import Cause
 from ....explain.precisions.precision import Precision
 from ....families.sum import SumExpectation
 from ....numerics.arithmetic import Arithmetic
-from ....ops.conv.reference import ConvReference
-from ....ops.conv.winograd.search import TransformSearch
+from ..reference import ConvReference
+from .search import TransformSearch
 
 
 class Transform(Precision):
@@ -38,6 +38,5 @@ class Transform(Precision):
         expectation = self.failure.expectation
         assert isinstance(expectation, SumExpectation)
         assert isinstance(expectation.reference, ConvReference)
-        return (
-            None if expectation.reference.is_long else TransformSearch(self.failure, expectation, expectation.reference)
-        )
+        reference = expectation.reference
+        return None if reference.is_long else TransformSearch(self.failure, expectation, reference)

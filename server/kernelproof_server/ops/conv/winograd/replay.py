@@ -1,4 +1,4 @@
-"""A Winograd convolution that keeps its transformed operands in a narrow type: its roundings, and their reach."""
+"""Replays a Winograd convolution that keeps its transformed operands in a narrow type, and bounds its errors."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -15,8 +15,8 @@ from ..reference import ConvReference
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # as in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks"
 _TILES = (2, 3, 4, 6)
-# Times the root of the summed squares of all that is rounded, as it reaches the output. The errors' standard deviation
-# is at most 0.4 of that.
+# These multiply the root of the summed squares of all that is rounded, as it arrives at the output. The errors'
+# standard deviation is at most 0.4 of that root.
 _LIKELY, _POSSIBLE = 2.2, 3.5
 
 
@@ -26,7 +26,7 @@ def can_replay(geometry: Geometry) -> bool:
 
 @functools.cache
 def _transforms(tile: int) -> tuple[Array, Array, Array]:
-    """Cook and Toom's matrices for the input, the filter and the output. The last point is infinity."""
+    """Returns Cook and Toom's matrices for the input, the filter and the output. The last point is infinity."""
     points = np.array(_POINTS[: tile + 1], float)
     others = [np.delete(points, number) for number in range(len(points))]
     into = np.array([*(np.append(np.poly(rest)[::-1], 0) for rest in others), np.poly(points)[::-1]])
@@ -37,7 +37,7 @@ def _transforms(tile: int) -> tuple[Array, Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Winograd:
-    """F(tile, 3)."""
+    """Models the algorithm F(tile, 3)."""
 
     reference: ConvReference
     tile: int
@@ -47,7 +47,7 @@ class Winograd:
     narrow_sums: bool = False  # the running sums over the channels are kept in that type too
 
     def replay(self, index: Index) -> Array:
-        """The sums, with only the transformed operands rounded."""
+        """Returns the sums, with only the transformed operands rounded."""
         (x, w, phases), (into, filters, out) = self._operands(index), _transforms(self.tile)
         for dimension in list(phases)[:: self.passes or 1]:
             x, w = _along(dimension, into, x), _along(dimension, filters, w)
@@ -55,19 +55,20 @@ class Winograd:
         return _outputs(self.storage.round(x) * self.storage.round(w), out, phases)
 
     def likely_error(self, index: Index) -> Array:
-        return _LIKELY * self._spread(index)
+        return _LIKELY * self._error_scale(index)
 
     def possible_error(self, index: Index) -> Array:
         tiles = (self.tile,) if self.tile_known else _TILES
-        return np.asarray(_POSSIBLE * np.max([replace(self, tile=tile)._spread(index) for tile in tiles], axis=0))
+        return np.asarray(_POSSIBLE * np.max([replace(self, tile=tile)._error_scale(index) for tile in tiles], axis=0))
 
     def at_its_noisiest(self) -> "Winograd":
         return replace(self, narrow_sums=self.storage != TF32)
 
-    def _spread(self, index: Index) -> Array:
-        """Each pass of a transform may be rounded, and the sums over the channels. cuDNN mirrors the matrices."""
+    def _error_scale(self, index: Index) -> Array:
+        """Returns the errors' scale if each pass and the sums over the channels are rounded, in either mirroring."""
         (x, w, phases), variances = self._operands(index), []
-        for matrices in (_transforms(self.tile), [matrix[::-1, ::-1] for matrix in _transforms(self.tile)]):
+        mirrored = [matrix[::-1, ::-1] for matrix in _transforms(self.tile)]  # as in cuDNN
+        for matrices in (_transforms(self.tile), mirrored):
             into, filters, out = matrices
             (cells, of_cells), (taps, of_taps) = self._rounded(x, into, phases), self._rounded(w, filters, phases)
             of_products = (of_cells * taps**2 + cells**2 * of_taps).sum(axis=1, keepdims=True)
@@ -78,7 +79,7 @@ class Winograd:
         return np.asarray(self.storage.unit * np.sqrt(np.maximum(*variances)))
 
     def _rounded(self, values: Array, matrix: Array, phases: dict[int, Array]) -> tuple[Array, Array]:
-        """The transformed values, and the squares of what was rounded on the way to each."""
+        """Returns the transformed values, and the squares of what was rounded on the way to each."""
         squares = np.zeros_like(values)
         for dimension in phases:
             values = _along(dimension, matrix, values)
@@ -89,7 +90,7 @@ class Winograd:
         return np.asarray(np.maximum(np.abs(values), self.storage.smallest_normal) ** 2 * (values != 0))
 
     def _operands(self, index: Index) -> tuple[Array, Array, dict[int, Array]]:
-        """Each output's tile of x and its filter; and for each of their transformed axes, its position in the tile."""
+        """Returns each output's tile of x, its filter, and its position in the tile along each transformed axis."""
         geometry, tile = self.reference.geometry, self.tile
         batch, channel, *outputs = channels_first(geometry, index)
         tiles = tuple(axis._replace(taps=tile + 2, stride=tile) if axis.taps == 3 else axis for axis in geometry.axes)

@@ -63,9 +63,9 @@ class TransformSearch:
     _followed: dict[_Algorithm, bool] = field(default_factory=dict, init=False)
 
     def identify(self, allowed: bool = False) -> Cause | None:
-        """A kind that is `allowed` needs no evidence, only errors that it can have."""
+        """Finds the algorithm behind the errors. If `allowed`, it needs no evidence, only errors that it can have."""
         algorithms = list(self._algorithms(allowed))
-        if self.failure.blank or self._offset or not self._could_explain(algorithms):
+        if self.failure.blank or self._is_offset or not self._could_explain(algorithms):
             return None
         sample = self.failure.sample
         if sample.repeating and (replayed := next(filter(self._equals_replay, algorithms), None)):
@@ -80,7 +80,7 @@ class TransformSearch:
             algorithms = [algorithm for algorithm in algorithms if hidden and algorithm[:2] == (QUIET, None)]
         faint = self._beyond_rounding <= _FAINT * self._wide_unit * (8 if hidden else 1)
         shares = np.abs(self._patch.shares)
-        level, middle = _decile(shares), median(shares[shares > 0]) or np.inf
+        level, middle = _ninth_decile(shares), median(shares[shares > 0]) or np.inf
         sized = [algorithm for algorithm in algorithms if level <= algorithm.noise <= 8192 * middle]
         fits = [(algorithm, self._tiling(algorithm.tile)) for algorithm in sized]
         for algorithm, tiling in sorted(fits, key=lambda fit: (fit[0].narrow is not None, fit[1].chance > _CERTAIN)):
@@ -93,7 +93,7 @@ class TransformSearch:
         return None
 
     def likely_in_16_bits(self, large_tile: bool) -> Cause | None:
-        """For an allowed kind: a Winograd in the data's own type whose roundings could well give every mismatch."""
+        """Finds an allowed Winograd in the data's own type whose roundings could well give every mismatch."""
         data, sample = self.expectation.data, self.failure.sample
         if data.bits >= 24 or not large_tiles(self.reference.geometry) or self.failure.blank:
             return None
@@ -107,7 +107,7 @@ class TransformSearch:
         return None
 
     def _algorithms(self, allowed: bool) -> Iterator[_Algorithm]:
-        """The quietest first."""
+        """Yields the algorithms that this Conv may have used, the quietest first."""
         geometry, data = self.reference.geometry, self.expectation.data
         if not allowed and all(axis.taps == 1 < axis.stride for axis in geometry.axes):
             return  # no library transforms a strided pointwise Conv
@@ -128,20 +128,20 @@ class TransformSearch:
 
     @property
     def _wide_unit(self) -> float:
-        """One rounding in the compute type, and those of summing over the channels."""
+        """Returns the relative error of one rounding in the compute type, and of summing over the channels."""
         geometry = self.reference.geometry
         return self.expectation.arithmetic.compute.unit * (2 + math.sqrt(geometry.channels // geometry.groups) / 2)
 
     @property
-    def _offset(self) -> bool:
-        """Whether all mismatches err to one side, among sums that lie on both."""
+    def _is_offset(self) -> bool:
+        """Returns whether all mismatches err to one side, among sums of both signs."""
         sample = self.failure.sample
         errors, signs = sample.error[sample.bad], np.sign(sample.expected[sample.bad])
         both_sides = min(np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)) >= 10
         return bool(both_sides and abs(np.sign(errors).mean()) == 1 and distinct(sample.expected) >= 24)
 
     def _could_explain(self, algorithms: list[_Algorithm]) -> bool:
-        """A quick look at the sample, which spares most failures the patch."""
+        """Tests the sample's errors for size alone, which spares most failures the cost of a patch."""
         sample = self.failure.sample
         finite = np.isfinite(sample.error)
         if not self.reference.x.size or not self.reference.w.size or not finite[sample.bad].any():
@@ -168,18 +168,18 @@ class TransformSearch:
         return Tiling.none(geometry) if tile == QUIET else find_tiling(geometry, tile, *self._levels)
 
     def _gain(self, algorithm: _Algorithm, tiling: Tiling) -> float:
-        """A ceiling, from the kernel's own noise. What stands out beneath it is found after the next scan."""
+        """Returns a ceiling from the kernel's own noise. What stands out beneath it is found after the next scan."""
         shares = np.abs(self._patch.shares)
         sizes = (np.resize(profile, size) for profile, size in zip(tiling.profiles, shares.shape[2:], strict=True))
         evened = shares / functools.reduce(np.multiply.outer, sizes)
         least = 2 * algorithm.noise  # the patch may miss the largest values of x
-        return max(2 * algorithm.tile.tail * _decile(evened[evened > 0]), least)
+        return max(2 * algorithm.tile.tail * _ninth_decile(evened[evened > 0]), least)
 
     @cached_property
     def _beyond_rounding(self) -> float:
-        """The ninth decile of the errors that the output's rounding does not hide."""
+        """Returns the ninth decile of the errors that the output's rounding does not hide."""
         shares = np.abs(self._patch.shares)
-        return _decile(shares[shares > 0])
+        return _ninth_decile(shares[shares > 0])
 
     def _shows(self, algorithm: _Algorithm, tiling: Tiling, faint: bool, allowed: bool) -> bool:
         if algorithm.tile != QUIET and self._patch.unevenness < (2.1 if tiling.chance < _CERTAIN else 2.8):
@@ -199,7 +199,7 @@ class TransformSearch:
         return self._follows_replay(algorithm) or (tiling.chance < _CERTAIN and not self._fits_noise_better(algorithm))
 
     def _fits_noise_better(self, algorithm: _Algorithm) -> bool:
-        """Uneven data can give even noise a tiling, but not the algorithm's size of error at each element."""
+        """Returns whether plain noise fits the errors' sizes better. On uneven data, it too can show a tiling."""
         sample, model = self.failure.sample, self._model(algorithm)
         part = sample.take(np.flatnonzero(sample.typical & np.isfinite(sample.error) & (sample.expected != 0)))
         if model is None or self.expectation.epilogue is not None or len(part.actual) < 16:
@@ -278,13 +278,13 @@ class TransformSearch:
 
 
 def _log_likelihood(errors: Array, sizes: Array, rounding: Array) -> float:
-    """Of errors that are a common multiple of those sizes, beside a rounding. Laplace's law forgives a few outliers."""
+    """Returns the log likelihood that the errors are a common multiple of those sizes, plus a rounding."""
     scales = np.hypot(sizes * np.mean(errors / sizes), rounding)
-    return float(-np.sum(np.log(scales) + errors / scales))
+    return float(-np.sum(np.log(scales) + errors / scales))  # Laplace's distribution forgives a few outliers.
 
 
-def _decile(values: Array) -> float:
-    """The ninth, but no higher than the third largest value: one or two may be faults."""
+def _ninth_decile(values: Array) -> float:
+    """Returns the ninth decile, but no more than the third largest value, since one or two may be faults."""
     known = values[~np.isnan(values)]
     rank = max(min(int(0.9 * known.size), known.size - 3), 0)
     return float(np.partition(known, rank)[rank]) if known.size else 0.0

@@ -34,25 +34,25 @@ class Tiling(NamedTuple):
 
 
 def has_few_channels(geometry: Geometry) -> bool:
-    """Then nothing evens out the errors of one tile and the next."""
+    """Returns whether a group has too few channels to even out the errors of one tile and the next."""
     return geometry.channels // geometry.groups <= 3
 
 
 def transformed_axes(geometry: Geometry) -> list[int]:
-    """There are none if Winograd's algorithm does not apply."""
+    """Returns the axes that Winograd's algorithm transforms, or none if it does not apply."""
     if any(axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
         return []
     return [number for number, axis in enumerate(geometry.axes) if axis.taps > 2]
 
 
 def large_tiles(geometry: Geometry) -> list[WinogradTile]:
-    """Those that this Conv's Winograd may have, the quietest first."""
+    """Returns the tiles larger than F(2,3) that this Conv's Winograd may have, the quietest first."""
     taps = max((geometry.axes[axis].taps for axis in transformed_axes(geometry)), default=None)
     return [tile for tile in _TILES if taps and taps < tile.cells] + [_CUDNN_FIVE_TAPS] * (taps == 5)
 
 
 def error_levels(shares: Array) -> tuple[tuple[Array, ...], Array]:
-    """From errors as (batch, filter, *outputs): places in a plane, and the logarithm of the errors' size at each.
+    """Returns places in a plane and the log of the errors' size at each, given errors as (batch, filter, *outputs).
 
     Planes share their data, so the evidence lies in the places, however many planes there are.
     """
@@ -68,7 +68,7 @@ def error_levels(shares: Array) -> tuple[tuple[Array, ...], Array]:
 
 
 def find_tiling(geometry: Geometry, tile: WinogradTile, places: tuple[Array, ...], levels: Array) -> Tiling:
-    """The clearer of cuDNN's profile and the one that fits best. Few places can show the first, but not the second."""
+    """Returns the clearer of cuDNN's profile and the best-fitting one. Few places can show only the first."""
     axes, none = transformed_axes(geometry), Tiling.none(geometry)
     period = tile.cells + 1 - max(geometry.axes[axis].taps for axis in axes)
     found = [(1.0, np.ones(1))]
@@ -80,7 +80,7 @@ def find_tiling(geometry: Geometry, tile: WinogradTile, places: tuple[Array, ...
 
 
 def _chance_of(profile: Array, places: list[Array], levels: Array) -> float:
-    """From Chernoff's bound, which also holds where the output's rounding hides all errors but a few."""
+    """Returns the chance of so good a fit by Chernoff's bound, which holds even if rounding hides most errors."""
     parts = [np.log(profile)[positions % len(profile)] for positions in places]
     due = np.sum(parts, axis=0)
     inner = np.all([(positions > 0) & (positions < positions.max()) for positions in places], axis=0)
