@@ -1,4 +1,4 @@
-"""How far a chain of + - * / may err when a kernel regroups it.
+"""Bounds the error of a chain of + - * / that a kernel may regroup.
 
 Sums and products may be taken in any order, a factor may be spread over a sum, and a division may use a reciprocal.
 So the error follows the magnitudes of the chain's terms, and not those of its partial results as they are written.
@@ -23,7 +23,7 @@ _LINKS = (*_SUMS, "mul", "div", "neg", "square", "reciprocal")
 
 
 class Magnitudes(NamedTuple):
-    """The magnitudes in a part of a chain."""
+    """Holds the magnitudes in a part of a chain."""
 
     size: Array  # of its result
     total: Array  # the sum of those of its terms
@@ -31,7 +31,7 @@ class Magnitudes(NamedTuple):
 
 
 def is_link(node: Node) -> bool:
-    """Whether a step joins the chain around it. A gate such as 1 + tanh(a) is one factor, and is never spread."""
+    """Returns whether a step joins the chain around it. A gate such as 1 + tanh(a) is one factor, never spread."""
     if not isinstance(node, Apply) or node.function not in _LINKS:
         return False
     constant = any(isinstance(argument, Number) for argument in node.arguments)
@@ -43,14 +43,14 @@ def is_square(node: Apply) -> bool:
 
 
 def linked(node: Apply) -> tuple[Node, ...]:
-    """The arguments that continue a chain. A divisor, and what is squared, start chains of their own."""
+    """Returns the arguments that continue a chain. A divisor, and what is squared, start chains of their own."""
     if is_square(node) or node.function == "reciprocal":
         return ()
     return node.arguments[:1] if node.function == "div" else node.arguments
 
 
 def can_be_regrouped(node: Apply) -> bool:
-    """A single operation cannot, and a * b + c can only be fused."""
+    """Returns whether a chain can be regrouped. A single operation cannot, and a * b + c can only be fused."""
     if not is_link(node) or sum(_roundings(node)) < 2:
         return False
     links = [argument for argument in linked(node) if isinstance(argument, Apply) and is_link(argument)]
@@ -68,7 +68,7 @@ def terms_of_leaf(interval: Interval) -> Magnitudes:
 
 
 def terms_of_link(node: Apply, result: Interval, last: Interval, parts: Sequence[Magnitudes]) -> Magnitudes:
-    """`last` is the interval of the last argument, and `parts` are the terms of the linked ones."""
+    """Returns a step's magnitudes, from the interval of its `last` argument and the `parts` of the linked ones."""
     if not parts:
         return terms_of_leaf(result)
     if node.function == "neg":
@@ -82,7 +82,7 @@ def terms_of_link(node: Apply, result: Interval, last: Interval, parts: Sequence
 
 
 def regrouping_error(node: Apply, terms: Magnitudes, arithmetic: Arithmetic) -> Array:
-    """The error of all the roundings that a term can meet but the last, which is the result's own."""
+    """Returns the error of all the roundings that a term can meet but the last, which is the result's own."""
     storage, (additions, products) = arithmetic.storage, _roundings(node)
     unit = storage.unit * (2 if arithmetic.truncation else 1)
     error = ((1 + unit) ** (additions + products - 1) - 1) * terms.total
@@ -93,7 +93,7 @@ def regrouping_error(node: Apply, terms: Magnitudes, arithmetic: Arithmetic) -> 
 
 
 def _roundings(node: Node) -> tuple[int, int]:
-    """The most additions, and the most products, that can round one term."""
+    """Returns the most additions, and the most products, that can round one term."""
     if not isinstance(node, Apply) or not is_link(node):
         return 0, 0
     counts = [_roundings(argument) for argument in linked(node)]
@@ -106,13 +106,13 @@ def _roundings(node: Node) -> tuple[int, int]:
 
 
 def _reciprocal(interval: Interval) -> Interval:
-    """The ends' reciprocals, in order. Only their magnitudes are of use, so a pole between them does not matter."""
+    """Returns the ends' reciprocals in order. Only magnitudes are used, so a pole between them does not matter."""
     value, low, high = Interval(*interval[:3]).map(np.reciprocal)[:3]
     return Interval.exactly(value) if interval.exact else Interval(value, np.minimum(low, high), np.maximum(low, high))
 
 
 def _largest_finite(interval: Interval) -> Array:
-    """An infinite end stays infinite whatever is added to it, so only the others need room."""
+    """Returns the largest finite magnitude. An infinite end stays infinite whatever is added, and needs no room."""
     if np.isfinite((most := interval.most).max()):
         return most
     return functools.reduce(np.maximum, (np.where(np.isfinite(part), np.abs(part), 0) for part in interval[:3]))

@@ -49,7 +49,7 @@ def expression_interval(tree: Node, inputs: Sequence[Operand], arithmetic: Arith
 
 
 def step_result(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -> Operand:
-    """A node's result before it is rounded."""
+    """Returns a node's result before it is rounded."""
     if isinstance(node, Input):
         return inputs[node.index]
     if isinstance(node, Number):
@@ -62,12 +62,12 @@ def step_result(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -
 
 
 def step_argument(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -> Operand:
-    """A node's result as the next step may see it."""
+    """Returns a node's result as the next step may see it."""
     return _stored(node, step_result(node, inputs, arithmetic), arithmetic)
 
 
 def _chain(node: Apply, inputs: Sequence[Operand], arithmetic: Arithmetic) -> tuple[Operand, Magnitudes]:
-    """A chain's result without the roundings that its terms account for, and those terms."""
+    """Returns a chain's result without the roundings that its terms account for, and those terms."""
     links: dict[Node, tuple[Operand, Magnitudes]] = {
         child: _chain(child, inputs, arithmetic)
         for child in dict.fromkeys(linked(node))
@@ -101,7 +101,7 @@ def _step(node: Apply, operands: Mapping[Node, Operand], arithmetic: Arithmetic)
 
 
 def _stored(node: Node, result: Operand, arithmetic: Arithmetic, in_chain: bool = False) -> Operand:
-    """Inside a chain, only an overflow or an underflow is left to allow for."""
+    """Widens a result for being stored. Inside a chain, only an overflow or an underflow is left to allow for."""
     interval, own = result.interval, _for_storage(result.storage, arithmetic)
     if not isinstance(node, Apply) or ACCURACY[node.function].ulps is None:
         return result
@@ -130,7 +130,7 @@ def _out_of_range(values: Array, storage: Format) -> Array:
 
 
 def _converted(node: Node, operand: Operand, arithmetic: Arithmetic) -> Interval:
-    """A constant or an integer takes the type of the step that reads it."""
+    """Returns an argument's interval. A constant or an integer takes the type of the step that reads it."""
     if isinstance(node, Number):
         return _constant(node, arithmetic)
     if isinstance(node, Input) and operand.storage is None:
@@ -153,7 +153,7 @@ def _promoted(operands: Iterable[Operand], arithmetic: Arithmetic) -> Format | N
 
 
 def _for_storage(storage: Format | None, arithmetic: Arithmetic) -> Arithmetic:
-    """As in PyTorch, a step runs in the type of its own operands, which may be narrower than the problem's."""
+    """Returns a step's arithmetic. As in PyTorch, it runs in its operands' type, which may be a narrower one."""
     if storage is None or storage == arithmetic.storage:
         return arithmetic
     return replace(arithmetic, compute=FLOAT32 if storage.bits < 53 else arithmetic.compute, storage=storage)
@@ -210,7 +210,7 @@ def _widen_keeping_sign(interval: Interval, slack: Array) -> Interval:
 
 
 def _image(name: str, arguments: list[Interval], value: Array) -> Interval:
-    """Every result of the exact function on arguments within their intervals."""
+    """Returns the range of the exact function over its arguments' intervals."""
     function, first = FUNCTIONS[name], arguments[0]
     if name in _NEVER_FALLING:
         return Interval(
@@ -247,7 +247,7 @@ def _image(name: str, arguments: list[Interval], value: Array) -> Interval:
 
 
 def _least_result(name: str, arguments: list[Interval], corners: list[Array]) -> Array | float:
-    """The least magnitude of a step's result, where the step crosses a pole or an earlier one did."""
+    """Returns the least magnitude of a step's result, where the step crosses a pole or an earlier one did."""
     first, last = arguments[0], arguments[-1]
     least: Array | float = 0.0
     if name in ("div", "reciprocal"):
@@ -285,7 +285,7 @@ def _crosses_pole(name: str, arguments: list[Interval], results: list[Array]) ->
 
 
 def _gate_at_infinity(name: str, interval: Interval, x: Interval, compute: Format) -> Interval:
-    """x * gate(x) is inf * 0 at -inf, where libraries give NaN or 0. Some overflow before they scale down."""
+    """Allows NaN or 0 for x * gate(x) at -inf, as libraries differ, and an overflow before some scale down."""
     huge = compute.largest / 8 if name in ("gelu", "gelu_tanh", "hardswish") else np.inf
     if x.low.min() > -np.inf and x.high.max() < huge:
         return interval

@@ -1,4 +1,4 @@
-"""The formulas by which kernels take a named function in several steps, rounding between them."""
+"""Lists the formulas by which kernels take a named function in several steps, rounding between them."""
 
 import math
 

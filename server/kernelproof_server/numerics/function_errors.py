@@ -1,4 +1,4 @@
-"""How far a good implementation of each function may stray, and where the function turns or ends.
+"""Lists how far a good implementation of each function may stray, and where the function turns or ends.
 
 Errors are in ulps of the compute type, and cover CUDA's documented limits and what PyTorch and ONNX Runtime do.
 """
@@ -12,7 +12,7 @@ from kernelproof._dtypes import Array
 
 from .formats import Format
 
-# From the magnitude of the result, the compute format and the arguments, to an absolute error.
+# This gives an absolute error, from the result's magnitude, the compute format and the arguments.
 Error = Callable[..., Array | float]
 
 _TANH_APPROX = 2.0**-10.9  # PTX documents a relative error of 2^-11 for tanh.approx
@@ -28,12 +28,12 @@ class Accuracy(NamedTuple):
 
 
 def _exp(y: Array, f: Format, x: Array) -> Array:
-    """exp2(x log2 e), as GPUs compute it, magnifies the rounding of that product."""
+    """Allows for computing exp2(x log2 e), as GPUs do, which magnifies the rounding of that product."""
     return 2.5 * f.unit * np.minimum(np.abs(x), 1000) * y
 
 
 def _gate(y: Array, f: Format, x: Array) -> Array:
-    """x times a gate that is good to a few u in absolute terms, as ONNX Runtime's sigmoid is."""
+    """Allows for x times a gate that is good to a few u in absolute terms, as ONNX Runtime's sigmoid is."""
     return 4 * f.unit * np.minimum(np.abs(x), 32) + _exp(y, f, np.minimum(x, 0))
 
 
@@ -68,7 +68,7 @@ def _sine_unit(y: Array, f: Format, x: Array) -> Array:
 
 
 def _near_one(y: Array, f: Format, *_: Array) -> float:
-    """A formula that passes through a value near 1, such as log(1 + x) or exp(x) - 1."""
+    """Allows for a formula that passes through a value near 1, such as log(1 + x) or exp(x) - 1."""
     return SFU
 
 

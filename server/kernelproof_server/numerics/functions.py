@@ -1,4 +1,4 @@
-"""Every function of the expression language, in float64."""
+"""Computes every function of the expression language in float64."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -63,7 +63,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
-    """The value of an expression over float64 inputs."""
+    """Returns the value of an expression over float64 inputs."""
     if isinstance(node, Input):
         return inputs[node.index]
     if isinstance(node, Number):
