@@ -1,4 +1,4 @@
-"""A formula is an output that can be computed exactly, or with random rounding errors."""
+"""Defines a formula: an output that can be computed exactly, or with random rounding errors."""
 
 import math
 from abc import ABC, abstractmethod
@@ -36,7 +36,7 @@ class Formula(ABC):
     @property
     @abstractmethod
     def work(self) -> int:
-        """The cost of one run, in elements that its steps compute."""
+        """Returns the cost of one run, in elements that its steps compute."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ class NumpyFormula(Formula):
 
     @property
     def _boxes(self) -> list[Box]:
-        """They depend on nothing but the problem, so neither do the random errors."""
+        """Returns tiles that depend on nothing but the problem, so that neither do the random errors."""
         whole = {axis % len(self.shape) for axis in self.whole_axes}
         row = math.prod(self.shape[axis] for axis in whole) * self.cost
         rest = tuple(1 if axis in whole else length for axis, length in enumerate(self.shape))

@@ -1,4 +1,4 @@
-"""The expectation of a formula that is too deep for intervals: each element's bound comes from noisy runs."""
+"""Bounds each element by noisy runs of a formula that is too deep for intervals."""
 
 import math
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ _ZERO = 2.0**-16
 
 
 class Fit(NamedTuple):
-    """How an output's errors compare with their sigmas."""
+    """Says how an output's errors compare with their sigmas."""
 
     mismatches: int  # These are beyond their own bounds.
     rms: float  # This is in sigmas, over the elements that can err at all.
@@ -56,7 +56,7 @@ class Sampled(Expectation):
         return cls(value.shape, arithmetic, formula, roundings, value, *formula.spread(roundings, GAIN, 0))
 
     def with_more_runs(self, gain: float, seed: int) -> Self:
-        """Each sigma is the larger of the two, so that a branch counts in full however few runs took it."""
+        """Makes more runs and keeps the larger sigma, so that a branch counts in full however few runs took it."""
         sigma, freedom = self.formula.spread(self.roundings, gain, seed)
         return replace(self, sigma=np.maximum(self.sigma, sigma), freedom=min(self.freedom, freedom))
 
@@ -66,12 +66,12 @@ class Sampled(Expectation):
 
     @cached_property
     def sigmas(self) -> float:
-        """How many sigmas one element may err by. Few runs give a rough sigma, which Student's t allows for."""
+        """Returns how many sigmas one element may err by. Student's t allows for the rough sigma of few runs."""
         return self.rms_limit if self.narrowed else float(-special.stdtrit(RUNS, _FALSE_ALARMS / self.value.size))
 
     @cached_property
     def rms_limit(self) -> float:
-        """Errors that rise and fall together are few draws, whose rms may be large by chance."""
+        """Returns the limit on the errors' rms. Errors that move together are few draws, and so get a higher one."""
         return max(math.sqrt(special.fdtri(self.freedom, RUNS * self.freedom, 1 - _FALSE_ALARMS)), _LEAST_RMS_LIMIT)
 
     def fit(self, actual: Array) -> Fit:
@@ -104,7 +104,7 @@ class Sampled(Expectation):
 
     @cached_property
     def is_zero(self) -> bool:
-        """Whether the answer is zero in the output's type, but for the reference's own rounding."""
+        """Returns whether the answer is zero in the output's type, but for the reference's own rounding."""
         if not is_float(self.value.dtype):
             return not self.value.any()
         share = _ZERO if self.roundings.compute == FLOAT32 else 1.0
@@ -119,7 +119,7 @@ class Sampled(Expectation):
         return self.fit(np.broadcast_to(np.zeros((), self.value.dtype), self.shape)).passes
 
     def _fails(self, actual: Array, where: Where, which: Any) -> Array:
-        """Whether these values, of the chosen elements of `where`, are beyond their bounds."""
+        """Marks the values, of the chosen elements of `where`, that are beyond their bounds."""
         value, sigma = self.value[where][which], self.sigma[where][which]
         if not is_float(value.dtype):
             return np.asarray((actual != value) & np.isfinite(sigma))

@@ -1,4 +1,4 @@
-"""Random rounding errors, as large as a correct kernel's (Monte Carlo arithmetic).
+"""Makes random rounding errors, as large as a correct kernel's (Monte Carlo arithmetic).
 
 A formula takes a `Noise` and sends each of its steps through it. Moves and selections round nothing, and need none:
 
@@ -35,7 +35,7 @@ _FUNCTION_ROUNDINGS = 2.0
 
 @dataclass(frozen=True)
 class Roundings:
-    """The arithmetic that a kernel may use. The default is float32 throughout, and the rest is cheaper."""
+    """Describes the arithmetic that a kernel may use. The default is float32 throughout, and the rest is cheaper."""
 
     compute: Format = FLOAT32
     operands: Format | None = None  # A matrix product may round its operands to this, to use tensor cores.
@@ -62,11 +62,11 @@ class Noise:
         return self._round(values, narrow) if narrow and not self.gain else self.rounded(values, narrow)
 
     def add(self, left: Values, right: Values) -> Values:
-        """The error follows the terms and not the result, so it covers the same sum in another order."""
+        """Adds with an error that follows the terms and not the result, which covers the same sum in another order."""
         return self.result(self.perturbed(left) + self.perturbed(right))
 
     def function(self, function: Callable[[Values], Values], argument: Values, floor: float = 0.0) -> Values:
-        """A library's function, such as exp. `floor` is the sigma of an error that does not shrink with the result."""
+        """Applies a function such as exp. `floor` is the sigma of an error that does not shrink with the result."""
         values = function(self.perturbed(argument))
         return self.result(
             self.shifted(values, floor) if floor else values, _FUNCTION_ROUNDINGS, _FUNCTION_ROUNDINGS / 2
@@ -78,7 +78,7 @@ class Noise:
         return self.accumulated(lambda values: values.sum(axis, keepdims=True), terms, count)
 
     def accumulated(self, add_up: Callable[[Values], Values], terms: Values, count: int) -> Values:
-        """A sum or a running sum of `count` terms, in any order. What `add_up` gives must broadcast to the terms.
+        """Takes a sum or a running sum of `count` terms, in any order. `add_up`'s result must broadcast to them.
 
         An accumulator rounds each term to its own spacing. Doing so here makes equal terms drift, and small ones
         vanish, while the errors of varied terms mostly cancel.
@@ -96,7 +96,7 @@ class Noise:
         return self.result(self.shifted(total + self.gain * error, size * walk))
 
     def product(self, multiply: Callable[[Values, Values], Values], left: Values, right: Values, count: int) -> Values:
-        """A matrix product or a convolution, with `count` terms in each sum. See `operand` too."""
+        """Takes a matrix product or a convolution, with `count` terms in each sum. See `operand` too."""
         operands, unit = self.roundings.operands, self.roundings.compute.unit
         truncation = 0.0 if operands is None else min(count, LONGEST_RUN) * _TRUNCATION
         # TF32's operands may be cut and not rounded, which shrinks each product by a unit roundoff or two.
@@ -104,19 +104,19 @@ class Noise:
         return self.total(multiply(self.terms(left, count, truncation), right), count, cut)
 
     def terms(self, values: Values, count: int, own: float = 0.0) -> Values:
-        """The input of a step that adds up `count` terms out of sight. Its errors are a random walk of that length."""
+        """Perturbs the input of a step that adds up `count` terms unseen, by a random walk of that length."""
         return self.perturbed(values, math.hypot(self._walk(count), own))
 
     def total(self, values: Values, count: int, shared: float = 0.0) -> Values:
-        """The result of such a step. If its terms have one sign the walk is as large as the result, and may drift."""
+        """Perturbs the result of a step that adds up `count` terms, whose errors may drift if they have one sign."""
         return self.result(values, self._walk(count) / 2, shared + min(count, LONGEST_RUN) * _DRIFT)
 
     def operand(self, values: Values) -> Values:
-        """A computed operand of a product, such as attention's probabilities. An input fits as it is."""
+        """Rounds a computed operand of a product, such as attention's probabilities. An input fits as it is."""
         return self.rounded(values, self.roundings.operands)
 
     def result(self, values: Values, own: float = 1.0, shared: float = 0.5) -> Values:
-        """The result of any step, such as a division. The shared error stands for equal values that round alike."""
+        """Perturbs a step's result, such as a quotient. The shared error stands for equal values that round alike."""
         if not self.gain:
             return values
         values = self.perturbed(values, max(own, 1.0), shared)
@@ -147,7 +147,7 @@ class Noise:
         return max(math.sqrt(count), self._narrow_walk(count) / self.roundings.compute.unit)
 
     def _narrow_walk(self, count: int) -> float:
-        """The sigma that narrow partial sums give a sum, as a share of its size."""
+        """Returns the sigma that narrow partial sums give a sum, as a share of its size."""
         sums = self.roundings.sums
         return sums.unit * math.sqrt(min(count, self.roundings.partial_sums)) / 2 if sums else 0.0
 
@@ -155,7 +155,7 @@ class Noise:
         return float(2 ** -self.random.random())
 
     def _finite(self, errors: Values) -> Values:
-        """An infinity or a NaN stays what it is, and a value past a format's range is left unrounded."""
+        """Drops errors that are not finite, so infinities, NaN and values past a format's range stay as they are."""
         return self.library.nan_to_num(errors, nan=0.0, posinf=0.0, neginf=0.0)
 
     def _normal(self, like: Values, mean: float, sigma: float) -> Values:

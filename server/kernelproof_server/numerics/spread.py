@@ -56,7 +56,7 @@ class Deviations:
 
 
 def _freedom(deviations: Array) -> float:
-    """The mean square of n independent errors, each of variance 1, has a variance of 2 / n."""
+    """Estimates the degrees of freedom n: the mean square of n independent unit errors has a variance of 2 / n."""
     root = np.hypot.reduce(deviations, axis=0) / math.sqrt(RUNS)
     if not root.any():
         return 1.0

@@ -1,4 +1,4 @@
-"""The kinds of cheaper arithmetic that a formula's noise can stand for."""
+"""Lists the kinds of cheaper arithmetic that a formula's noise can stand for."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ class Cheaper(NamedTuple):
 
 
 def cheaper_kinds(rules: SampledRules) -> Iterator[Cheaper]:
-    """Yields those that suit the formula, the likeliest first."""
+    """Yields the kinds that suit the formula, the likeliest first."""
     features, narrow, single = rules.features(), rules.narrow, rules.roundings.compute == FLOAT32
     if narrow:
         message = f"The errors match the same steps with their inner results rounded to {narrow.name}."
@@ -59,7 +59,7 @@ def cheaper_kinds(rules: SampledRules) -> Iterator[Cheaper]:
 
 
 def cast_down(narrow: Format, due: Format, how: str) -> Cheaper:
-    """The whole formula is computed in a narrower type than its inputs have."""
+    """Supposes that the whole formula is computed in a narrower type than its inputs have."""
     changes = {"inputs": narrow, "steps": narrow, "operands": narrow}
     sums = {"sums": narrow} if due == FLOAT64 and narrow == FLOAT32 else {}
     return Cheaper((causes.narrow_output(narrow, due, how),), changes | sums)

@@ -90,7 +90,7 @@ class SampledComparison:
         return found._replace(causes=causes, locations=locations)
 
     def _could_be_noise(self, cause: Finding) -> bool:
-        """A rounded constant or statistic is a common factor, and a narrow running sum roughly loses terms."""
+        """Returns whether rounding can mimic a mistake: a rounded constant scales, and a narrow sum loses terms."""
         faint = 2 * (self.rules.narrow or FLOAT16).unit
         if cause.kind == "scale":
             return abs(cause.details["factor"] - 1) < faint or "roughly" in cause.details or self.values.size < _FEW
@@ -172,7 +172,7 @@ class SampledComparison:
             yield note("weak_bound", message, count=count)
 
     def _with_unsettled_as_given(self, expectation: Sampled) -> Sampled:
-        """The scan compares integers exactly, so one on which the runs disagree is expected to be what it is."""
+        """Expects the kernel's own integer wherever the runs disagree, since the scan compares integers exactly."""
         if is_float(expectation.value.dtype):
             return expectation
         value = np.where(np.isinf(expectation.sigma), self.values, expectation.value)
@@ -206,7 +206,7 @@ def settled(expectation: Sampled, values: Array) -> tuple[Sampled, Fit]:
 
 
 def _is_mostly_right(strict: Sampled, values: Array) -> bool:
-    """No arithmetic excuses an output that is hardly closer to the answer than zeros are."""
+    """Returns whether the output is clearly closer to the answer than zeros are. If not, no arithmetic excuses it."""
     index = np.unravel_index(spread(values.size, _WITNESSES), values.shape)
     value = widen(strict.value[index])
     errors = np.abs(widen(values[index]) - value)
@@ -215,7 +215,7 @@ def _is_mostly_right(strict: Sampled, values: Array) -> bool:
 
 
 def _widened(strict: Sampled, values: Array, cheaper: Cheaper, least: float) -> tuple[Sampled, Fit]:
-    """A cheaper kind's noise is a ceiling. Beneath it, the output is held to the noise that it shows itself."""
+    """Widens the bound to a cheaper kind's noise, and beneath that ceiling holds the output to its own noise."""
     roundings = replace(strict.roundings, **cheaper.changes)
     sigma, freedom = strict.formula.spread(roundings, GAIN, 0)
     lenient = replace(strict, roundings=roundings, sigma=np.maximum(sigma, strict.sigma), freedom=freedom)

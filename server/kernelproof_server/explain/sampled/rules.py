@@ -1,4 +1,4 @@
-"""All that the judge needs to know of an op whose bound is sampled."""
+"""Defines all that the judge needs to know of an op whose bound is sampled."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -19,14 +19,14 @@ from ..rules import Rules
 
 
 class Variant(NamedTuple):
-    """A mistake, and the formula that makes it."""
+    """Pairs a mistake with the formula that makes it."""
 
     finding: Finding
     formula: Formula
 
 
 class Constant(NamedTuple):
-    """A constant that a kernel may have wrong. Its value is fitted to the output."""
+    """Describes a constant that a kernel may have wrong. Its value is fitted to the output."""
 
     value: float
     variant: Callable[[float], Variant]
@@ -57,11 +57,11 @@ class SampledRules(Rules):
 
     @cached_property
     def roundings(self) -> Roundings:
-        """What a correct kernel may do."""
+        """Returns the roundings that a correct kernel may make."""
         return Roundings(format_of(self.signature.compute_dtype), operands=self.narrow)
 
     @cached_property
     def narrow(self) -> Format | None:
-        """The 16-bit format of the data, if it has one."""
+        """Returns the 16-bit format of the data, if it has one."""
         dtype = self.signature.data_dtype
         return format_of(dtype) if is_float(dtype) and format_of(dtype).bits < FLOAT32.bits else None
