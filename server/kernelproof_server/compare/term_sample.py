@@ -68,9 +68,8 @@ class TermSample:
     @cached_property
     def peak(self) -> Array:
         """Returns the largest magnitude of a partial sum."""
-        return np.asarray(
-            np.max([np.abs(sums).max(axis=1) for sums in partial_sums(orders(self.terms), (1, 2))], axis=0)
-        )
+        peaks = [np.abs(sums).max(axis=1) for sums in partial_sums(orders(self.terms), (1, 2))]
+        return np.asarray(np.max(peaks, axis=0))
 
     @cached_property
     def rounding_slack(self) -> Array:
@@ -83,7 +82,8 @@ class TermSample:
             shares = self.terms / divisor.reshape(-1, *[1] * (self.terms.ndim - 1))
             pull = np.maximum(pull, drift(shares, peak / divisor, FLOAT32) * divisor)
         if self.operands is not None:  # a subnormal operand may be flushed
-            pull += _row_sums(np.abs(self.terms) * (np.minimum(*map(np.abs, self.operands)) < FLOAT32.smallest_normal))
+            flushable = np.minimum(*map(np.abs, self.operands)) < FLOAT32.smallest_normal
+            pull += sums_of(np.abs(self.terms) * flushable).total
         walk = np.sqrt(self.count) * peak + 4 * self.size
         return np.asarray(_UNIT * walk + pull + reference.term_count * FLOAT32.smallest_normal)
 
@@ -101,11 +101,9 @@ class TermSample:
         slack = _UNIT * (4 * np.sqrt(count) * self.size + count * result) + count * FLOAT32.smallest_normal
         slack += 3 * TF32.unit * self.sums.norm
         far = self.outside(self.sums.total, slack) & np.isfinite(self.error)
-        return (
-            far & self.outside(self.sums.total, slack + _UNIT * exposure(orders(self.terms), (1, 2)))
-            if far.any()
-            else far
-        )
+        if far.any():
+            far &= self.outside(self.sums.total, slack + _UNIT * exposure(orders(self.terms), (1, 2)))
+        return np.asarray(far)
 
     def effect(self, change: Array) -> Array:
         """Returns how the result moves when the sum changes by that much."""
@@ -198,7 +196,3 @@ class TermSample:
 def common_factor(actual: Array, expected: Array) -> float:
     usable = np.isfinite(actual + expected)
     return float(np.sum(actual * np.sign(expected), where=usable) / np.sum(np.abs(expected), where=usable))
-
-
-def _row_sums(terms: Array) -> Array:
-    return np.asarray(terms.reshape(len(terms), -1).sum(axis=1))

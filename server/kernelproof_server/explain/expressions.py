@@ -8,17 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from kernelproof._expression import (
-    ARITY,
-    ELEMENTWISE_NAMES,
-    Apply,
-    Input,
-    Node,
-    Number,
-    parse,
-    to_text,
-    walk,
-)
+from kernelproof._expression import ARITY, ELEMENTWISE_NAMES, Apply, Input, Node, Number, parse, to_text, walk
 
 from ..compare.findings import wrong
 from ..compare.sample import Sample

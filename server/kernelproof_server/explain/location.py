@@ -15,7 +15,7 @@ from ..compare.ratio_codes import AT_BOUND
 from ..numerics.formats import is_float
 from ..numerics.interval import bound_ratio
 from .failure import Failure
-from .patterns import describe_positions, is_power_of_two, span
+from .patterns import describe_positions, span
 from .unwritten import filler, unwritten
 
 _PART = 1 << 22  # elements that are masked at a time
@@ -89,7 +89,7 @@ class Location:
         parts = list(confined.values()) or self._flat_pattern() or self._border()
         if not parts:
             return None
-        aligned = first >= 32 and is_power_of_two(first) and stop - first > 1
+        aligned = first >= 32 and first.bit_count() == 1 and stop - first > 1
         suffix = f"; the first is at offset {first:,}, a power of two" if aligned else ""
         message = f"The {self.count:,} mismatches lie only in {' and '.join(parts)}{suffix}."
         return wrong("region", message, pattern=parts, axes=list(confined), first_offset=first, count=self.count)

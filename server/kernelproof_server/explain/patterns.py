@@ -18,10 +18,6 @@ class Pattern(NamedTuple):
     solid: bool  # nearly every position that it covers is in the set
 
 
-def is_power_of_two(number: int) -> bool:
-    return number > 0 and not number & (number - 1)
-
-
 def span(hit: Array) -> tuple[int, int]:
     """Returns the first position in a flat set that is not empty, and the one just past its last."""
     return int(hit.argmax()), hit.size - int(hit[::-1].argmax())

@@ -134,9 +134,8 @@ class SumExpectation(Expectation):
     def slope(self, index: Index, sums: Sums) -> Array:
         """Returns the slope of the result against the sum."""
         step = 2.0**-9 * self.magnitude(index, sums)
-        return np.asarray(
-            (self.values_of(index, sums.total + step) - self.values_of(index, sums.total - step)) / 2 / step
-        )
+        rise = self.values_of(index, sums.total + step) - self.values_of(index, sums.total - step)
+        return np.asarray(rise / 2 / step)
 
     def slack(self, where: Where, sums: Sums) -> Array:
         """Returns the error that is allowed in accumulating the terms."""
