@@ -26,8 +26,9 @@ _LEAST_BITS = 4
 _CERTAIN_BITS = 200  # With this much evidence no other variant will fit as well, and the search ends.
 # A fitted constant can match any one value, and a few by luck.
 _FEWEST_FOR_A_FIT = 8
-_FITTING_STEPS = 8
-_PROMISING = 0.9  # A fit is given up if its first step leaves more than this share of the error.
+_FITTING_STEPS = 16
+_NUDGE = 2.0**-10  # The first secant is so short that it gives the derivative.
+_ONE_WAY = 1 / 2  # A fit is only tried if the errors' signs agree this well on the way in which the constant must move.
 # A variant that leaves this share of the error is named, though other errors remain beside it.
 _ROUGHLY = 1 / 16
 _MOST_CONFIRMED = 3
@@ -96,21 +97,22 @@ class VariantSearch:
         if self._distinct.sum() < _FEWEST_FOR_A_FIT or not is_float(self._part.value.dtype):
             return None
         sigma = np.hypot(self._part.sigma, self.whole.arithmetic.output.ulp(self._part.value))
-        # Each element is weighed by its own error, so that a few vast ones do not steer the fit.
-        scale = np.hypot(sigma, self._actual - self._part.value)
-        old, before, guess = constant.value, self._part.value, constant.value * 1.25 or 0.25
+        old, before, guess = constant.value, self._part.value, constant.value * (1 + _NUDGE) or _NUDGE
         new = blur = 0.0
         for step in range(_FITTING_STEPS):
             if (after := self._evaluated(constant.variant(guess).formula.within(self.box))) is None:
                 return None
-            slope, rest = _finite((after - before) / scale / (guess - old)), _finite((self._actual - after) / scale)
+            slope, rest = _finite((after - before) / sigma / (guess - old)), _finite((self._actual - after) / sigma)
+            if not step and not _point_one_way(rest, slope):
+                return None
             if not 0 < (power := float(np.square(slope).sum())) < math.inf:
                 break
-            change = float((slope * rest).sum()) / power
-            start = np.abs(_finite((self._actual - before) / scale)).sum()
-            if not step and np.abs(rest - change * slope).sum() > _PROMISING * start:
-                return None
-            new, blur = guess + change, 4 * float(np.linalg.norm(_finite(slope * sigma / scale))) / power
+            # Far from the fit a few vast errors would steer least squares, and so the median leads.
+            far = (np.abs(rest) > self.whole.sigmas) & (slope != 0)
+            is_far = 4 * np.count_nonzero(far) > np.count_nonzero(slope)
+            change = float(np.median(rest[far] / slope[far]) if is_far else (slope * rest).sum() / power)
+            # This is two standard errors, given that the errors vary as fewer independent ones would.
+            new, blur = guess + change, 2 * math.sqrt(max(slope.size / self.whole.freedom, 1) / power)
             if abs(change) <= blur:
                 break
             old, before, guess = guess, after, new
@@ -142,6 +144,11 @@ class VariantSearch:
         marked = np.zeros(self._actual.shape, bool)
         marked.flat[np.unique(pairs, return_index=True)[1]] = True
         return marked
+
+
+def _point_one_way(errors: Array, slope: Array) -> bool:
+    signs = np.sign(errors * slope)[np.abs(errors) > 2]
+    return bool(signs.size and abs(signs.mean()) > _ONE_WAY)
 
 
 def _finite(values: Array) -> Array:
