@@ -21,6 +21,9 @@ OutDtype = Annotated[str | None, Option(metavar="DTYPE", help="The output's dtyp
 Reference = Annotated[
     str, Option(metavar="WHERE", help="Compute the reference on the cpu or the gpu; or on both, and compare them.")
 ]
+Ulps = Annotated[
+    float | None, Option(metavar="N", help="Widen each bound to N ulps of the output, for a chip's stated accuracy.")
+]
 Allow = Annotated[
     list[str] | None,
     Option(metavar="KIND", help="Accept a kind of cheaper arithmetic, such as tf32. Repeat it, or use commas."),

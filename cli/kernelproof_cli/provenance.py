@@ -17,12 +17,13 @@ class Provenance:
     allow: tuple[str, ...]
     rtol: float | None
     atol: float | None
+    ulps: float | None
 
     @classmethod
     def now(cls, criteria: Criteria, seed: int | None = None) -> Self:
         now = datetime.now(UTC)
         date, started = now.date().isoformat(), now.isoformat(timespec="seconds")
-        return cls(__version__, date, started, seed, criteria.allow, criteria.rtol, criteria.atol)
+        return cls(__version__, date, started, seed, criteria.allow, criteria.rtol, criteria.atol, criteria.ulps)
 
     def properties(self) -> dict[str, str]:
         values = asdict(self) | {"allow": ",".join(self.allow)}

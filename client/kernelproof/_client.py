@@ -1,6 +1,5 @@
 """The Python entry point: Client, and the module-level shortcuts that use a default one."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Iterable
@@ -77,6 +76,7 @@ class Client:
         allow: Iterable[str] | str = (),
         rtol: float | None = None,
         atol: float | None = None,
+        ulps: float | None = None,
         out_dtype: object = None,
         reference: str = "cpu",
     ) -> Report:
@@ -84,14 +84,13 @@ class Client:
 
         `op` may be any PyTorch function or module. That is judged in this process, on the device of its tensors.
         """
+        criteria = _criteria(allow, rtol, atol, ulps, reference)
         if is_function(op):
-            return verify_function(
-                op, inputs, actual, _criteria(allow, rtol, atol, reference), out_dtype, self._timeout
-            )
+            return verify_function(op, inputs, actual, criteria, out_dtype, self._timeout)
         call = self._call(cast(Op, op), inputs, out_dtype)
         outputs = _as_actual(actual, self._embedded)
         refuse_overlap(call, inputs, outputs, outputs_in(actual))
-        return self._judge(call, outputs, _criteria(allow, rtol, atol, reference))
+        return self._judge(call, outputs, criteria)
 
     def assert_correct(self, op: Op | Function, *inputs: object, actual: object, **options: Any) -> Report:
         """Like verify, but anything short of a pass raises an AssertionError that holds the report's text."""
@@ -108,11 +107,12 @@ class Client:
         allow: Iterable[str] | str = (),
         rtol: float | None = None,
         atol: float | None = None,
+        ulps: float | None = None,
         out_dtype: object = None,
         reference: str = "cpu",
     ) -> Report:
         """Run the node's own kernel, and judge its output there."""
-        return self._judge(self._call(op, inputs, out_dtype), None, _criteria(allow, rtol, atol, reference))
+        return self._judge(self._call(op, inputs, out_dtype), None, _criteria(allow, rtol, atol, ulps, reference))
 
     def conv(
         self, x: object, w: object, bias: object = None, *extras: object, out_dtype: object = None, **parameters: Any
@@ -132,8 +132,7 @@ class Client:
         return values, indices
 
     def _judge(self, call: Call, actual: Actual | None, criteria: Criteria) -> Report:
-        report = self._transport.verify(call, actual, criteria)
-        return dataclasses.replace(report, allow=criteria.allow, rtol=criteria.rtol, atol=criteria.atol)
+        return criteria.recorded_in(self._transport.verify(call, actual, criteria))
 
     def _execute(self, op: Op, *inputs: object, out_dtype: object = None) -> Execution:
         return self._transport.run(self._call(op, inputs, out_dtype))
@@ -160,12 +159,21 @@ def verify(
     allow: Iterable[str] | str = (),
     rtol: float | None = None,
     atol: float | None = None,
+    ulps: float | None = None,
     out_dtype: object = None,
     reference: str = "cpu",
 ) -> Report:
     """Client.verify, on $KERNELPROOF_SERVER or else in this process."""
     return _shared_client(_default_target()).verify(
-        op, *inputs, actual=actual, allow=allow, rtol=rtol, atol=atol, out_dtype=out_dtype, reference=reference
+        op,
+        *inputs,
+        actual=actual,
+        allow=allow,
+        rtol=rtol,
+        atol=atol,
+        ulps=ulps,
+        out_dtype=out_dtype,
+        reference=reference,
     )
 
 
@@ -210,8 +218,8 @@ def _as_timeout(timeout: object) -> float | None:
     return seconds
 
 
-def _criteria(allow: Any, rtol: float | None, atol: float | None, reference: str) -> Criteria:
-    return Criteria(() if allow is None else allow, rtol, atol, reference)
+def _criteria(allow: Any, rtol: float | None, atol: float | None, ulps: float | None, reference: str) -> Criteria:
+    return Criteria(() if allow is None else allow, rtol, atol, reference, ulps)
 
 
 def _as_actual(actual: Any, in_place: bool) -> Actual:

@@ -1,6 +1,5 @@
 """Hands a PyTorch function to the judge in this process. A node never runs code that is sent to it."""
 
-import dataclasses
 import importlib.util
 import math
 from collections.abc import Callable, Sequence
@@ -39,4 +38,4 @@ def verify_function(
 
     dtype = None if out_dtype is None else as_dtype("out_dtype", out_dtype, FLOATS)
     report = verification.verify_function(function, inputs, actual, criteria, dtype, start_clock(timeout or math.inf))
-    return dataclasses.replace(report, allow=criteria.allow, rtol=criteria.rtol, atol=criteria.atol)
+    return criteria.recorded_in(report)

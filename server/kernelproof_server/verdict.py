@@ -68,7 +68,7 @@ class Judge:
     def conclude(self, found: Explanation, malformed: Sequence[Finding] = ()) -> Judgement:
         signature, scan = self.rules.signature, found.scan
         exact = isinstance(found.expectation, Selection) and self._due_format.holds(format_of(signature.data_dtype))
-        detects_any_error = exact and not (self.tolerance or scan.all_zero or found.cheaper)
+        detects_any_error = exact and not (self.tolerance or self.criteria.ulps or scan.all_zero or found.cheaper)
         rank = len(signature.outputs[0].shape)
         return Judgement(
             findings=self._by_severity([*malformed, *found.findings]) + tuple(notes(self.rules, scan)),
@@ -81,7 +81,8 @@ class Judge:
         """Returns what a kernel that gave these values is assumed to use."""
         signature = self.rules.signature
         output = judged_format(values, signature.outputs[0].dtype)
-        return default_arithmetic(signature, output, self.rules.uses_tf32("tf32" in self.criteria.allow))
+        usual = default_arithmetic(signature, output, self.rules.uses_tf32("tf32" in self.criteria.allow))
+        return replace(usual, ulps=self.criteria.ulps or 0.0)
 
     @property
     def tolerance(self) -> Tolerance | None:

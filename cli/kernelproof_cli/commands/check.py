@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from ..access import Access, default_server
-from ..options import Allow, Device, Html, Json, Junit, Problems, Reference, Seed, split_commas
+from ..options import Allow, Device, Html, Json, Junit, Problems, Reference, Seed, Ulps, split_commas
 
 
 def check(
@@ -20,6 +20,7 @@ def check(
     ] = None,
     seed: Seed = 0,
     allow: Allow = None,
+    ulps: Ulps = None,
     reference: Reference = "cpu",
     verbose: Annotated[bool, Option("--verbose", "-v", help="A row for each case, not for each kernel.")] = False,
     as_json: Json = False,
@@ -45,7 +46,7 @@ def check(
     from ..results import Result
     from ..suite import built_in_suite, reference_cases
 
-    criteria = Criteria(tuple(split_commas(allow)), reference=reference)
+    criteria = Criteria(tuple(split_commas(allow)), reference=reference, ulps=ulps)
     seconds = None if duration is None else _seconds(duration)
     built_in = are_op_names(problems or [])
     loaded = Loaded(built_in_suite(problems or [])) if built_in else load_problems(problems or [])

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from ..access import Access
 from ..narrowing import Narrowing
 from ..op_options import OpOptions
-from ..options import Allow, Json, Junit, Seed, Server, split_commas
+from ..options import Allow, Json, Junit, Seed, Server, Ulps, split_commas
 
 _COMMAND_TIMEOUT = 10.0
 
@@ -36,6 +36,7 @@ def sweep(
     device: Annotated[str | None, Option(metavar="NAME", help="Where torch or CuPy tensors are put.")] = None,
     deterministic: Annotated[bool, Option(help="Whether two answers to one input must have the same bits.")] = True,
     allow: Allow = None,
+    ulps: Ulps = None,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="FOLDER", help="Keep the shrunk failures here, as cases."),
@@ -63,7 +64,7 @@ def sweep(
             "KERNEL: expected module:function (with any --tensors), or else --exec 'COMMAND {case}'"
         )
     keywords_by_op = narrowing.keywords_by_op(parameters)
-    sweeps = Sweeps(Provenance.now(Criteria(tuple(split_commas(allow))), seed))
+    sweeps = Sweeps(Provenance.now(Criteria(tuple(split_commas(allow)), ulps=ulps), seed))
     program = None
     if command is not None:
         program = CommandKernel(command, _COMMAND_TIMEOUT if access.timeout is None else access.timeout)
@@ -83,6 +84,7 @@ def sweep(
                     tensors=tensors,
                     device=device,
                     allow=split_commas(allow),
+                    ulps=ulps,
                     client=client,
                     deterministic=deterministic,
                     **keywords,

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 from ..access import Access
 from ..op_options import OpOptions
-from ..options import Allow, Device, Html, Json, Junit, OutDtype, Reference, Server, split_commas
+from ..options import Allow, Device, Html, Json, Junit, OutDtype, Reference, Server, Ulps, split_commas
 
 
 def verify(
@@ -28,6 +28,7 @@ def verify(
     parameters: OpOptions,
     out_dtype: OutDtype = None,
     allow: Allow = None,
+    ulps: Ulps = None,
     rtol: Annotated[float | None, Option(metavar="X", help="Use the classic rule, not the derived bound.")] = None,
     atol: Annotated[float | None, Option(metavar="X", help="Likewise. The one that is left out is 0.")] = None,
     reference: Reference = "cpu",
@@ -53,7 +54,7 @@ def verify(
     from ..tensor_files import paths_of, read_actual, read_inputs
     from ..writing import write_text
 
-    criteria = Criteria(tuple(split_commas(allow)), rtol, atol, reference)
+    criteria = Criteria(tuple(split_commas(allow)), rtol, atol, reference, ulps)
     if Path(subject).is_dir() and not (files and subject.lower() in OPS):
         from ..case_folders import case_files, recorded_seed, verify_folder
 

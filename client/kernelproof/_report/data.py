@@ -21,6 +21,8 @@ IMPRECISE_KINDS = (
     "flushed_subnormals",
     "narrow_steps",
     "cancellation",
+    "saturation",
+    "stochastic_rounding",
 )
 
 
@@ -108,6 +110,7 @@ class ReportData:
     atol: float | None = None
     version: str = field(default=__version__, compare=False)
     date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat(), compare=False)
+    ulps: float | None = None
 
     @property
     def passed(self) -> bool:

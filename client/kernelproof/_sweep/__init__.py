@@ -40,6 +40,7 @@ def sweep(
     tensors: str = "numpy",
     device: object = None,
     allow: Iterable[str] | str = (),
+    ulps: float | None = None,
     client: Client | None = None,
     deterministic: bool = True,
     **narrowing: Any,
@@ -57,12 +58,12 @@ def sweep(
         raise refuse("client", "a kp.Client", client)
     cases, seed = integer("cases", cases, 1), integer("seed", seed, 0, 2**64 - 1)
     space = fitted_to(make_space(op, **narrowing), kernel)
-    allowed = Criteria(() if allow is None else allow).allow  # type: ignore[arg-type]
+    criteria = Criteria(() if allow is None else allow, ulps=ulps)  # type: ignore[arg-type]
     trials: list[Trial] = []
     shrunk_forms: dict[Trial, Trial] = {}
     interrupt = None
     with Client() if client is None else contextlib.nullcontext(client) as judge:
-        bench = Bench(kernel, converter(tensors, device), judge, allowed, deterministic)
+        bench = Bench(kernel, converter(tensors, device), judge, criteria, deterministic)
         try:
             remark = _run(bench, space, cases, seed, trials)
             _shrink_all(bench, space, _representatives(trials), shrunk_forms)
@@ -73,7 +74,7 @@ def sweep(
         signature = shrunk.case.signature
         inputs = bench.arguments(signature.op, shrunk.case.inputs())
         repeat = isinstance(shrunk.error, ChangedInput | TwoAnswers)
-        snippet = python_snippet(kernel, signature.op, inputs, tensors, device, allowed, repeat)
+        snippet = python_snippet(kernel, signature.op, inputs, tensors, device, criteria, repeat)
         return Failure(
             signature.op, inputs, shrunk.report, shrunk.error, snippet, str(signature), _origin(found, shrunk)
         )

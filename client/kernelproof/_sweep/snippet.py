@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._criteria import Criteria
 from .._dtypes import BFLOAT16, FLOATS, Array
 from .._ops import Op
 from .._signature import input_names
@@ -21,7 +22,7 @@ def python_snippet(
     inputs: Sequence[Array | None],
     tensors: str,
     device: object,
-    allow: Sequence[str],
+    criteria: Criteria,
     repeat: bool,
 ) -> str:
     """With `repeat`, it also looks for changed inputs and for a second answer that differs."""
@@ -35,7 +36,8 @@ def python_snippet(
         name if array is None else _as_tensor(name, array, tensors, device)
         for name, array in zip(names, inputs, strict=True)
     ]
-    allowance = f", allow={list(allow)!r}" if allow else ""
+    allowance = f", allow={list(criteria.allow)!r}" if criteria.allow else ""
+    allowance += "" if criteria.ulps is None else f", ulps={criteria.ulps:g}"
     name, origin = _kernel_name(kernel)
     lines = [*(f"import {module}" for module in imports), origin, "", f"op = {_constructor(op)}"]
     lines += [f"{name} = {_literal(array)}" for name, array in zip(names, inputs, strict=True)]

@@ -13,7 +13,20 @@ from .._dtypes import DType, as_dtype
 from .._errors import InvalidArgument
 from .._ops import OPS, Op
 
-_KEYWORDS = ("cases", "seed", "dtypes", "ndim", "bias", "shapes", "specials", "where", "tensors", "device", "allow")
+_KEYWORDS = (
+    "cases",
+    "seed",
+    "dtypes",
+    "ndim",
+    "bias",
+    "shapes",
+    "specials",
+    "where",
+    "tensors",
+    "device",
+    "allow",
+    "ulps",
+)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 from .._arguments import choice
 from .._call import as_device
 from .._client import Client
+from .._criteria import Criteria
 from .._dtypes import BFLOAT16, FLOATS, Array
 from .._errors import InvalidArgument, Unavailable
 from .._ops import Op
@@ -83,13 +84,13 @@ class Bench:
     kernel: Callable[..., object]
     convert: Callable[[Array], object]
     client: Client
-    allow: tuple[str, ...]
+    criteria: Criteria
     deterministic: bool
 
     def attempt(self, case: Case) -> Trial:
         op, inputs, started = case.signature.op, case.inputs(), time.perf_counter()
         first, error = self._call(op, inputs)
-        report = None if first is None else self.client.verify(op, *inputs, actual=first, allow=self.allow)
+        report = None if first is None else self.client.verify(op, *inputs, actual=first, **vars(self.criteria))
         if first is not None and error is None and self.deterministic:
             second, error = self._call(op, inputs)
             if isinstance(error, NotImplementedError) or (second is not None and not _same_answer(first, second)):

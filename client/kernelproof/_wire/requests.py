@@ -59,7 +59,11 @@ def encode_verify(call: Call, actual: Actual | None, criteria: Criteria) -> Outg
     tensors = (*call.inputs, *outputs.values())
     streamed = array_bytes(tensors) > CHUNK_BYTES
     request = pb.VerifyRequest(
-        allow=criteria.allow, rtol=criteria.rtol, atol=criteria.atol, reference=_REFERENCES.encode(criteria.reference)
+        allow=criteria.allow,
+        rtol=criteria.rtol,
+        atol=criteria.atol,
+        ulps=criteria.ulps,
+        reference=_REFERENCES.encode(criteria.reference),
     )
     write_call(op_message(request, call.op), call, streamed)
     if actual is None:
@@ -141,7 +145,7 @@ def _actual_names(signature: Signature[Any]) -> list[str]:
 def _read_criteria(message: pb.VerifyRequest) -> Criteria:
     reference = _REFERENCES.decode("reference", message.reference)
     allow = tuple(dict.fromkeys(message.allow))
-    return Criteria(allow, reference=reference, **present(message, "rtol", "atol"))
+    return Criteria(allow, reference=reference, **present(message, "rtol", "atol", "ulps"))
 
 
 def _read_actual(

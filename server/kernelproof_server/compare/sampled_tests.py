@@ -39,6 +39,7 @@ def _can_hide(expectation: SumExpectation) -> bool:
     arithmetic, count = expectation.arithmetic, expectation.term_count
     wide_bound = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
     measurable = 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32
+    wide_bound &= count * arithmetic.compute.unit > arithmetic.ulps * arithmetic.output.unit
     return measurable and not arithmetic.noisy and (wide_bound or arithmetic.tf32)
 
 
@@ -63,7 +64,11 @@ def truncation_within_bound(expectation: Expectation, actual: Array, stats: Stat
     """Finds a truncated output, which fits the bound because two roundings are allowed a whole ulp between them."""
     arithmetic = expectation.arithmetic
     misrounded = stats.count - sum(list(stats.ulp_histogram.values())[:2])
-    if arithmetic.output.bits >= arithmetic.compute.bits or misrounded < max(8, stats.count // 100):
+    if (
+        arithmetic.output.bits >= arithmetic.compute.bits
+        or misrounded < max(8, stats.count // 100)
+        or arithmetic.ulps >= 1
+    ):
         return None
     index = spread_index(expectation, 192)
     values = widen(actual[index])

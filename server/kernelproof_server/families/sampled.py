@@ -95,7 +95,9 @@ class Sampled(Expectation):
         if not is_float(self.value.dtype):
             return np.where((actual == value) | np.isinf(sigma), 0, np.inf)
         # A uniform error within half an ulp has this sigma, and a result below the compute type's range may be flushed.
-        rounding = np.maximum(output.ulp(value, 0.5 / math.sqrt(3)), self.arithmetic.compute.smallest_normal)
+        rounding = np.maximum(
+            output.ulp(value, max(0.5, self.arithmetic.ulps) / math.sqrt(3)), self.arithmetic.compute.smallest_normal
+        )
         errors: Array = np.abs(actual - value) / np.hypot(sigma, rounding)
         if not math.isfinite(errors.sum()):
             unmeasured = ~np.isfinite(errors)

@@ -188,7 +188,7 @@ class SumExpectation(Expectation):
         arithmetic = self.arithmetic
         if bias is None and divisor is None:
             return slack
-        error = arithmetic.storage.ulp(np.abs(total) + slack, 1.0 if arithmetic.truncation else 0.5)  # a stored sum
+        error = arithmetic.storage.ulp(np.abs(total) + slack, arithmetic.rounding_ulps)  # a stored sum
         if bias is not None and not bias.all():
             error *= bias != 0
         error += slack

@@ -58,6 +58,8 @@ class _GpuJudge:
         rules, in_full = self.judge.rules, self.judge.criteria.reference == "both"
         if not is_supported(self.reference, self.actual) or not has_range_for(self._expectation, rules.inputs):
             raise NeedsCpu
+        if self.judge.criteria.ulps:
+            raise NeedsCpu  # No GPU formula rounds to the grid of the output.
         if self._expectation.term_count > LONGEST_SUM:
             raise NeedsCpu  # Fetching a sample's terms would take as long as the CPU's scan.
         formula = formula_for(self._expectation, self.judge.tolerance, rules.signature.outputs[0].dtype)

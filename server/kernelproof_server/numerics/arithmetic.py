@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from kernelproof._dtypes import Array
 from kernelproof._signature import Signature
 
@@ -45,6 +47,9 @@ class Arithmetic:
     output: Format
     tf32: bool = False
     truncation: bool = False
+    stochastic_rounding: bool = False
+    saturation: bool = False
+    ulps: float = 0.0  # The output may be this far from the reference, whatever its own bound is.
     fast_math: bool = False
     narrow_steps: bool = False
     overflowing_steps: bool = False  # narrow steps may also overflow, which no `allow` accepts
@@ -61,6 +66,11 @@ class Arithmetic:
         """Returns whether the bound on a sum follows the kernel's own noise, which hides any finer rounding."""
         return bool(self.half_accumulate or self.transform)
 
+    @property
+    def rounding_ulps(self) -> float:
+        """Returns how many ulps one rounding to a stored type may lose."""
+        return 1.0 if self.truncation or self.stochastic_rounding else 0.5
+
     def load(self, values: Array) -> Array:
         return widen(values) if self.operands is None else self.operands(widen(values))
 
@@ -76,11 +86,24 @@ class Arithmetic:
         """Widens the interval of a final result. Its rounding to nearest is counted when it is compared."""
         if self.output.bits < self.storage.bits < self.compute.bits:  # cast down from the type that is due
             interval = interval.or_after(self.storage.round)
-        return self._cheaply_stored(interval, self.output)
+        interval = self._cheaply_stored(interval, self.output)
+        return self._with_stated_ulps(interval) if self.ulps else interval
+
+    def _with_stated_ulps(self, interval: Interval) -> Interval:
+        """Widens to the furthest output values within reach, so that the output's own rounding admits no more."""
+        output, value = self.output, interval.value
+        reach = output.ulp(value, self.ulps)
+        low = np.maximum(output.ceil(value - reach), -output.largest)
+        high = np.minimum(output.floor(value + reach), output.largest)
+        return interval._replace(low=np.minimum(interval.low, low), high=np.maximum(interval.high, high))
 
     def _cheaply_stored(self, interval: Interval, format: Format) -> Interval:
         if self.truncation:
             interval = interval.or_after(format.truncate)
+        if self.stochastic_rounding:
+            interval = interval.or_after(format.floor).or_after(format.ceil)
+        if self.saturation:
+            interval = interval.or_after(format.saturate)
         return interval.or_flushed(FLOAT16) if self.flushed_subnormals else interval
 
 

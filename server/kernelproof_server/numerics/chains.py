@@ -84,7 +84,7 @@ def terms_of_link(node: Apply, result: Interval, last: Interval, parts: Sequence
 def regrouping_error(node: Apply, terms: Magnitudes, arithmetic: Arithmetic) -> Array:
     """Returns the error of all the roundings that a term can meet but the last, which is the result's own."""
     storage, (additions, products) = arithmetic.storage, _roundings(node)
-    unit = storage.unit * (2 if arithmetic.truncation else 1)
+    unit = 2 * storage.unit * arithmetic.rounding_ulps
     error = ((1 + unit) ** (additions + products - 1) - 1) * terms.total
     if products:
         underflow = products * storage.smallest_normal * (1 if arithmetic.flushed_subnormals else unit)

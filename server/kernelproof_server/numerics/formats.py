@@ -64,6 +64,19 @@ class Format:
         truncated = np.trunc(values / step) * step
         return np.where(np.isinf(values), values, np.clip(truncated, -self.largest, self.largest))
 
+    def floor(self, values: Array) -> Array:
+        """Rounds down, on a grid that goes on past the largest value."""
+        step = self.ulp(values)
+        floored: Array = np.floor(values / step) * step
+        return floored
+
+    def ceil(self, values: Array) -> Array:
+        return -self.floor(-values)
+
+    def saturate(self, values: Array) -> Array:
+        clipped: Array = np.clip(values, -self.largest, self.largest)
+        return clipped
+
     def flush(self, values: Array) -> Array:
         return np.where(np.abs(values) < self.smallest_normal, values * 0, values)
 

@@ -14,6 +14,8 @@ from ...numerics.arithmetic import Arithmetic
 from ...numerics.formats import FLOAT32, Format, format_of, is_float
 from ...numerics.noise import Roundings
 from ..precisions.flushed_subnormals import FlushedSubnormals
+from ..precisions.saturation import Saturation
+from ..precisions.stochastic_rounding import StochasticRounding
 from ..precisions.truncation import Truncation
 from ..rules import Rules
 
@@ -36,7 +38,7 @@ class Constant(NamedTuple):
 class SampledRules(Rules):
     """An op gives its `formula`, and its mistakes as `variants` of that. The rest has defaults."""
 
-    precisions = (FlushedSubnormals, Truncation)
+    precisions = (FlushedSubnormals, Saturation, Truncation, StochasticRounding)
 
     @abstractmethod
     def formula(self) -> Formula: ...
