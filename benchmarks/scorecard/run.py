@@ -12,6 +12,7 @@ from .cases import make_case, make_cheap_case
 from .noise import MULTIPLES
 from .peers import TOLERANCES
 from .score import score_case, score_cheap_case
+from .tables import percent, print_table, share
 
 SOURCES = {
     "loops": "correct:loops",
@@ -80,53 +81,53 @@ def print_tables(outcomes):
     correct, faulty = groups["correct"], groups["wrong"] + groups["imprecise"]
     judges = {"kernelproof": lambda outcome: outcome.verdict == "pass"}
     judges |= {name: lambda outcome, name=name: outcome.peers[name] for name in TOLERANCES}
-    _table(
+    print_table(
         ("Judge", f"Correct outputs rejected, of {len(correct):,}", f"Faults passed, of {len(faulty):,}"),
         [
-            (name, _share(correct, lambda o, passes=passes: not passes(o)), _share(faulty, passes))
+            (name, share(correct, lambda o, passes=passes: not passes(o)), share(faulty, passes))
             for name, passes in judges.items()
         ],
     )
-    _table(
+    print_table(
         ("Source", "Correct outputs", "Not passed", "False alarms"),
         [
-            (name, f"{len(part):,}", _share(part, lambda o: o.verdict != "pass"), _share(part, lambda o: o.false_alarm))
+            (name, f"{len(part):,}", share(part, lambda o: o.verdict != "pass"), share(part, lambda o: o.false_alarm))
             for name, part in _by(correct, _source)
         ],
     )
-    _table(
+    print_table(
         ("Kind", "Planted", "Caught", "Kind among the first three", "Verdict of its kind", "Accepted by `allow`"),
         [
             (
                 *(
                     kind,
                     f"{len(part):,}",
-                    _percent(part, lambda o: o.verdict != "pass"),
-                    _percent(part, lambda o: o.named),
+                    percent(part, lambda o: o.verdict != "pass"),
+                    percent(part, lambda o: o.named),
                 ),
-                _percent(part, lambda o: o.verdict == o.group),
-                _percent([outcome for outcome in part if outcome.group == "imprecise"], lambda o: o.accepted),
+                percent(part, lambda o: o.verdict == o.group),
+                percent([outcome for outcome in part if outcome.group == "imprecise"], lambda o: o.accepted),
             )
             for kind, part in [*_by(faulty, lambda outcome: f"`{outcome.kind}`"), ("all", faulty)]
         ],
     )
     noise, over = groups["noise"], groups["allow"]
     by_allowed = [*_by(over, lambda outcome: f"`{outcome.kind}`"), ("all", over)]
-    _table(
+    print_table(
         ("Allowed", "Usual faults passed", *(f"{multiple} times its noise" for multiple in MULTIPLES)),
         [
             (kind, *(_passed([o for o in part if o.multiple == multiple]) for multiple in (None, *MULTIPLES)))
             for kind, part in by_allowed
         ],
     )
-    _table(
+    print_table(
         ("Allowed", *(f"{low} to {high} times its kind's noise" for low, high in _HEIGHTS[:-1]), "More"),
         [
             (kind, *(_passed([o for o in part if low < o.height <= high]) for low, high in _HEIGHTS))
             for kind, part in by_allowed
         ],
     )
-    print(f"Noise given a named cause: {_share(noise, lambda o: o.invented)} of {len(noise):,}")
+    print(f"Noise given a named cause: {share(noise, lambda o: o.invented)} of {len(noise):,}")
 
 
 def _passed(outcomes):
@@ -141,17 +142,3 @@ def _by(outcomes, key):
     return [
         (name, [outcome for outcome in outcomes if key(outcome) == name]) for name in sorted(set(map(key, outcomes)))
     ]
-
-
-def _percent(outcomes, test):
-    return f"{sum(map(test, outcomes)) / len(outcomes):.2%}" if outcomes else ""
-
-
-def _share(outcomes, test):
-    return f"{sum(map(test, outcomes)):,} ({_percent(outcomes, test)})" if outcomes else ""
-
-
-def _table(headers, rows):
-    for row in (headers, ["---"] * len(headers), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()

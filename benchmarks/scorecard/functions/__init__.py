@@ -1,0 +1,1 @@
+"""How often the verdict on a PyTorch function is right."""
