@@ -25,6 +25,7 @@ GAIN = 3.0
 _FALSE_ALARMS = 1e-5
 # The rms of the errors may always be this many sigmas. One rounding of equal values alone can reach the root of 3.
 _LEAST_RMS_LIMIT = 2.0
+_HALF_ULP = math.sqrt(3)  # A rounding's error is uniform, and its limit is this many of its sigmas.
 # The reference's own error is far below this share of float32's, so a smaller answer stands for zero.
 _ZERO = 2.0**-16
 
@@ -33,7 +34,7 @@ class Fit(NamedTuple):
     """Says how an output's errors compare with their sigmas."""
 
     mismatches: int  # These are beyond their own bounds.
-    rms: float  # This is in sigmas, over the elements that can err at all.
+    rms: float  # This is in sigmas, over the other elements that can err at all.
     limit: float
 
     @property
@@ -78,10 +79,10 @@ class Sampled(Expectation):
         def add_up(box: Box) -> tuple[int, float, int]:
             given = widen(actual[box])
             errors = self.in_sigmas(given, box)
-            # A rounding alone is under 2 sigmas, so only the errors beyond that need the full rule.
-            suspects = ~(errors < _LEAST_RMS_LIMIT)
+            # An error that is clearly under this is within any bound, so only the others need the full rule.
+            suspects = ~(errors < 0.999 * _HALF_ULP)
             bad = self._fails(given[suspects], box, suspects)
-            np.minimum(errors, self.sigmas, out=errors)
+            errors[suspects] = np.where(bad, 0, errors[suspects])
             sigma = self.sigma[box]
             can_err = np.count_nonzero((errors > 0) | ((sigma > 0) & (sigma < np.inf)))
             return int(np.count_nonzero(bad)), float(np.square(errors, out=errors).sum()), int(can_err)
@@ -94,10 +95,9 @@ class Sampled(Expectation):
         value, sigma, output = widen(self.value[where]), self.sigma[where], self.arithmetic.output
         if not is_float(self.value.dtype):
             return np.where((actual == value) | np.isinf(sigma), 0, np.inf)
-        # A uniform error within half an ulp has this sigma, and a result below the compute type's range may be flushed.
-        rounding = np.maximum(
-            output.ulp(value, max(0.5, self.arithmetic.ulps) / math.sqrt(3)), self.arithmetic.compute.smallest_normal
-        )
+        # Just under a power of two the spacing halves, and a value on one side gets no credit from the other.
+        rounding = output.ulp(np.minimum(np.abs(value), np.abs(actual)), max(0.5, self.arithmetic.ulps) / _HALF_ULP)
+        np.maximum(rounding, self.arithmetic.compute.smallest_normal / _HALF_ULP, out=rounding)
         errors: Array = np.abs(actual - value) / np.hypot(sigma, rounding)
         if not math.isfinite(errors.sum()):
             unmeasured = ~np.isfinite(errors)
@@ -133,6 +133,7 @@ class Sampled(Expectation):
 
     def _around(self, value: Array, sigma: Array) -> Interval:
         slack = np.multiply(sigma, self.sigmas, dtype=float)
+        slack += self.arithmetic.compute.smallest_normal  # Any step may flush a subnormal.
         if math.isfinite(slack.sum()):
             return Interval(value, value - slack, value + slack)
         unsettled = np.isinf(slack)

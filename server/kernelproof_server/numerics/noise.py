@@ -109,6 +109,8 @@ class Noise:
 
     def total(self, values: Values, count: int, shared: float = 0.0) -> Values:
         """Perturbs the result of a step that adds up `count` terms, whose errors may drift if they have one sign."""
+        if sums := self.roundings.sums:  # Among subnormals a rounding no longer shrinks with the value.
+            values = self.shifted(values, self._narrow_walk(count) * sums.smallest_normal)
         return self.result(values, self._walk(count) / 2, shared + min(count, LONGEST_RUN) * _DRIFT)
 
     def operand(self, values: Values) -> Values:

@@ -1,5 +1,6 @@
 """Runs a graph of primitive steps in a wide dtype, with the noise of each step's roundings or with none."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from ...numerics.noise import LONGEST_RUN
 from .graph import Arguments, Step, call, given, in_order, leaf, mapped, rewritten
 from .operators import (
     APPROXIMABLE,
+    ATOMIC,
     CASTS,
     CHOICES,
     EDGED,
@@ -29,6 +31,7 @@ from .operators import (
     is_pointwise,
     term_count,
 )
+from .settings import without_atomics
 from .torch_noise import TorchNoise, format_for
 
 
@@ -136,7 +139,8 @@ def _call(step: Step, arguments: Arguments, dtype: torch.dtype) -> Any:
         if spec.strides and tensor.stride() != spec.strides:
             tensor = tensor.new_empty_strided(spec.shape, spec.strides).copy_(tensor)
         arguments = arguments | {"self": tensor}
-    result = call(step.op, arguments)
+    with without_atomics() if step.name in ATOMIC else contextlib.nullcontext():
+        result = call(step.op, arguments)
     if step.name.startswith(("empty", "new_empty")):
         result.zero_()
     return mapped({"": result}, torch.Tensor, lambda tensor: tensor.to(_wide(tensor.dtype, dtype)))[""]

@@ -5,13 +5,13 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .graph import Arguments, Spec, Step, as_call, given, mapped, named, rewritten, specs_of
+from .graph import Arguments, Spec, Step, as_call, given, in_order, mapped, named, rewritten, specs_of
 
 aten = torch.ops.aten
 Decompositions = dict[Any, Callable[..., Any]]
@@ -24,15 +24,24 @@ _ALSO_SPLIT = (
 )
 
 
+class _Forms(NamedTuple):
+    """Chooses among formulas that are equal but for their rounding."""
+
+    one_pass_variance: bool
+    softmax_from_lse: bool
+
+
 def lowered(outputs: Sequence[Step], one_pass_variance: bool = False) -> list[Step]:
+    forms = _Forms(one_pass_variance, any(step.name == "_softmax_backward_data" for step in in_order(outputs)))
+
     def lower(old: Step, new: Step) -> Step:
         if old.name == "_softmax_backward_data" and (operands := _product_behind(old.first)):
             left, right = (lowered_steps[operand] for operand in operands)
-            new = _split(_attention_gradient, {**new.arguments, "left": left, "right": right}, new, one_pass_variance)
+            new = _split(_attention_gradient, {**new.arguments, "left": left, "right": right}, new, forms)
         elif new.op is operator.getitem and new.first.op is _several:
             new = new.first.arguments[str(new.arguments["1"])]
         elif hasattr(new.op, "_schema") and all(None not in spec.shape for spec in _specs_around(new)):
-            new = _split(new.op, new.arguments, new, one_pass_variance)
+            new = _split(new.op, new.arguments, new, forms)
         lowered_steps[old] = new
         return new
 
@@ -57,7 +66,7 @@ def _specs_around(step: Step) -> list[Spec]:
     return [*filter(None, step.specs), *read]
 
 
-def _split(op: Any, arguments: Arguments, origin: Step, one_pass_variance: bool | None) -> Step:
+def _split(op: Any, arguments: Arguments, origin: Step, forms: _Forms | None) -> Step:
     """Repeats of one step are split once, as a pattern whose leaves are then filled in."""
     steps: list[Step] = []
 
@@ -67,7 +76,7 @@ def _split(op: Any, arguments: Arguments, origin: Step, one_pass_variance: bool 
 
     slots = mapped(arguments, Step, slot)
     # The text tells 1 from 1.0 and from True, which are equal as keys.
-    pattern = _pattern(op, tuple(slots.items()), repr(slots), one_pass_variance)
+    pattern = _pattern(op, tuple(slots.items()), repr(slots), forms)
     if pattern is None:
         return origin
 
@@ -84,9 +93,9 @@ class _Slot:
 
 
 @functools.lru_cache(4096)
-def _pattern(op: Any, arguments: tuple[tuple[str, Any], ...], _: str, one_pass_variance: bool | None) -> Step | None:
+def _pattern(op: Any, arguments: tuple[tuple[str, Any], ...], _: str, forms: _Forms | None) -> Step | None:
     """None if the step cannot be split. It is then evaluated whole."""
-    recorder = _Recorder({} if one_pass_variance is None else _decompositions(one_pass_variance))
+    recorder = _Recorder({} if forms is None else _decompositions(forms))
     values = mapped(dict(arguments), _Slot, recorder.stand_in)
     args, kwargs = as_call(op, values) if hasattr(op, "_schema") else (list(values.values()), {})
     try:
@@ -135,9 +144,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 
 @functools.cache
-def _decompositions(one_pass_variance: bool) -> Decompositions:
-    variance = functools.partial(_variance_and_mean, one_pass=one_pass_variance)
-    ours = {
+def _decompositions(forms: _Forms) -> Decompositions:
+    variance = functools.partial(_variance_and_mean, one_pass=forms.one_pass_variance)
+    ours: Decompositions = {
         aten.addmm.default: _biased_product,
         aten.baddbmm.default: _biased_product,
         aten.convolution.default: _biased_convolution,
@@ -146,6 +155,8 @@ def _decompositions(one_pass_variance: bool) -> Decompositions:
         aten.var_mean.correction: variance,
         aten.var.correction: lambda *args, **kwargs: variance(*args, **kwargs)[0],
     }
+    if forms.softmax_from_lse:
+        ours[aten._softmax.default] = _softmax_from_lse
     return {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT), **ours}
 
 
@@ -194,6 +205,14 @@ def _product_behind(step: Step) -> tuple[Step, Step] | None:
         step = step.first
     same_rows = step.name == "bmm" and step.spec.shape == (math.prod(shape[:-2]), *shape[-2:])
     return (step.first, step.arguments["mat2"]) if same_rows else None
+
+
+def _softmax_from_lse(x: Any, dim: int, half_to_float: bool) -> Any:
+    """A backward kernel computes the weights again, from the log of their sum, which the forward one has rounded."""
+    wide = _widened(x)
+    largest = wide.amax(dim, True)
+    weights = (wide - (largest + (wide - largest).exp().sum(dim, True).log())).exp()
+    return weights if half_to_float else weights.to(x.dtype)
 
 
 def _attention_gradient(gradient: Any, weights: Any, dim: int, dtype: Any, left: Any, right: Any) -> Any:

@@ -199,7 +199,7 @@ def _constants(step: Step) -> Iterator[tuple[str, float]]:
     for formal in step.op._schema.arguments if hasattr(step.op, "_schema") and step.is_float else ():
         value = step.arguments[formal.name]
         is_number = type(value) is float or (type(value) is int and "int" not in str(formal.type).lower())
-        is_neutral = formal.name == "momentum" or (
+        is_neutral = formal.name in ("momentum", "correction") or (
             formal.name in ("alpha", "beta", "scale", "input_scale") and value == 1
         )
         if is_number and math.isfinite(value) and not is_neutral:

@@ -22,6 +22,8 @@ _WHOLE_NUMBERS = frozenset({"floor", "ceil", "round", "trunc", "sign"})
 CASTS = frozenset({"_to_copy", "convert_element_type", "copy", "full", "full_like", "scalar_tensor"})
 PRODUCTS = frozenset({"mm", "bmm", "convolution", "convolution_backward"})
 SUMS = frozenset({"sum", "cumsum"})
+# A GPU takes these in an order that varies, unless it is told not to.
+ATOMIC = frozenset({"index_put", "scatter", "scatter_add", "scatter_reduce", "cumsum"})
 # A kernel may pick any of several equal values in these.
 CHOICES = frozenset({"topk", "sort", "argmax", "argmin", "max", "min", "kthvalue", "median"})
 ONE_ROUNDING = frozenset({"mul", "div", "reciprocal", "sqrt"})

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +24,7 @@ def plain_operators() -> Iterator[None]:
         _setting(torch.backends.cudnn, "enabled", False),
         _setting(torch.backends.mkldnn, "enabled", False),
         torch.compiler.set_stance("force_eager"),
+        _setting(torch._dynamo.config, "error_on_nested_fx_trace", False),
         torch._dispatch.python.enable_python_dispatcher(),
     ):
         yield
@@ -39,20 +39,19 @@ def reference_arithmetic(device: torch.device) -> Iterator[None]:
             for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
                 stack.enter_context(_setting(backend, "fp32_precision", "ieee"))
         stack.enter_context(_setting(backends.cudnn, "benchmark", False))
-        stack.enter_context(_deterministic())
+        stack.enter_context(_setting(backends.cudnn, "deterministic", True))
         yield
 
 
 @contextlib.contextmanager
-def _deterministic() -> Iterator[None]:
+def without_atomics() -> Iterator[None]:
+    """This is only for steps that have such a form, since PyTorch prints a warning for each of the others."""
     mode = torch.get_deterministic_debug_mode()
-    with warnings.catch_warnings(), _setting(torch.utils.deterministic, "fill_uninitialized_memory", False):
-        warnings.filterwarnings("ignore", ".*[Dd]eterministic")
-        torch.set_deterministic_debug_mode("warn")
-        try:
-            yield
-        finally:
-            torch.set_deterministic_debug_mode(mode)
+    torch.set_deterministic_debug_mode("warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
 
 
 @contextlib.contextmanager

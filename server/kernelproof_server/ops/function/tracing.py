@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
@@ -12,9 +13,11 @@ from typing import Any
 
 import torch
 import torch.fx.traceback
+from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from kernelproof._errors import InvalidArgument
 
@@ -33,7 +36,7 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Step]:
     def on_tensors(*fakes: torch.Tensor) -> list[Any]:
         remaining = iter(fakes)
         values = [next(remaining) if isinstance(value, torch.Tensor) else value for value in flat]
-        with labels:
+        with _StandIns(), labels, _LstmStates():
             return tensors_in(function(*tree_unflatten(values, structure)))
 
     try:
@@ -73,6 +76,34 @@ class _Labels(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
+class _StandIns(TorchDispatchMode):  # type: ignore[misc]
+    """Gives a fake stand-in to a real tensor that a step writes to, such as a buffer. PyTorch would change it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fakes: dict[torch.Tensor, torch.Tensor] = {}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+            if _writes(op) and not isinstance(tensor, FakeTensor) and tensor not in self._fakes:
+                self._fakes[tensor] = torch.ops.aten.alias(tensor)
+            return self._fakes.get(tensor, tensor)
+
+        args, kwargs = tree_map_only(torch.Tensor, stand_in, (args, kwargs or {}))
+        return op(*args, **kwargs)
+
+
+class _LstmStates(TorchFunctionMode):  # type: ignore[misc]
+    """PyTorch 2.11 traces an LSTM's last states with an axis too many."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function is not torch.lstm:
+            return result
+        first_states = next(value for value in args if isinstance(value, tuple | list))
+        return result[0], *(last.reshape(first.shape) for last, first in zip(result[1:], first_states, strict=True))
+
+
 def _line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The innermost line of the function's own code. A module of PyTorch's has none."""
     for frame, number in frames:
@@ -85,7 +116,7 @@ def _line(frames: Iterable[tuple[FrameType, int]]) -> str:
 
 def _untraceable(error: Exception, step: str) -> InvalidArgument:
     place = step or _line(reversed(list(traceback.walk_tb(error.__traceback__)))).strip(" ()")
-    reason = str(error).strip().partition("\n")[0]
+    reason = str(error).strip().partition("\n")[0].rstrip(".")
     if "DataDependent" in type(error).__name__:
         reason = "Python code depends on a tensor's values; write that choice with torch.where, or make it outside"
     else:
@@ -145,7 +176,8 @@ def _modules_restored(function: object) -> Iterator[None]:
 
     remember(getattr(function, "__self__", function))
     try:
-        with torch.nn.modules.module.register_module_forward_pre_hook(remember):
+        with torch.nn.modules.module.register_module_forward_pre_hook(remember), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*when there are global hooks")
             yield
     finally:
         for held, before in (pair for pairs in states.values() for pair in pairs):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from kernelproof._criteria import Criteria
-from kernelproof._dtypes import TENSOR_DTYPES, DType, as_dtype
+from kernelproof._dtypes import INT64, TENSOR_DTYPES, DType, as_dtype
 from kernelproof._errors import InvalidArgument, ResourceExhausted
 from kernelproof._report import Finding, Report
 from kernelproof._tensors import TensorSpec
@@ -84,6 +84,8 @@ def _judge_outputs(
             continue
         formula = GraphFormula(evaluation, position)
         spec, values = _due(formula, out_dtype), host_array(answer)
+        if spec.dtype == INT64 and values.dtype.kind in "iu":  # As for TopK, indices may have any integer type.
+            values = values.astype(INT64, copy=False)
         # One output that names the step at fault is enough, and the search is costly.
         searched = any(judgement.verdict == "wrong" for judgement in judgements.values())
         rules = FunctionRules(OutputSignature(None, (), (spec,), spec.dtype), (), formula, not searched)
