@@ -86,7 +86,8 @@ class Client:
         """
         criteria = _criteria(allow, rtol, atol, ulps, reference)
         if is_function(op):
-            return verify_function(op, inputs, actual, criteria, out_dtype, self._timeout)
+            local = self if self._embedded else Client(LOCAL, timeout=self._timeout)
+            return verify_function(op, inputs, actual, criteria, out_dtype, self._timeout, local.verify)
         call = self._call(cast(Op, op), inputs, out_dtype)
         outputs = _as_actual(actual, self._embedded)
         refuse_overlap(call, inputs, outputs, outputs_in(actual))

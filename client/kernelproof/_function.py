@@ -1,5 +1,6 @@
 """Hands a PyTorch function to the judge in this process. A node never runs code that is sent to it."""
 
+import functools
 import importlib.util
 import math
 from collections.abc import Callable, Sequence
@@ -32,10 +33,13 @@ def verify_function(
     criteria: Criteria,
     out_dtype: object,
     timeout: float | None,
+    local_verify: Callable[..., Report],
 ) -> Report:
     require_torch()
     from kernelproof_server.ops.function import verification
 
     dtype = None if out_dtype is None else as_dtype("out_dtype", out_dtype, FLOATS)
-    report = verification.verify_function(function, inputs, actual, criteria, dtype, start_clock(timeout or math.inf))
+    verify_op = functools.partial(local_verify, out_dtype=dtype, **vars(criteria))
+    clock = start_clock(timeout or math.inf)
+    report = verification.verify_function(function, inputs, actual, criteria, dtype, clock, verify_op)
     return criteria.recorded_in(report)

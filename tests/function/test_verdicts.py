@@ -190,3 +190,24 @@ def test_a_tolerance_replaces_the_sampled_bound():
     x = torch.randn(8, 100)
     kp.assert_correct(norm, x, actual=norm(x) * 1.001, rtol=0.01, atol=1e-6)
     assert kp.verify(norm, x, actual=norm(x), rtol=0).verdict == "wrong"
+
+
+def test_arithmetic_on_whole_numbers_is_exact():
+    def quantise(x):
+        return ((x / 0.05).round() + 100).clamp(0, 255).to(torch.uint8)
+
+    x = torch.randn(1000)
+    assert not kp.assert_correct(quantise, x, actual=quantise(x)).findings
+
+
+@pytest.mark.parametrize(
+    ("module", "problem"),
+    [
+        (nn.Conv2d(4, 4, 3, padding=1, groups=2), "Conv(padding=1, groups=2)"),
+        (nn.MaxPool2d(3, 2, 1, ceil_mode=True), "Pool('max'"),
+        (nn.AvgPool2d(3, padding=1, count_include_pad=False), "Pool('avg'"),
+    ],
+)
+def test_a_single_named_op_gets_that_ops_verdict(module, problem):
+    x = torch.randn(2, 4, 9, 9)
+    assert kp.assert_correct(module, x, actual=module(x)).problem.startswith(problem)

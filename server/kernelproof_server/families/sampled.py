@@ -108,7 +108,7 @@ class Sampled(Expectation):
     def is_zero(self) -> bool:
         """Returns whether the answer is zero in the output's type, but for the reference's own rounding."""
         if not is_float(self.value.dtype):
-            return not self.value.any()
+            return not (self.value.any() or self.sigma.any())
         share = _ZERO if self.roundings.compute == FLOAT32 else 1.0
         faint = np.abs(self.value) <= share * self.sigmas * np.where(np.isinf(self.sigma), 0, self.sigma)
         return bool((faint | (self.arithmetic.output.round(self.arithmetic.compute.flush(self.value)) == 0)).all())

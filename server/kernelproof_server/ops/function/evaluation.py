@@ -30,6 +30,7 @@ from .operators import (
     is_move,
     is_pointwise,
     term_count,
+    whole_number_steps,
 )
 from .settings import without_atomics
 from .torch_noise import TorchNoise, format_for
@@ -50,6 +51,7 @@ class Program:
         for step in reversed(self._steps):
             if all(reader in self._last and is_move(reader) and reader.is_float for reader in self._readers[step]):
                 self._last.add(step)
+        self._whole = whole_number_steps(self._steps)
         self._loaded: dict[tuple[Step, torch.dtype], torch.Tensor] = {}
 
     def run(self, noise: TorchNoise) -> list[torch.Tensor]:
@@ -72,6 +74,9 @@ class Program:
             arguments = self._widened(step, mapped(step.arguments, Step, values.get), noise.dtype)
             if not noise.gain:
                 return _call(step, arguments, noise.dtype)
+            if step in self._whole and step.name in ("add", "sub", "mul") and step.is_float:
+                result = _call(step, arguments, noise.dtype)
+                return result if step in self._last else noise.rounded(result, format_for(step.spec.dtype))
             result = _with_noise(step, _with_rounded_constants(step, arguments, noise), noise)
         except torch.OutOfMemoryError:
             raise

@@ -14,7 +14,7 @@ from kernelproof._report import Finding
 from ...compare.findings import wrong
 from ...explain.sampled.rules import Constant, Variant
 from .formula import Evaluation, GraphFormula
-from .graph import Step, in_order, substituted
+from .graph import Spec, Step, in_order, substituted
 from .lowering import lowered, recorded
 from .operators import axes_of, is_pointwise
 
@@ -101,11 +101,16 @@ def _left_out(step: Step) -> Iterator[_Change]:
         spec = step.spec
     else:
         return
-    alike = [read for read in step.inputs if len(read.specs) == 1 and read.spec.shape == spec.shape and read.is_float]
-    for read in alike if spec.dtype.is_floating_point else ():
+    alike = [read for read in step.inputs if len(read.specs) == 1 and _are_alike(read.spec, spec)]
+    for read in alike:
         kept = "" if len(alike) == 1 else f", and passes on its operand {step.inputs.index(read) + 1}"
         kind = "mask" if step.name in ("where", "masked_fill", "tril", "triu") else "other_function"
         yield _finding(kind, step, f"is left out{kept}"), read
+
+
+def _are_alike(one: Spec, other: Spec) -> bool:
+    floats = one.dtype.is_floating_point and other.dtype.is_floating_point
+    return one.shape == other.shape and (floats or one.dtype == other.dtype)
 
 
 def _shifted_mask(step: Step) -> Iterator[_Change]:

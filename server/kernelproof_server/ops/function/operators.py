@@ -1,6 +1,7 @@
 """Sorts primitive steps by the way in which they round."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -43,6 +44,18 @@ def is_move(step: Step) -> bool:
 
 def is_exact(step: Step) -> bool:
     return is_move(step) or not step.is_float or (step.name in _WHOLE_NUMBERS and not step.arguments.get("decimals"))
+
+
+def whole_number_steps(steps: Sequence[Step]) -> set[Step]:
+    """Finds the steps that give whole numbers, as in `floor(x) + 1`. They are exact, and often become indices."""
+    whole: set[Step] = set()
+    for step in steps:
+        numbers = all(value.is_integer() for value in leaves(step.arguments.values(), float))
+        keeps_them = step.name in ("add", "sub", "mul") or step.name in CASTS or (step.inputs and is_move(step))
+        makes_them = not step.is_float or (is_exact(step) and not is_move(step))
+        if makes_them or (keeps_them and numbers and whole.issuperset(step.inputs)):
+            whole.add(step)
+    return whole
 
 
 def is_pointwise(step: Step) -> bool:

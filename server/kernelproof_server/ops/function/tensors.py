@@ -24,6 +24,8 @@ def as_torch(value: Any) -> Any:
 
     def convert(part: Any) -> Any:
         is_array = isinstance(part, Fill | np.ndarray) or hasattr(part, "__dlpack__")
+        if isinstance(part, torch.Tensor) and (part.layout != torch.strided or part.is_nested):
+            raise InvalidArgument("inputs: expected dense tensors; convert a sparse or nested one, as with to_dense()")
         if isinstance(part, torch.Tensor) or not is_array:
             return part
         if hasattr(part, "__cuda_array_interface__"):

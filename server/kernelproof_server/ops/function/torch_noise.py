@@ -1,5 +1,7 @@
 """The noise model on PyTorch's tensors, on any device."""
 
+import functools
+
 import numpy as np
 import torch
 
@@ -9,6 +11,13 @@ from ...numerics.noise import Noise, Roundings
 _FORMATS = {torch.float64: FLOAT64, torch.float32: FLOAT32, torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
 _DTYPES = {format: dtype for dtype, format in _FORMATS.items()}
 _TF32_DROPS = FLOAT32.bits - TF32.bits
+# A CPU draws slowly, so it takes normal numbers from a random place in a table of this many, if they fit it well.
+_TABLE_SIZE = 1 << 21
+
+
+@functools.cache
+def _normal_table(dtype: torch.dtype) -> torch.Tensor:
+    return torch.from_numpy(np.random.default_rng(0).standard_normal(_TABLE_SIZE, np.float32)).to(dtype)
 
 
 def format_for(dtype: torch.dtype) -> Format:
@@ -40,6 +49,9 @@ class TorchNoise(Noise):
         return TorchNoise(roundings, self.gain, self.random, self.generator, self.dtype)
 
     def _normal(self, like: torch.Tensor, mean: float, sigma: float) -> torch.Tensor:
+        if like.is_cpu and (spare := _TABLE_SIZE - like.numel()) >= _TABLE_SIZE // 2:
+            start = int(self.random.integers(spare))
+            return (_normal_table(self.dtype)[start : start + like.numel()].view(like.shape) * sigma).add_(mean)
         # Drawing in float32 is several times faster, but only the run's own dtype can hold the small step from 1.
         draws = torch.empty_like(like, dtype=torch.float32)
         if self.dtype == torch.float32:

@@ -24,7 +24,7 @@ from kernelproof._errors import InvalidArgument
 from .graph import Step, in_order, leaf, mapped, name_of, named, specs_of
 from .settings import plain_operators
 
-_LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+_LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent), contextlib.__file__, "<")
 
 
 def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Step]:
@@ -170,7 +170,8 @@ def _modules_restored(function: object) -> Iterator[None]:
     def remember(root: object, *_: object) -> None:
         if isinstance(root, torch.nn.Module) and root not in states and threading.get_ident() == thread:
             for module in root.modules():
-                states.setdefault(module, [(held, dict(held)) for held in (vars(module), module._buffers)])
+                tables = vars(module), module._buffers  # A scripted module's buffers are no dict.
+                states.setdefault(module, [(held, dict(held)) for held in tables if isinstance(held, dict)])
             for parameter in root.parameters():
                 gradients.setdefault(parameter, parameter.grad if parameter.is_leaf else None)
 

@@ -20,6 +20,7 @@ from ...compare.findings import counted, wrong
 from ...numerics.noise import Roundings
 from ...verdict import SEVERITIES, Judge, Judgement
 from .formula import Evaluation, GraphFormula
+from .named import named_call
 from .rules import FunctionRules, OutputSignature
 from .settings import reference_arithmetic
 from .tensors import as_torch, describe_device, device_of, host_array, kernel_outputs, refuse_overlap
@@ -35,11 +36,15 @@ def verify_function(
     criteria: Criteria,
     out_dtype: DType | None,
     checkpoint: Checkpoint,
+    verify_op: Callable[..., Report],
 ) -> Report:
+    """`verify_op(op, *inputs, actual=)` judges a named op in this process, by the same criteria."""
     started, inputs = time.perf_counter(), as_torch(tuple(inputs))
     outputs = trace(function, inputs)
     device, answers = device_of(outputs), kernel_outputs(actual, len(outputs))
     refuse_overlap(outputs, answers)
+    if len(answers) == 1 and (named := named_call(outputs)):
+        return verify_op(named.op, *named.inputs, actual=answers[0])
     try:
         with cancelled_by(checkpoint), reference_arithmetic(device):
             judgements = _judge_outputs(Evaluation(outputs, device), answers, criteria, out_dtype)
