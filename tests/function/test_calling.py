@@ -129,3 +129,11 @@ def test_an_output_that_overwrote_its_input_is_refused_unless_it_is_a_view():
 def test_without_pytorch_a_function_is_refused():
     code = "import sys, kernelproof as kp; sys.modules['torch'] = None; kp.verify(abs, 1.0, actual=1.0)"
     assert "pip install torch" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+def test_an_index_out_of_range_is_refused_and_leaves_the_device_usable(device):
+    x, indices = torch.randn(4, 3, device=device), torch.tensor([1, 4], device=device)
+    for function in (lambda x, i: x[i], lambda x, i: F.embedding(i, x), lambda x, i: x.index_select(0, i)):
+        with pytest.raises(kp.InvalidArgument, match="index 4 is out of range"):
+            kp.verify(function, x, indices, actual=x[:2].clone())
+    kp.assert_correct(lambda x, i: x[i - 2], x, indices, actual=x[indices - 2])

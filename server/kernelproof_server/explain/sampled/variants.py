@@ -118,7 +118,9 @@ class VariantSearch:
             old, before, guess = guess, after, new
         shortest = (0.0, *(float(f"{new:.{digits}g}") for digits in range(1, 17)))
         new = next((short for short in shortest if abs(short - new) <= blur), new)
-        return constant.variant(new) if blur and math.isfinite(new) and new != constant.value else None
+        # A constant of the other sign, such as a negative epsilon, only mimics some other mistake.
+        is_plausible = math.isfinite(new) and new != constant.value and new * constant.value >= 0
+        return constant.variant(new) if blur and is_plausible else None
 
     def _evaluated(self, formula: Formula) -> Array | None:
         checkpoint()

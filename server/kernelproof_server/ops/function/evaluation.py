@@ -15,6 +15,7 @@ from ...explain.sampled.cheaper import FAST_FUNCTIONS
 from ...numerics.formats import FLOAT32, FLOAT64
 from ...numerics.noise import LONGEST_RUN
 from .graph import Arguments, Step, call, given, in_order, leaf, mapped, rewritten
+from .indexing import with_valid_indices
 from .operators import (
     APPROXIMABLE,
     ATOMIC,
@@ -72,6 +73,7 @@ class Program:
             return self._input(step, noise)
         try:
             arguments = self._widened(step, mapped(step.arguments, Step, values.get), noise.dtype)
+            arguments = with_valid_indices(step.name, arguments, clamp=bool(noise.gain))
             if not noise.gain:
                 return _call(step, arguments, noise.dtype)
             if step in self._whole and step.name in ("add", "sub", "mul") and step.is_float:
@@ -118,7 +120,7 @@ def _with_indices_computed(outputs: Sequence[Step], device: torch.device) -> lis
             return new
         values: dict[Step, Any] = {}
         for step in in_order([old]):
-            arguments = mapped(step.arguments, Step, values.get)
+            arguments = with_valid_indices(step.name, mapped(step.arguments, Step, values.get), clamp=True)
             values[step] = call(step.op, arguments | {"device": device} if "device" in arguments else arguments)
         return leaf(values[old]) if isinstance(values[old], torch.Tensor) else new
 

@@ -64,16 +64,20 @@ class Mutations:
     def __iter__(self) -> Iterator[Variant | Constant]:
         """Mistakes that take one evaluation go before those that take several."""
         steps = [step for step in in_order([self.output]) if step.inputs and _has_known_shapes(step)]
+        if self.output.is_float:  # Its integers may be indices, which a change could send out of range.
+            steps = [step for step in steps if step.is_float or step.spec.dtype == torch.bool]
         for changes in (_left_out, _shifted_mask, _other_argument, _other_function, _other_order, _overflow):
             for step in steps:
                 yield from (self._variant(self.output, step, change) for change in changes(step))
+        (primitive,) = lowered([self.output])
+        primitives = list(filter(_has_known_shapes, in_order([primitive])))
+        for step in primitives:
+            yield from (self._variant(primitive, step, change) for change in _other_divisor(step))
         for step in steps:
             for name, value in _constants(step):
                 yield Constant(value, partial(self._with_constant, step, name))
-        (primitive,) = lowered([self.output])
-        for changes in (_other_divisor, _without_tail):
-            for step in filter(_has_known_shapes, in_order([primitive])):
-                yield from (self._variant(primitive, step, change) for change in changes(step))
+        for step in primitives:
+            yield from (self._variant(primitive, step, change) for change in _without_tail(step))
 
     def _variant(self, output: Step, step: Step, change: _Change) -> Variant:
         finding, substitute = change

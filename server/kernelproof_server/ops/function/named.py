@@ -24,7 +24,7 @@ def named_call(outputs: Sequence[Step]) -> NamedCall | None:
     if len(outputs) > 1 or not step.is_float or any(read.op is not given for read in reads):
         return None
     op = _op_of(step)
-    return op and NamedCall(op, tuple(read.first for read in reads))
+    return None if op is None else NamedCall(op, tuple(read.first for read in reads))
 
 
 def _op_of(step: Step) -> Op | None:
