@@ -15,7 +15,7 @@ from kernelproof._ops import name_of
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
 from kernelproof._signature import Signature
-from kernelproof._sweep.trial import ChangedInput, Misbehaviour, NoAnswer
+from kernelproof._sweep.misbehaviour import ChangedInput, Misbehaviour, NoAnswer
 from kernelproof._tensors import TensorSpec, as_array
 
 from .case_params import params_text
@@ -30,6 +30,8 @@ from .tensor_files import raw_bytes, read_raw
 
 MANIFEST = "manifest.json"
 _PARAMS = "params.txt"
+_SKIP_MARK = "skipped"
+_LONGEST_REASON = 600
 
 
 def claim_folder(folder: Path) -> None:
@@ -39,11 +41,11 @@ def claim_folder(folder: Path) -> None:
 
 
 def write_cases(root: Path, problems: Sequence[Problem], seed: int, skipped: Sequence[Skipped] = ()) -> list[str]:
-    """Returns the folders' names."""
-    claim_folder(root)
-    names = [f"{number:04}-{name_of(type(problem.op))}" for number, problem in enumerate(problems, 1)]
+    """Adds to any cases that the folder has, and returns the new folders' names."""
+    earlier = _contents(root)[0] if (root / MANIFEST).exists() else []
+    names = [f"{number:04}-{name_of(type(problem.op))}" for number, problem in enumerate(problems, len(earlier) + 1)]
     # The list comes first, so that a set that was cut short cannot pass.
-    _write_manifest(root, {"seed": seed, "cases": names, "skipped": [entry._asdict() for entry in skipped]})
+    _write_manifest(root, {"seed": seed, "cases": earlier + names, "skipped": [entry._asdict() for entry in skipped]})
     with progress_bar("Writing", len(problems)) as advance:
         for name, problem in zip(names, problems, strict=True):
             write_case(root / name, problem)
@@ -88,6 +90,14 @@ def read_answer(folder: Path, signature: Signature[Any]) -> tuple[Array, ...]:
     return tuple(outputs)
 
 
+def skip_reason(folder: Path) -> str | None:
+    """None unless the case is marked as skipped. An answer is judged whatever lies beside it."""
+    if not (mark := inside(folder, _SKIP_MARK)).is_file() or any(folder.glob("actual*.bin")):
+        return None
+    with mark.open("rb") as file:
+        return file.read(_LONGEST_REASON).decode(errors="replace").strip() or "marked as skipped"
+
+
 def check_inputs_unchanged(folder: Path, manifest: dict[str, Any]) -> None:
     entries = manifest.get("inputs")
     for entry in entries if isinstance(entries, list) else ():
@@ -112,7 +122,7 @@ def case_files(root: Path) -> Iterator[Path]:
     """The files that make up one case or a set of them. A report that lies among them is not one."""
     yield root / MANIFEST
     for name in _contents(root)[0]:
-        yield from (root / name / file for file in (MANIFEST, _PARAMS))
+        yield from (root / name / file for file in (MANIFEST, _PARAMS, _SKIP_MARK))
         with contextlib.suppress(InvalidArgument, OSError):  # The case's own row will say what is wrong with it.
             yield from own_json.named_files(read_manifest(inside(root, name)), root / name)
         yield from (root / name).glob("actual*.bin")
@@ -156,6 +166,8 @@ def _verify_case(client: Client, folder: Path, criteria: dict[str, Any]) -> Resu
         return Result(name, "fail", reason="the case's folder is missing")
     try:
         manifest = read_manifest(folder)
+        if reason := skip_reason(folder):
+            return Result(name, "skipped", reason=reason)
         check_inputs_unchanged(folder, manifest)
         problem = own_json.problem_from_document(manifest, name, folder)
         actual = read_answer(folder, problem.signature)

@@ -5,23 +5,24 @@ import os
 import re
 import secrets
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
 import threading
+import weakref
 from collections import deque
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from kernelproof import InvalidArgument
+from kernelproof import InvalidArgument, Unavailable
 from kernelproof._arguments import refuse
-from kernelproof._dtypes import Array
-from kernelproof._ops import Op
 from kernelproof._problem import Problem
-from kernelproof._sweep.trial import Abort, Hung, Misbehaviour, NoAnswer
+from kernelproof._sweep.case import Case
+from kernelproof._sweep.misbehaviour import Hung, Misbehaviour, NoAnswer, ending
+from kernelproof._sweep.runner import Arrays, Outcome, Runner
 
-from .case_folders import check_inputs_unchanged, read_answer, read_manifest, write_case
+from .case_folders import check_inputs_unchanged, read_answer, read_manifest, skip_reason, write_case
 
 PLACEHOLDER = "{case}"
 _SKIP = 77  # as in Automake and Meson
@@ -34,14 +35,29 @@ class Crashed(Misbehaviour):
     pass
 
 
-@dataclass(frozen=True)
-class CommandKernel:
+class Scratch:
+    """A temporary folder for one case. It lasts as long as this object, so a failure can keep what was written."""
+
+    def __init__(self) -> None:
+        cleanup, root = contextlib.ExitStack(), Path(tempfile.mkdtemp(prefix="kernelproof-"))
+        weakref.finalize(self, cleanup.close)
+        cleanup.callback(shutil.rmtree, root, ignore_errors=True)
+        self.folder = plain_name(root, cleanup) / "case"
+
+    def move_into(self, folder: Path) -> None:
+        """The case's own files stay as they are there, even if the command has changed them here."""
+        for entry in self.folder.iterdir() if self.folder.is_dir() and not self.folder.is_symlink() else ():
+            if not (folder / entry.name).exists() and (entry.is_file() or entry.is_dir()):
+                shutil.move(entry, folder / entry.name)
+
+
+class CommandKernel(Runner):
     """Writes each case to a folder, and has a shell run the command on it."""
 
-    command: str
-    timeout: float
-
-    def __post_init__(self) -> None:
+    def __init__(self, command: str, timeout: float) -> None:
+        self.command, self.timeout = command, timeout
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._lock, self._closed = threading.Lock(), False
         if not hasattr(os, "killpg"):
             raise InvalidArgument(
                 "--exec: this system has no process groups, which are needed to stop a command. "
@@ -65,23 +81,26 @@ class CommandKernel:
         """The folder's name must have come from `plain_name`."""
         return self.command.replace(PLACEHOLDER, str(plain_folder))
 
-    def __call__(self, op: Op, *inputs: Array | None) -> tuple[Array, ...]:
-        problem = Problem("sweep", op, inputs)
-        with contextlib.ExitStack() as cleanup:
-            try:
-                scratch = tempfile.TemporaryDirectory(prefix="kernelproof-", ignore_cleanup_errors=True)
-                folder = plain_name(Path(cleanup.enter_context(scratch)), cleanup) / "case"
-                write_case(folder, problem)
-                manifest = read_manifest(folder)
-                process = self._start(folder)
-            except Exception as error:  # no fault of the kernel's
-                raise Abort from error
-            self._finish(process)
-            try:
-                check_inputs_unchanged(folder, manifest)
-                return read_answer(folder, problem.signature)
-            except InvalidArgument as error:
-                raise NoAnswer(str(error)) from None
+    def call(self, case: Case, inputs: Arrays) -> Outcome:
+        scratch, signature = Scratch(), case.signature
+        write_case(scratch.folder, Problem("sweep", case.op, inputs, signature.outputs[0].dtype))
+        manifest = read_manifest(scratch.folder)
+        if failure := self._run(scratch.folder):
+            return Outcome(None, failure, scratch)
+        try:
+            if reason := skip_reason(scratch.folder):
+                return Outcome(None, NotImplementedError(reason))
+            check_inputs_unchanged(scratch.folder, manifest)
+            return Outcome(read_answer(scratch.folder, signature), None, scratch)
+        except (Misbehaviour, InvalidArgument) as error:
+            # A new exception has no traceback, which would keep the folder for as long as the sweep lasts.
+            return Outcome(None, (type(error) if isinstance(error, Misbehaviour) else NoAnswer)(str(error)), scratch)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for process in self._running:
+                _kill_group(process)
 
     def _start(self, folder: Path) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -95,7 +114,12 @@ class CommandKernel:
             process_group=0,
         )
 
-    def _finish(self, process: subprocess.Popen[bytes]) -> None:
+    def _run(self, folder: Path) -> Exception | None:
+        """Returns what went wrong, if anything did."""
+        with self._lock:
+            if self._closed:
+                raise Unavailable("the sweep has ended")
+            self._running.add(process := self._start(folder))
         try:
             assert process.stdout
             tail = _Tail(process.stdout)
@@ -103,17 +127,22 @@ class CommandKernel:
         except subprocess.TimeoutExpired:
             status = None
         finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            with self._lock:
+                _kill_group(process)
+                self._running.discard(process)
             process.wait()
         if status is None:
-            raise Hung(f"the command timed out: it still ran after {self.timeout:g} s{tail.quotation()}")
+            return Hung(f"the command timed out: it still ran after {self.timeout:g} s{tail.quotation()}")
         if status == _SKIP:
-            raise NotImplementedError(f"the command exited with {_SKIP}")
+            return NotImplementedError(f"the command exited with {_SKIP}")
         if status in _CANNOT_START:
-            raise Abort from InvalidArgument(f"--exec: the command cannot be started{tail.quotation()}")
-        if status:
-            raise Crashed(f"the command {_ending(status)}{tail.quotation()}")
+            raise InvalidArgument(f"--exec: the command cannot be started{tail.quotation()}")
+        return Crashed(f"the command {ending(status)}{tail.quotation()}") if status else None
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def plain_name(folder: Path, cleanup: contextlib.ExitStack | None = None) -> Path:
@@ -147,9 +176,3 @@ class _Tail:
         with pipe:
             while chunk := pipe.read(1 << 16):
                 self._kept.extend(chunk[-_TAIL_BYTES:])
-
-
-def _ending(status: int) -> str:
-    with contextlib.suppress(ValueError):
-        return f"crashed with {signal.Signals(-status if status < 0 else status - 128).name}"
-    return f"exited with status {status}"

@@ -21,8 +21,8 @@ _TRUTHS = {"true": True, "false": False}
 class OpOptions:
     """The flags that were given. Their text is read only once the op is known, since ops share flags."""
 
-    def __init__(self, **flags: str | bool | None) -> None:
-        self.given = {name: value for name, value in flags.items() if value is not None}
+    def __init__(self, **flags: Sequence[str | bool] | None) -> None:
+        self.given = {name: values for name, values in flags.items() if values}
 
     def make(self, name: str) -> "Op":
         from kernelproof import InvalidArgument
@@ -40,7 +40,7 @@ class OpOptions:
         return op
 
     def given_for(self, op_type: "type[Op]", several_choices: bool = False) -> dict[str, Any]:
-        """The flags as arguments of this op. With `several_choices`, as in a sweep, max,avg is a set of two kinds."""
+        """The flags as arguments of this op. With `several_choices`, as in a sweep, each is a set of choices."""
         from kernelproof import InvalidArgument
 
         own, wrapping = _flag_fields(op_type), [name for outer in _wrappers() for name in _flag_fields(outer)]
@@ -49,13 +49,14 @@ class OpOptions:
             raise InvalidArgument(
                 f"{_flag(field)}: {op_type.__name__} has no such parameter; expected {_flags_of(op_type)}"
             )
-        return {name: _read(own[name], value, several_choices) for name, value in self.given.items() if name in own}
+        read = _read_choices if several_choices else _read_last
+        return {name: read(own[name], texts) for name, texts in self.given.items() if name in own}
 
     def wrapped(self, op: "Op | type[Op]") -> Any:
         """An op that holds another is chosen by its flags: `conv --grad x` would be Grad(Conv(), "x")."""
         for outer in _wrappers():
             own = _flag_fields(outer)
-            if given := {name: _read(own[name], value, False) for name, value in self.given.items() if name in own}:
+            if given := {name: _read_only(own[name], texts) for name, texts in self.given.items() if name in own}:
                 op = outer(**{"op": op, **given})
         return op
 
@@ -75,7 +76,7 @@ def with_implied_values(arguments: Sequence[str]) -> list[str]:
         for fields in _fields_by_name().values()
         for field in fields.values()
         if {bool, str} <= _types(field.type)
-    }
+    } | {"--strided": ("rows", *_TRUTHS)}
     return [
         f"{argument}=true" if argument in words and following.split(",")[0].lower() not in words[argument] else argument
         for argument, following in zip(arguments, [*arguments[1:], ""], strict=False)
@@ -115,9 +116,9 @@ def _annotation(fields: dict[str, Field]) -> Any:
     spellings = dict.fromkeys(spelling for field in fields.values() for spelling in field.metadata["flag"].spellings)
     kinds = set().union(*(_types(field.type) for field in fields.values()))
     if kinds == {bool}:
-        return Annotated[bool | None, Option(*spellings, help=text, show_default=False)]
+        return Annotated[list[bool] | None, Option(*spellings, help=text, show_default=False)]
     metavar = "N[,N..]" if Sequence in kinds else "TEXT" if str in kinds else "X" if float in kinds else "N"
-    return Annotated[str | None, Option(*spellings, help=text, metavar=metavar)]
+    return Annotated[list[str] | None, Option(*spellings, help=text, metavar=metavar)]
 
 
 def _flag(field: Field) -> str:
@@ -131,14 +132,31 @@ def _types(annotation: Any) -> set[Any]:
     return {typing.get_origin(member) or member for member in members}
 
 
-def _read(field: Field, text: str | bool, several_choices: bool) -> Any:
+def _read_choices(field: Field, texts: Sequence[str | bool]) -> set[Any]:
+    """A flag may be repeated, and one that takes words may also list them: max,avg."""
+    if field.metadata["flag"].choices:
+        texts = [item.strip() for text in texts for item in str(text).split(",")]
+    return {_read(field, text) for text in texts}
+
+
+def _read_last(field: Field, texts: Sequence[str | bool]) -> Any:
+    return _read(field, texts[-1])
+
+
+def _read_only(field: Field, texts: Sequence[str | bool]) -> Any:
+    from kernelproof._arguments import refuse
+
+    if len(set(texts)) > 1:
+        raise refuse(_flag(field), "one value", texts)
+    return _read_last(field, texts)
+
+
+def _read(field: Field, text: str | bool) -> Any:
     from kernelproof._arguments import refuse
 
     if isinstance(text, bool):
         return text
     flag, kinds = field.metadata["flag"], _types(field.type)
-    if several_choices and flag.choices:
-        return {_read(field, item.strip(), False) for item in text.split(",")}
     words = {**flag.words, **(_TRUTHS if bool in kinds else {})}
     if text.lower() in words:
         return words[text.lower()]

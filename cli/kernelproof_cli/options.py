@@ -21,6 +21,8 @@ OutDtype = Annotated[str | None, Option(metavar="DTYPE", help="The output's dtyp
 Reference = Annotated[
     str, Option(metavar="WHERE", help="Compute the reference on the cpu or the gpu; or on both, and compare them.")
 ]
+Rtol = Annotated[float | None, Option(metavar="X", help="Use the classic rule, not the derived bound.")]
+Atol = Annotated[float | None, Option(metavar="X", help="Likewise. The one that is left out is 0.")]
 Ulps = Annotated[
     float | None, Option(metavar="N", help="Widen each bound to N ulps of the output, for a chip's stated accuracy.")
 ]

@@ -1,5 +1,6 @@
 """The results of a sweep of each op, as text, JSON, JUnit and folders."""
 
+import contextlib
 import dataclasses
 import shlex
 import tempfile
@@ -9,7 +10,8 @@ from typing import Any
 from kernelproof import SweepResult
 from kernelproof._problem import Problem
 from kernelproof._report import report_document
-from kernelproof._sweep.result import Failure, cause_text, error_text
+from kernelproof._sweep.misbehaviour import error_text
+from kernelproof._sweep.result import Failure, cause_text
 from kernelproof._sweep.trial import Trial
 
 from .case_folders import write_cases
@@ -44,31 +46,38 @@ class Sweeps:
 
 
 def keep_failures(sweeps: Sweeps, root: Path | None, program: CommandKernel | None, seed: int) -> None:
-    """A command's failures are always kept, and their snippets become commands."""
+    """A command's failures are always kept, with the files that it wrote, and their snippets become commands."""
     if not sweeps.failures or not (root or program):
         return
     root = root or Path(tempfile.mkdtemp(prefix="kernelproof-failures-"))
-    problems = [Problem(failure._problem, failure.op, failure.inputs) for failure in sweeps.failures]
-    names = iter(write_cases(root, problems, seed))
+    names = iter(write_cases(root, list(map(_as_problem, sweeps.failures)), seed))
     if program is None:
         return
     plain_root = plain_name(root)
     for result in sweeps.results.values():
         for position, failure in enumerate(result.failures):
             name = next(names)
+            if failure._trial.files:
+                failure._trial.files.move_into(root / name)
             # An earlier run's answer must not stand in for one that the command fails to write.
             rerun = f"rm -f {plain_root / name}/actual*.bin; {program.for_folder(plain_root / name)}"
             snippet = f"{rerun}\nkernelproof verify {shlex.quote(str(root / name))}\n"
             result.failures[position] = dataclasses.replace(failure, snippet=snippet)
 
 
-def publish_sweeps(sweeps: Sweeps, as_json: bool, junit: Path | None) -> int:
+def _as_problem(failure: Failure) -> Problem:
+    signature = failure._trial.case.signature
+    return Problem(failure._problem, signature.op, failure.inputs, signature.outputs[0].dtype)
+
+
+def publish_sweeps(sweeps: Sweeps, as_json: bool, html: Path | None, junit: Path | None) -> int:
     """Returns the exit status."""
-    try:
+    with contextlib.ExitStack() as last_first:  # Each form is tried whatever becomes of the others.
+        last_first.callback(_print_document if as_json else _print_text, sweeps)
+        if html:
+            last_first.callback(_write_html, html, sweeps)
         if junit:
             write_text(junit, junit_xml([_as_run(sweeps)], sweeps.provenance))
-    finally:
-        (_print_document if as_json else _print_text)(sweeps)
     if sweeps.interrupt is not None and not sweeps.total("failed"):
         return interrupt_exit_code(sweeps.interrupt)
     return int(not sweeps.passed)
@@ -91,6 +100,21 @@ def _print_text(sweeps: Sweeps) -> None:
         say("Every case of an op failed. If the kernel does not implement that op, name those it does with --op.")
     if sweeps.interrupt is not None:
         say("ERROR: the rest: interrupted")
+
+
+def _write_html(path: Path, sweeps: Sweeps) -> None:
+    from kernelproof._report.html import render
+
+    page = render(
+        "sweep.html",
+        status="pass" if sweeps.passed else "fail",
+        summaries=[result._summary for result in sweeps.results.values()],
+        failures=sweeps.failures,
+        run=_as_run(sweeps),
+        record=sweeps.provenance,
+        error_text=error_text,
+    )
+    write_text(path, page)
 
 
 def _as_run(sweeps: Sweeps) -> Run:
@@ -127,5 +151,6 @@ def _failure_document(failure: Failure) -> dict[str, Any]:
         ],
         "report": None if failure.report is None else report_document(failure.report),
         "error": None if failure.error is None else error_text(failure.error),
+        "notes": {label.lower(): text for label, text in failure._notes},
         "snippet": failure.snippet,
     }

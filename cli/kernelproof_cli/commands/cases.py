@@ -37,7 +37,7 @@ def cases(
     from kernelproof._sweep.cases import generate
     from kernelproof._sweep.space import make_space
 
-    from ..case_folders import write_cases
+    from ..case_folders import claim_folder, write_cases
     from ..formats import Loaded, load_problems
     from ..formats.op_document import are_op_names
     from ..output import print_json, remark, say
@@ -49,11 +49,15 @@ def cases(
         raise InvalidArgument("PROBLEMS: expected either problems or the options that generate them, not both")
     loaded = load_problems(problems, seed) if problems else Loaded()
     for keywords in [] if problems else narrowing.keywords_by_op(parameters).values():
-        for case in itertools.islice(generate(make_space(**keywords), seed), count or _DEFAULT_COUNT):
-            loaded.problems.append(Problem(str(case.signature), case.signature.op, case.inputs()))
+        space = make_space(**keywords)
+        for case in itertools.islice(generate(space, seed), count or _DEFAULT_COUNT):
+            loaded.problems.append(Problem(str(case.signature), case.signature.op, case.inputs(), space.out_dtype))
     for text in loaded.remarks:
         remark(text)
-    names = write_cases(output, loaded.problems, seed, loaded.skipped) if loaded.problems else []
+    names = []
+    if loaded.problems:
+        claim_folder(output)
+        names = write_cases(output, loaded.problems, seed, loaded.skipped)
     if as_json:
         print_json({"folder": str(output), "cases": names, "skipped": [entry._asdict() for entry in loaded.skipped]})
     else:

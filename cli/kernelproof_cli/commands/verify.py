@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 from ..access import Access
 from ..op_options import OpOptions
-from ..options import Allow, Device, Html, Json, Junit, OutDtype, Reference, Server, Ulps, split_commas
+from ..options import Allow, Atol, Device, Html, Json, Junit, OutDtype, Reference, Rtol, Server, Ulps, split_commas
 
 
 def verify(
@@ -29,8 +29,8 @@ def verify(
     out_dtype: OutDtype = None,
     allow: Allow = None,
     ulps: Ulps = None,
-    rtol: Annotated[float | None, Option(metavar="X", help="Use the classic rule, not the derived bound.")] = None,
-    atol: Annotated[float | None, Option(metavar="X", help="Likewise. The one that is left out is 0.")] = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
     reference: Reference = "cpu",
     server: Server = None,
     device: Device = "auto",

@@ -20,11 +20,19 @@ _ORDINARY = {
     "close": (0.5, 1.0),
     "wide": (1.0, 1.5),
 }
-_SPECIAL = {"huge": (1.0, 1.5), "tiny": (0.4, 0.6), "infinities": (1.0, 1.8), "nan": (1.0, 2.0)}
+_SPECIAL = {
+    "huge": (1.0, 1.5),
+    "tiny": (0.4, 0.6),
+    "infinities": (1.0, 1.8),
+    "nan": (1.0, 2.0),
+    "every range": (0.0, 1.5),  # Any sum of such values would be NaN.
+}
+_LANDMARKS = (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 6.0, math.pi / 2, math.pi, math.inf, math.nan, math.nan)
 
 
 def pattern_odds(sums: bool, specials: bool) -> dict[str, float]:
-    return {name: odds[not sums] for name, odds in (_ORDINARY | (_SPECIAL if specials else {})).items()}
+    patterns = _ORDINARY | (_SPECIAL if specials else {})
+    return {name: odds[not sums] for name, odds in patterns.items() if odds[not sums]}
 
 
 def make_data(pattern: str, shape: Shape, dtype: DType, seed: int, headroom: float = 1) -> Array:
@@ -35,10 +43,21 @@ def make_data(pattern: str, shape: Shape, dtype: DType, seed: int, headroom: flo
     if dtype not in FLOATS:
         return _integers(pattern, size, dtype, seed).reshape(shape)
     with np.errstate(all="ignore"):
-        return round_to(_floats(pattern, size, dtype, seed, headroom), dtype).reshape(shape)
+        values = round_to(_floats(pattern, size, dtype, seed, headroom), dtype)
+        return (_with_payloads(values) if pattern == "every range" else values).reshape(shape)
+
+
+def without_payloads(values: Array) -> Array:
+    """The values with a plain NaN for each NaN."""
+    if values.dtype not in FLOATS:
+        return values
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isnan(values), np.array(np.nan, values.dtype), values)
 
 
 def _floats(pattern: str, size: int, dtype: DType, seed: int, headroom: float) -> Any:
+    if pattern == "every range":
+        return _every_range(size, dtype, seed)
     normal = Fill("normal", size, FLOAT64, seed=seed).array()
     if pattern == "normal":
         return normal
@@ -66,6 +85,30 @@ def _floats(pattern: str, size: int, dtype: DType, seed: int, headroom: float) -
     if pattern == "nan":
         return np.where(chosen, np.copysign(np.nan, normal), normal)
     return np.where(chosen, np.copysign(np.inf, np.where(third > 0, normal, -1 if seed % 4 else 1)), normal)
+
+
+def _every_range(size: int, dtype: DType, seed: int) -> Array:
+    """Values of every magnitude and both signs, most densely where functions bend or overflow."""
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    bits = Fill("integers", size, "int64", seed=seed, high=2**53).array()
+    negative, part, place, fraction = bits & 1, bits >> 1 & 7, bits >> 4 & 0xFFFF, (bits >> 20) * 2.0**-33
+    landmarks = np.array([*_LANDMARKS, *map(float, (limits.max, limits.smallest_normal, limits.smallest_subnormal))])
+    # Each part of the data but the first, which holds the landmarks, has its exponents in one of these ranges.
+    whole = (limits.minexp - limits.nmant, limits.maxexp)
+    low, high = np.array([(0, 1), (-3, 2), (0, 5), (2, 10), (-14, 0), (0, min(32, limits.maxexp)), whole, whole])[
+        part
+    ].T
+    spread = np.ldexp(1 + fraction, low + place % (high - low))
+    return np.asarray(np.where(part, spread, landmarks[place % len(landmarks)]) * (1 - 2 * negative))
+
+
+def _with_payloads(values: Array) -> Array:
+    """Rounding by integer arithmetic makes an infinity of the smallest payload, and a zero of the largest."""
+    bits, nans = values.view(f"u{values.itemsize}"), np.flatnonzero(np.isnan(values))
+    quiet = 1 << (ml_dtypes.finfo(values.dtype).nmant - 1)  # type: ignore[no-untyped-call]
+    bits[nans[0::3]] ^= quiet | 1
+    bits[nans[1::3]] |= quiet - 1
+    return values
 
 
 def _integers(pattern: str, size: int, dtype: DType, seed: int) -> Array:

@@ -22,6 +22,9 @@ class Draw:
     choices: Mapping[str, Sequence[Any]]  # The caller has narrowed these parameters and optional inputs.
     ndims: Sequence[int]
     shapes: Shapes  # The caller has given these shapes for the first inputs, and they replace the drawn ones.
+    takes_extras: bool = False  # The kernel has arguments for an epilogue's inputs.
+    as_written: bool = False  # The kernel gets the op unresolved, so the way in which it is written matters.
+    inplace: bool = False  # The kernel may write its output over its first input.
 
     def given(self, index: int) -> Shape | None:
         return self.shapes[index] if index < len(self.shapes) else None

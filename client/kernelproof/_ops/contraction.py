@@ -15,6 +15,7 @@ from .op import ExpressionField, Op, Specs, as_flag
 PRECISION_FLAG = as_flag("ieee or tf32.")
 EPILOGUE_FLAG = as_flag("an expression over y and the extra inputs: 'relu(y + a)'.")
 EXTRAS = tuple(EPILOGUE_NAMES[1:])
+_EPILOGUES = (None, "relu(y)", "relu(y + a)", "gelu(y)", "silu(y) * a")
 _HEADROOM = 1024  # Huge data stays this far below overflow, so that most sums are finite.
 
 
@@ -57,6 +58,11 @@ class Contraction(Op):
             if name in specs:
                 as_dtype(name, specs[name].dtype, FLOATS + PROMOTED)
         return dtype
+
+    @staticmethod
+    def _draw_epilogue(draw: Draw) -> str | None:
+        epilogue: str | None = draw.parameter("epilogue", _EPILOGUES if draw.takes_extras else [None], {None: 4})
+        return epilogue
 
     def _draw_extras(self, draw: Draw, x: Shape, w: Shape) -> Shapes:
         if self.epilogue is None:

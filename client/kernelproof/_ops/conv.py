@@ -4,12 +4,30 @@ from typing import Self
 
 from .._arguments import Shape, integer, normalise, refuse
 from .._draw.draw import Draw, DrawnInputs
+from .._draw.genes import ANY_WIDTH
 from .._errors import InvalidArgument
 from .._tensors import TensorSpec
 from . import sliding, window
 from .contraction import EPILOGUE_FLAG, PRECISION_FLAG, Contraction
 from .op import GivenShape, Specs, Work, as_flag
 from .window import Geometry, Padding, PerDimension, join_layout, split_layout
+
+_DENSE = {"ndim": 2, "batch": 1, "depthwise": 0, "groups": 1, "taps": 3, "stride": 1, "padding": 1, "size": 7}
+_DEPTHWISE = _DENSE | {"depthwise": 1, "groups": ANY_WIDTH, "filters": 1}
+_LAYERS = (
+    _DENSE,  # ResNet
+    _DENSE | {"stride": 2, "size": 14},
+    _DENSE | {"taps": 1, "padding": 0, "batch": 2},
+    _DENSE | {"taps": 1, "padding": 0, "stride": 2, "size": 14},
+    _DENSE | {"taps": 7, "padding": 3, "stride": 2, "channels": 3, "filters": 64, "size": 56},
+    _DENSE | {"groups": 32, "channels": 4, "filters": 4, "size": 14},  # ResNeXt
+    _DENSE | {"taps": 4, "padding": 0, "stride": 4, "channels": 3, "filters": 96, "size": 53},  # Swin's patches
+    _DENSE | {"channels": 1, "filters": 2, "size": 256},  # a whole image
+    _DEPTHWISE,  # MobileNet
+    _DEPTHWISE | {"filters": 2},
+    _DEPTHWISE | {"stride": 2, "size": 14},
+    _DEPTHWISE | {"taps": 7, "padding": 3},  # ConvNeXt
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,8 @@ class Conv(Contraction, sliding.Sliding):
     layout: str = field(default="channels_first", metadata=sliding.LAYOUT_FLAG)
     precision: str = field(default="ieee", metadata=PRECISION_FLAG)
     epilogue: str | None = field(default=None, metadata=EPILOGUE_FLAG)
+
+    _size_keywords = ("filter_size",)
 
     def __post_init__(self) -> None:
         normalise(
@@ -77,16 +97,20 @@ class Conv(Contraction, sliding.Sliding):
 
     @classmethod
     def _draw(cls, draw: Draw) -> tuple[Self, DrawnInputs]:
+        draw.genes.layers(_LAYERS)
         genes, layout, ndim = draw.genes, draw.parameter("layout", sliding.LAYOUTS), sliding.draw_spatial_ndim(draw)
         last = layout == "channels_last"
         x, w = draw.given(0), draw.given(1)
         groups, channels, filters = _draw_channels(draw, last)
         odds = {1: 2, 3: 6, 5: 1, 7: 1} if genes.ordinary else {1: 4, 2: 4, 3: 6, 4: 2, 5: 2, 7: 1, 11: 0.3}
-        taps = tuple(genes.weighted(f"taps {axis}", odds, 1) for axis in range(ndim))
+        if "filter_size" in draw.choices:
+            taps = window.spread("filter_size", draw.parameter("filter_size"), ndim)
+        else:
+            taps = tuple(genes.weighted(f"taps {axis}", odds, 1) for axis in range(ndim))
         if w is not None and len(w) == ndim + 2:
             filters, taps = w[0] // groups, split_layout(w, last)[2]
         steps, sizes = sliding.draw_sliding(draw, taps, unit_stride=2)
-        epilogue, precision = draw.parameter("epilogue", [None]), draw.parameter("precision", ["ieee"])
+        epilogue, precision = cls._draw_epilogue(draw), draw.parameter("precision", ["ieee"])
         op = cls(**steps, groups=groups, layout=layout, precision=precision, epilogue=epilogue)
         x = x or join_layout(genes.size("batch", 3, 64, boldness=0.5), groups * channels, sizes, last)
         w = w or join_layout(groups * filters, channels, taps, last)

@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 
 from .._arguments import Shape, refuse
+from .._draw.data import make_data, without_payloads
 from .._draw.draw import Draw, DrawnInputs
-from .._dtypes import FLOAT32, FLOATS, PROMOTED, DType, as_dtype, promote, round_to
+from .._draw.genes import ANY_WIDTH
+from .._dtypes import FLOAT32, FLOATS, PROMOTED, Array, DType, as_dtype, promote, round_to
 from .._expression import ARITY, ELEMENTWISE_NAMES, input_count, parse
 from .._tensors import Tensor, TensorSpec
 from .op import ExpressionField, GivenShape, Op, Specs, Work, as_flag
@@ -16,8 +18,12 @@ _SWEPT = (
     *("a + b", "a - b", "a * b", "a / b", "pow(a, b)", "min(a, b)", "max(a, b)"),
     *(f"{function}(a)" for function, arity in ARITY.items() if arity == 1),
     *("leaky_relu(a, 0.125)", "elu(a, 1.5)", "clip(a, -1, 2)"),
+    *("leaky_relu(a, 0.01)", "leaky_relu(a, 2)", "leaky_relu(a, -0.5)", "elu(a, 1)"),
     *("neg(relu(a))", "silu(a) * b", "gelu(a + b)", "a * b + c", "relu(a * b + c) - d"),
 )
+
+# Each expression meets each dtype on a matrix that has room for every range of values.
+_EVERY_RANGE = {"ndim": 2, "outer0": 4, "length": ANY_WIDTH, "broadcast": 0, "data": "every range"}
 
 
 @dataclass(frozen=True)
@@ -67,12 +73,19 @@ class Elementwise(Op):
         broadcast = any(spec.size != size for spec in specs.values())
         return super()._case_params(specs) | {"inputs": len(specs), "broadcast": broadcast}
 
+    def _sweep_input(self, name: str, spec: TensorSpec, pattern: str, seed: int) -> Array:
+        values = make_data(pattern, *spec, seed)
+        # pow(1, NaN) and pow(NaN, 0) are 1, but for a signalling NaN some libraries give NaN.
+        return without_payloads(values) if "pow" in self.expression or "**" in self.expression else values
+
     @classmethod
     def _example(cls) -> Self:
         return cls("a")
 
     @classmethod
     def _draw(cls, draw: Draw) -> tuple[Self, DrawnInputs]:
+        layers = [_EVERY_RANGE | {"expression": text} for text in draw.choices.get("expression", _SWEPT)]
+        draw.genes.layers([*layers, {"length": ANY_WIDTH}])
         op = cls(draw.parameter("expression", _SWEPT))
         count = max(input_count(op.expression, ELEMENTWISE_NAMES), len(draw.shapes))
         if draw.given(0) is not None:
@@ -81,4 +94,5 @@ class Elementwise(Op):
         output = (*draw.outer_sizes(rank - 1), draw.row_length(rank))
         if count == 1 or not draw.genes.weighted("broadcast", {0: 2, 1: 3}):
             return op, (output,) * count
-        return op, tuple(draw.broadcast(name, output, keep_rank=name == "a") for name in ELEMENTWISE_NAMES[:count])
+        first = output if draw.inplace else draw.broadcast("a", output, keep_rank=True)
+        return op, (first, *(draw.broadcast(name, output) for name in ELEMENTWISE_NAMES[1:count]))

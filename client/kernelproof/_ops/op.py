@@ -73,6 +73,7 @@ class Op(ABC):
     _expression: ClassVar[ExpressionField | None] = None
     _usual_ndims: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)  # A sweep draws from these, unless it is given `ndim`.
     _legal_ndims: ClassVar[tuple[int, int]] = (1, 8)
+    _size_keywords: ClassVar[tuple[str, ...]] = ()  # A sweep takes these too, with a size or one for each dimension.
 
     @abstractmethod
     def output_shape(self, *shapes: GivenShape) -> Shape:

@@ -15,6 +15,17 @@ from .window import Axis, Geometry, Padding, PerDimension
 SELECTING_KINDS = ("max", "min", "absmax")
 POOL_KINDS = (*SELECTING_KINDS, "avg", "sum")
 
+_IMAGE = {"ndim": 2, "batch": 1, "global": 0, "size": 8, "ceil_mode": False}
+_LAYERS = (
+    _IMAGE | {"kind": "max", "taps": 3, "stride": 2, "padding": 1},  # ResNet
+    _IMAGE | {"kind": "avg", "global": 1, "size": 7},
+    _IMAGE | {"kind": "max", "taps": 2, "stride": 2, "padding": 0, "size": 7},  # VGG
+    _IMAGE | {"kind": "avg", "taps": 2, "stride": 2, "padding": 0, "size": 7},  # DenseNet
+    _IMAGE | {"kind": "avg", "taps": 3, "stride": 1, "padding": 1},  # Inception
+    _IMAGE | {"kind": "max", "taps": 3, "stride": 2, "padding": 0, "ceil_mode": True},  # GoogLeNet
+    _IMAGE | {"taps": 2, "stride": 1, "padding": 1, "channels": 1, "size": 256},  # a whole image
+)
+
 
 @dataclass(frozen=True)
 class Pool(sliding.Sliding):
@@ -101,6 +112,7 @@ class Pool(sliding.Sliding):
 
     @classmethod
     def _draw(cls, draw: Draw) -> tuple[Self, DrawnInputs]:
+        draw.genes.layers(_LAYERS)
         genes, layout, ndim = draw.genes, draw.parameter("layout", sliding.LAYOUTS), sliding.draw_spatial_ndim(draw)
         kind = draw.parameter("kind", POOL_KINDS, {"max": 4, "avg": 5})
         odds = {2: 1, 3: 1} if genes.ordinary else {1: 2, 2: 6, 3: 6, 4: 3, 5: 2, 7: 1, 9: 0.4, 17: 0.3}
@@ -116,6 +128,8 @@ class Pool(sliding.Sliding):
             sizes = tuple(genes.size(f"size {axis}", 9, longest, boldness=3) for axis in range(ndim))
         else:
             steps, sizes = sliding.draw_sliding(draw, windows.spread("window", window, ndim), unit_stride=0.6)
+        if draw.as_written and window and "stride" not in draw.choices and genes.weighted("no stride", {0: 4, 1: 1}):
+            steps["stride"] = None
         op = cls(
             kind,
             window,

@@ -85,11 +85,24 @@ def draw_sliding(draw: Draw, taps: Shape, unit_stride: float) -> tuple[dict[str,
     for axis, (span, pad) in enumerate(zip(spans, pads, strict=True)):
         least = 1 if padding == "same" else max(span - (sum(pad) if isinstance(pad, tuple) else 2 * pad), 1)
         sizes.append(least - 1 + genes.size(f"size {axis}", 11 - 2 * ndim, LARGEST_SIDE[ndim]))
-    return {"stride": stride, "dilation": dilation, "padding": padding}, tuple(sizes)
+    steps = {"stride": stride, "dilation": dilation, "padding": padding}
+    if draw.as_written and genes.weighted("folded", {0: 1, 1: 1}):
+        steps = {name: value if name in draw.choices else _folded(value) for name, value in steps.items()}
+    return steps, tuple(sizes)
 
 
-def _draw_padding(draw: Draw, taps: Shape) -> tuple[tuple[int, int], ...]:
+def _folded(value: Any) -> Any:
+    """The value as people write it, with one number in place of several that are equal."""
+    if not isinstance(value, tuple):
+        return value
+    items = tuple(map(_folded, value))
+    return items[0] if len(set(items)) == 1 and isinstance(items[0], int) else items
+
+
+def _draw_padding(draw: Draw, taps: Shape) -> str | tuple[tuple[int, int], ...]:
     genes, pairs = draw.genes, []
+    if draw.as_written and (word := genes.pick("padding word", ("", "valid", "same"), {"": 4, "same": 4})):
+        return word
     unusual = not genes.ordinary and genes.weighted("uneven", {0: 2, 1: 1})
     for axis, count in enumerate(taps):
         odds = {0: 2.0, 1: 2.0 * (count > 1), count // 2: 3.0} | ({count - 1: 1, count: 0.3} if unusual else {})

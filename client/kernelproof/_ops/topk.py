@@ -5,10 +5,20 @@ from typing import Self
 
 from .._arguments import INT64_MAX, MAX_RANK, Shape, flag, integer, normalise, refuse
 from .._draw.draw import Draw, DrawnInputs
-from .._draw.genes import near_an_edge
+from .._draw.genes import ANY_WIDTH, near_an_edge
 from .._dtypes import FLOATS, INTEGERS, DType
 from .._tensors import TensorSpec
 from .op import GivenShape, Op, Output, Specs, Work, as_flag
+
+_ROWS = {"ndim": 2, "axis": -1, "largest": True}
+_LAYERS = (
+    _ROWS | {"k": 2, "length": 8, "outer0": 512},  # Mixtral's router
+    _ROWS | {"k": 8, "length": 256, "outer0": 64},  # DeepSeek's router
+    _ROWS | {"k": 5, "length": 1000, "outer0": 32},  # ImageNet's classes
+    _ROWS | {"k": 50, "length": 50257, "outer0": 1},  # GPT-2's vocabulary
+    {"length": ANY_WIDTH},
+    {"length": ANY_WIDTH, "data": "every range"},
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class TopK(Op):
 
     @classmethod
     def _draw(cls, draw: Draw) -> tuple[Self, DrawnInputs]:
+        draw.genes.layers(_LAYERS)
         x = draw.given(0)
         rank = len(x) if x else draw.ndim({1: 2, 2: 4, 3: 3})
         axis = draw.parameter("axis", range(-1, -rank - 1, -1), {-1: rank})

@@ -1,118 +1,166 @@
-"""Whole cases: an op, shapes, a dtype and a pattern of data, drawn until they are legal, wanted and cheap."""
+"""A sweep's cases, drawn until they are legal, wanted and cheap.
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+Most lean to the edges. Among them come the layers of real networks, and cases with one long axis.
+"""
+
+import contextlib
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterator
 from random import Random
-from typing import Any
 
-from .._draw.data import pattern_odds
-from .._draw.draw import Draw
-from .._draw.genes import Genes, Genome
-from .._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType
+from .._draw.deck import Deck
+from .._draw.genes import Genes, Genome, LongGenes, NetworkGenes
+from .._dtypes import FLOATS, DType
 from .._errors import InvalidArgument
-from .._signature import Signature, signature_of
-from .._tensors import TensorSpec
-from .space import Space, takes
+from .case import LARGE, Case, build, is_wanted, rebuild
+from .space import Space
 
-_DTYPE_ODDS = {FLOAT32: 4, FLOAT16: 2, BFLOAT16: 2, FLOAT64: 1.5, **dict.fromkeys(INTEGERS, 0.7)}
+# A default sweep has this many cases of each sort, or more layers if each would not otherwise meet each dtype.
+_SHARES = {"edge": 128, "network": 48, "long": 24}
 _MOST_ELEMENTS = 150_000
 _MOST_TERMS = 4_000_000
+_AIMED_COST = 2.5  # A layer or a long case may cost this many times more than the limits above.
 _PATIENCE = 200  # rejections in a row, after which the search borrows from accepted cases and spends more
 _HOLD_OUT = 30
 _MOST_REJECTIONS = 10_000
+_AIMED_ATTEMPTS = 100
+_MOST_MISSES = 5  # A sort of case is given up once this many in a row could not be drawn.
+_LONG = 2**16  # A CUDA grid's second and third axes end here, and so does a 16-bit index.
+_PAST_LONG = (1, 1, 3, 8, 64, 128, 1024, 4465)
+_LARGE_PERIOD = 1021  # It is prime, so an index that wraps at a power of two reads other values.
+_LARGE_TERMS = 64  # A large case may have this many terms for each element.
+_LARGE_AXIS = 2**24  # Longer rows take too much memory to judge.
 
 
-@dataclass(frozen=True)
-class Case:
-    signature: Signature[Any]
-    pattern: str
-    seed: int
-    genome: Genome = field(compare=False)
-
-    @property
-    def size(self) -> int:
-        return sum(spec.size for spec in self.signature.inputs if spec)
-
-    @property
-    def input_count(self) -> int:
-        """How many inputs there are, up to the last that is present."""
-        return 1 + max(position for position, spec in enumerate(self.signature.inputs) if spec)
-
-    def inputs(self) -> tuple[Array | None, ...]:
-        """An absent input is left off, unless another follows it."""
-        op, named = self.signature.op, zip(self.signature.input_names, self.signature.inputs, strict=True)
-        return tuple(
-            spec and op._sweep_input(name, spec, self.pattern, self.seed + 2 * position)
-            for position, (name, spec) in enumerate(itertools.islice(named, self.input_count))
-        )
+def usual_count(space: Space) -> int:
+    """The number of cases in a default sweep."""
+    return sum(_shares(space).values())
 
 
 def generate(space: Space, seed: int) -> Iterator[Case]:
     """Ends only when `where` lets no more through. Raises InvalidArgument if the keywords allow no problem at all."""
-    random = Random(f"{space.op_type.__name__} {seed}")
-    accepted: list[Genome] = []
-    met: set[tuple[DType, str]] = set()
-    legal, rejections, complaint = False, 0, ""
-    while rejections < _MOST_REJECTIONS:
-        rejections += 1
-        known = {}
-        if accepted and rejections > _PATIENCE:
-            known = {name: gene for name, gene in random.choice(accepted).items() if random.random() < 0.7}
-        try:
-            case = _build(space, Genes(known, random), random.getrandbits(48))
-        except InvalidArgument as error:
-            complaint = str(error)
-            if not legal and rejections > 10 * _PATIENCE:
-                raise InvalidArgument(f"no {space.op_type.__name__} fits these keywords: {complaint}") from None
-            continue
-        legal = True
-        dtype = case.signature.data_dtype
-        pairing = dtype, case.pattern if dtype in FLOATS else ""
-        # Every fourth case holds out a while for data that its dtype has not met, such as float16 subnormals.
-        if len(accepted) % 4 == 3 and pairing in met and rejections < _HOLD_OUT:
-            continue
-        affordable = space.shapes or _cost(case.signature) <= max(1, rejections / _PATIENCE)
-        if affordable and _is_wanted(space, case):
-            accepted.append(case.genome)
-            met.add(pairing)
-            rejections = 0
+    source, shares, drawn = _Source(space, seed), _shares(space), Counter[str]()
+    aimed = {"network": source.network, "long": source.long}
+    misses = Counter({"long": _MOST_MISSES} if space.shapes else {})
+    while True:
+        sort = min(shares, key=lambda sort: (drawn[sort] + 1) / shares[sort])
+        drawn[sort] += 1
+        case = None
+        if sort in aimed and misses[sort] < _MOST_MISSES:
+            case = source.first_fit(aimed[sort])
+            misses[sort] = 0 if case else misses[sort] + 1
+        if (case := case or source.edge()) is None:
+            return
+        yield case
+
+
+def generate_large(space: Space, seed: int) -> Iterator[Case]:
+    """Layers that are stretched along one axis to just past 2^31 elements, in the narrowest float type."""
+    narrowest = min(space.dtypes, key=lambda dtype: (dtype not in FLOATS, dtype.itemsize))
+    source = _Source(dataclasses.replace(space, dtypes=(narrowest,)), seed)
+    for longest in (_LARGE_AXIS, 2 * LARGE):
+        while case := source.first_fit(lambda: source.large(longest), 10 * _AIMED_ATTEMPTS):  # noqa: B023
             yield case
 
 
-def rebuild(space: Space, genome: Genome, seed: int) -> Case | None:
-    try:
-        case = _build(space, Genes(genome), seed)
-    except InvalidArgument:
+def _shares(space: Space) -> dict[str, int]:
+    genes = NetworkGenes(Random(0), Deck())
+    with contextlib.suppress(InvalidArgument):
+        build(space, genes, 0)
+    pairings = genes.layer_count * min(len(space.dtypes), len(FLOATS))
+    return _SHARES | {"network": max(_SHARES["network"], pairings)}
+
+
+class _Source:
+    """Draws cases of each sort, and remembers what they have covered."""
+
+    def __init__(self, space: Space, seed: int) -> None:
+        self._space, self._random, self._deck = space, Random(f"{space.op_type.__name__} {seed}"), Deck()
+        self._accepted: list[Genome] = []
+        self._met: set[tuple[DType, str]] = set()
+        self._sizes: dict[str, None] = {}  # These are the names of all the sizes that the op has drawn, in order.
+
+    def edge(self) -> Case | None:
+        legal, random = bool(self._accepted), self._random
+        for rejections in range(1, _MOST_REJECTIONS + 1):
+            known = {}
+            if self._accepted and rejections > _PATIENCE:
+                known = {name: gene for name, gene in random.choice(self._accepted).items() if random.random() < 0.7}
+            try:
+                case = self._build(Genes(known, self._fork()))
+            except InvalidArgument as error:
+                if not legal and rejections > 10 * _PATIENCE:
+                    raise InvalidArgument(f"no {self._space.op_type.__name__} fits these keywords: {error}") from None
+                continue
+            legal, dtype = True, case.signature.data_dtype
+            pairing = dtype, case.pattern if dtype in FLOATS else ""
+            # Every fourth case holds out a while for data that its dtype has not met, such as float16 subnormals.
+            if len(self._accepted) % 4 == 3 and pairing in self._met and rejections < _HOLD_OUT:
+                continue
+            if self._fits(case, max(1, rejections / _PATIENCE)):
+                self._accepted.append(case.genome)
+                self._met.add(pairing)
+                return case
         return None
-    return case if _is_wanted(space, case) else None
+
+    def first_fit(self, attempt: Callable[[], Case | None], attempts: int = _AIMED_ATTEMPTS) -> Case | None:
+        for _ in range(attempts):
+            try:
+                case = attempt()
+            except InvalidArgument:
+                case = None
+            self._deck.settle(accepted=case is not None)
+            if case:
+                return case
+        return None
+
+    def network(self) -> Case | None:
+        case = self._build(NetworkGenes(self._fork(), self._deck))
+        return case if self._fits(case, _AIMED_COST) else None
+
+    def long(self) -> Case | None:
+        if not self._sizes:
+            return None
+        name = list(self._sizes)[self._deck.deal("long", len(self._sizes))]
+        length = _LONG + self._random.choice(_PAST_LONG)
+        case = self._build(LongGenes(self._fork(), name, length))
+        if case.genome.get(name) != length - 1 or case.largest < _LONG:
+            return None
+        # A stride shortens the axis, and it should be long in the output too.
+        if _LONG // 8 < (outputs := max(case.signature.outputs[0].shape, default=1)) <= _LONG:
+            case = build(self._space, Genes(case.genome | {name: length * length // (outputs - 1)}), case.seed)
+        return case if self._fits(case, _AIMED_COST) else None
+
+    def large(self, longest: int) -> Case | None:
+        genes = NetworkGenes(self._fork(), self._deck)
+        layer = self._build(genes)
+        if not genes.sizes:
+            return None
+        name = self._random.choice(genes.sizes)
+        unit = build(self._space, Genes(layer.genome | {name: _LONG - 1}), 0).largest / _LONG
+        length = int(1.02 * LARGE / unit)
+        case = rebuild(self._space, layer.genome | {name: length}, layer.seed) if length < longest else None
+        if case is None or not LARGE < case.largest < 1.5 * LARGE or _terms(case) > _LARGE_TERMS * LARGE:
+            return None
+        if any(placement.length > 1.5 * LARGE for placement in (*case.placements, *case.out_placements)):
+            return None
+        return dataclasses.replace(case, period=_LARGE_PERIOD)
+
+    def _fork(self) -> Random:
+        """Each case has its own generator, so that what one draws for its memory does not change the next."""
+        return Random(self._random.getrandbits(64))
+
+    def _build(self, genes: Genes) -> Case:
+        case = build(self._space, genes, self._random.getrandbits(48))
+        self._sizes |= dict.fromkeys(genes.sizes)
+        return case
+
+    def _fits(self, case: Case, allowance: float) -> bool:
+        cost = max(_terms(case) / _MOST_TERMS, case.largest / _MOST_ELEMENTS)
+        return bool(self._space.shapes or cost <= allowance) and is_wanted(self._space, case)
 
 
-def _build(space: Space, genes: Genes, seed: int) -> Case:
-    given = genes.pick("shapes", space.shapes) if space.shapes else ()
-    op, drawn = space.op_type._draw(Draw(genes, space.choices, space.ndims, given))
-    dtypes = [dtype for dtype in _DTYPE_ODDS if dtype in space.dtypes and dtype in op._dtypes]
-    dtype = genes.pick("dtypes", dtypes, _DTYPE_ODDS)
-    patterns = pattern_odds(op._adds_up, space.specials)
-    pattern = genes.pick("data", list(patterns), patterns)
-    inputs = (*given, *drawn[len(given) :])
-    specs = [entry if entry is None or isinstance(entry, TensorSpec) else TensorSpec(entry, dtype) for entry in inputs]
-    return Case(signature_of(op, specs), pattern, seed, genes.genome)
-
-
-def _cost(signature: Signature[Any]) -> float:
-    """As a share of what one case may cost."""
-    outputs, work = signature.outputs[0].size, signature.own_work
-    terms = work.multiply_adds + 8 * work.steps  # no BLAS helps with steps
-    return max(terms / _MOST_TERMS, max(outputs, *(spec.size for spec in signature.inputs if spec)) / _MOST_ELEMENTS)
-
-
-def _is_wanted(space: Space, case: Case) -> bool:
-    if space.where is None:
-        return True
-    op, shapes = case.signature.op, [spec and spec.shape for spec in case.signature.inputs]
-    # The function names as many of the shapes as it cares about.
-    natural = case.input_count
-    counts = itertools.chain(range(natural, len(shapes) + 1), range(natural - 1, -1, -1))
-    count = next((count for count in counts if takes(space.where, 1 + count)), natural)
-    return bool(space.where(op, *shapes[:count]))
+def _terms(case: Case) -> int:
+    work = case.signature.own_work
+    return work.multiply_adds + 8 * work.steps  # No BLAS helps with steps.

@@ -1,15 +1,16 @@
 """What a sweep returns."""
 
-import traceback
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 from .._dtypes import Array
 from .._ops import Op
 from .._printable import printable, printable_lines
 from .._report import Report
 from .._report.text import headline
-from .trial import Misbehaviour, Trial
+from .case import Case
+from .misbehaviour import error_text
+from .trial import Trial
 
 _LONGEST_SNIPPET = 4000
 
@@ -23,8 +24,18 @@ class Failure:
     report: Report | None
     error: BaseException | None
     snippet: str
-    _problem: str
+    _trial: Trial
     _origin: str  # the case that it was shrunk from
+
+    @property
+    def _problem(self) -> str:
+        return str(self._trial.case.signature)
+
+    @property
+    def _notes(self) -> list[tuple[str, str]]:
+        """These say what the error and the report do not, each after a label."""
+        notes = [("Memory", _memory_text(self._trial.case)), ("From", self._origin), ("Note", self._trial.remark)]
+        return [(label, text) for label, text in notes if text]
 
     def __repr__(self) -> str:
         return f"<Failure {self._problem}>"
@@ -35,11 +46,8 @@ class Failure:
             parts.append(f"FAIL: {self._problem}\n  Cause   {printable_lines(error_text(self.error), indent=10)}")
         if self.report is not None and not self.report:
             parts.append(str(self.report))
-        if self._origin:
-            parts.append(f"  From    {self._origin}")
-        snippet = self.snippet if len(self.snippet) <= _LONGEST_SNIPPET else "# too long to print: see its .snippet"
-        lines = [f"    {printable(line)}".rstrip() for line in snippet.splitlines()]
-        return "\n".join([*parts, "", "  To reproduce:", *lines])
+        parts += [f"  {label:8}{text}" for label, text in self._notes]
+        return "\n".join([*parts, snippet_text(self.snippet)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,13 +66,28 @@ class SweepResult:
     def passed(self) -> bool:
         return self._sufficient and not self.failed
 
+    def assert_passed(self) -> None:
+        """Raises an AssertionError that holds the result's text, unless the sweep passed."""
+        __tracebackhide__ = True  # pytest then points at the caller's line.
+        if not self:
+            raise AssertionError(str(self))
+
     def __bool__(self) -> bool:
         return self.passed
 
     def __str__(self) -> str:
         return "\n\n".join([f"{'PASS' if self else 'FAIL'}: {self._summary}", *map(str, self.failures)])
 
-    __repr__ = __str__  # so that a bare `assert kp.sweep(...)`, or a notebook, shows it
+    def __repr__(self) -> str:
+        """It is one line, since pytest escapes the line breaks in what a bare `assert` shows."""
+        if not self.failures:
+            return f"<SweepResult {self}>"
+        cause = printable(cause_text(self.failures[0]._trial).partition("\n")[0])
+        return f"<SweepResult FAIL: {self._summary}; {cause.rstrip('.')}; .assert_passed() shows the cases>"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """IPython and notebooks show the whole text."""
+        printer.text(str(self))
 
 
 class Unfinished(Exception):
@@ -82,10 +105,12 @@ def cause_text(trial: Trial) -> str:
     return headline(trial.report)
 
 
-def error_text(error: BaseException) -> str:
-    if isinstance(error, Misbehaviour):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    own = [frame for frame in frames if frame.filename == frames[0].filename]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"the kernel raised {type(error).__name__}: {error}{place}"
+def snippet_text(snippet: str, longest: int | None = _LONGEST_SNIPPET) -> str:
+    if longest and len(snippet) > longest:
+        snippet = "# too long to print: see its .snippet, or --json"
+    return "\n".join(["", "  To reproduce:", *(f"    {printable(line)}".rstrip() for line in snippet.splitlines())])
+
+
+def _memory_text(case: Case) -> str:
+    parts = [placed.description for placed in (*case.placements, *case.out_placements) if not placed.is_plain]
+    return "; ".join(parts + ["the kernel had seen these tensors before they were updated in place"] * case.reused)

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 
-from .cases import Case, rebuild
+from .case import Case, rebuild
 from .space import Space
 
 _SMALL_ENOUGH = 32

@@ -1,67 +1,142 @@
-"""Python text that reproduces a case."""
+"""Python text that reproduces a case. It sets up only as much of the sweep's memory as the failure needs."""
 
-import base64
 import dataclasses
 import sys
-import zlib
-from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import dataclass
+from typing import Self
 
 from .._criteria import Criteria
-from .._dtypes import BFLOAT16, FLOATS, Array
-from .._ops import Op
-from .._signature import input_names
+from .._dtypes import DType
+from .case import Case
+from .convention import Convention
+from .literals import array_literal, dtype_literal, op_literal, scalar_literal
+from .misbehaviour import ChangedInput, Fatal, ReadOutside, TwoAnswers, WroteOutside
+from .placement import Placement, poison_value
+from .runner import Arrays
 
-_MOST_SPELLED_OUT = 512
-
-
-def python_snippet(
-    kernel: object,
-    op: Op,
-    inputs: Sequence[Array | None],
-    tensors: str,
-    device: object,
-    criteria: Criteria,
-    repeat: bool,
-) -> str:
-    """With `repeat`, it also looks for changed inputs and for a second answer that differs."""
-    arrays = [array for array in inputs if array is not None]
-    imports = ["base64", "zlib"] * any(array.size > _MOST_SPELLED_OUT for array in arrays)
-    imports += ["ml_dtypes"] * any(array.dtype == BFLOAT16 for array in arrays)
-    imports += ["numpy as np", *[tensors] * (tensors != "numpy"), "kernelproof as kp"]
-    names = input_names(op, len(inputs))
-    listed = ", ".join(names)
-    given = [
-        name if array is None else _as_tensor(name, array, tensors, device)
-        for name, array in zip(names, inputs, strict=True)
-    ]
-    allowance = f", allow={list(criteria.allow)!r}" if criteria.allow else ""
-    allowance += "" if criteria.ulps is None else f", ulps={criteria.ulps:g}"
-    name, origin = _kernel_name(kernel)
-    lines = [*(f"import {module}" for module in imports), origin, "", f"op = {_constructor(op)}"]
-    lines += [f"{name} = {_literal(array)}" for name, array in zip(names, inputs, strict=True)]
-    if repeat:
-        host = {"numpy": "np.asarray(t)", "torch": "t.detach().cpu().double().numpy()", "cupy": "t.get()"}[tensors]
-        lines += [
-            "def bits(tensors):",
-            "    several = tensors if isinstance(tensors, tuple | list) else [tensors]",
-            f"    return [t is None or {host}.tobytes() for t in several]",
-            f"given = [{', '.join(given)}]",
-            f"before, first = bits(given), bits({name}(op, *given))",
-            'assert bits(given) == before, "an input changed"',
-            f'assert all(bits({name}(op, *given)) == first for _ in range(20)), "the answers differ"',
-        ]
-    lines.append(f"kp.assert_correct(op, {listed}, actual={name}(op, {', '.join(given)}){allowance})")
-    return "\n".join(lines) + "\n"
+_TO_HOST = {"numpy": "np.asarray(t)", "torch": "t.detach().cpu().double().numpy()", "cupy": "t.get()"}
+_BITS = """def bits(tensors):
+    several = tensors if isinstance(tensors, tuple | list) else [tensors]
+    return [t is None or {host}.tobytes() for t in several]"""
+_PLACE = """def place(values, start, strides, length, poison):
+    # Gives a buffer full of poison, and a view of it that holds the values.
+    memory = np.full(length, poison, values.dtype)
+    steps = tuple(stride * memory.itemsize for stride in strides)
+    np.ndarray(values.shape, memory.dtype, memory, start * memory.itemsize, steps)[...] = values"""
+_VIEW = {
+    "numpy": "    return memory, np.ndarray(values.shape, memory.dtype, memory, start * memory.itemsize, steps)",
+    "torch": """    buffer = torch.tensor(memory.view(f"i{{memory.itemsize}}"){device})
+    buffer = buffer.view(getattr(torch, memory.dtype.name))
+    return buffer, buffer.as_strided(values.shape, strides, start)""",
+    "cupy": """    buffer = cupy.array(memory)
+    return buffer, cupy.lib.stride_tricks.as_strided(buffer[start:], values.shape, steps)""",
+}
+_IMPORTS = {"base64.": "base64", "zlib.": "zlib", "ml_dtypes.": "ml_dtypes", "np.": "numpy as np"}
 
 
-def _constructor(op: Op) -> str:
-    texts = []
-    for field in dataclasses.fields(op):
-        if (value := getattr(op, field.name)) != field.default:
-            texts.append(f"{field.name}={_constructor(value) if isinstance(value, Op) else repr(value)}")
-    return f"kp.{type(op).__name__}({', '.join(texts)})"
+@dataclass(frozen=True)
+class Snippets:
+    """Writes the snippets of one sweep."""
+
+    kernel_name: str
+    kernel_import: str
+    convention: Convention
+    criteria: Criteria
+
+    @classmethod
+    def of(cls, kernel: object, convention: Convention, criteria: Criteria) -> Self:
+        return cls(*_kernel_name(kernel), convention, criteria)
+
+    def write(self, case: Case, inputs: Arrays, error: BaseException | None) -> str:
+        names, tensors = case.op._inputs[: len(inputs)], self.convention.tensors
+        lines = [f"op = {op_literal(case.op)}"]
+        lines += [f"{name} = {array_literal(array, case.period)}" for name, array in zip(names, inputs, strict=True)]
+        guarded = bool(case.out_placements) or isinstance(error, ReadOutside | WroteOutside | Fatal)
+        guarded |= not all(placement.is_plain for placement in case.placements)
+        compares = isinstance(error, ChangedInput | TwoAnswers | WroteOutside)
+        if guarded:
+            lines += [_PLACE, _VIEW[tensors].format(device=self._device)]
+        if compares:
+            lines.append(_BITS.format(host=_TO_HOST[tensors]))
+        if guarded or compares or case.reused or self.convention.inplace:
+            lines += ["def call():", *(f"    {line}" for line in self._steps(case, names, error, guarded))]
+            actual = "call()"
+        else:
+            given = {name: self._copy(name, spec.dtype) for name, spec in case.signature.specs.items()}
+            actual = f"{self.kernel_name}(op, {', '.join(given.get(name, name) for name in names)})"
+        if isinstance(error, TwoAnswers):
+            lines.append('assert all(bits(call()) == bits(call()) for _ in range(10)), "the answers differ"')
+        lines.append(f"kp.assert_correct(op, {', '.join(names)}, actual={actual}{self._options(case)})")
+        body = "\n".join(lines)
+        modules = [module for use, module in _IMPORTS.items() if use in body]
+        modules += [*[tensors] * (tensors != "numpy"), "kernelproof as kp"]
+        return "\n".join([*(f"import {module}" for module in modules), self.kernel_import, "", body, ""])
+
+    def _steps(self, case: Case, names: tuple[str, ...], error: BaseException | None, guarded: bool) -> list[str]:
+        """The body of a function that sets up the tensors, calls the kernel, and returns its answer."""
+        arguments = [f"{name}_given" if name in case.signature.specs else name for name in names]
+        outs = ", ".join(f"{out.name}_given" for out in case.out_placements)
+        outs = f"({outs})" if len(case.out_placements) > 1 else outs
+        call = f"{self.kernel_name}(op, {', '.join(arguments)}{f', out={outs}' if outs else ''})"
+        steps, updates = [], []
+        for placement in (*case.placements, *case.out_placements):
+            name, values = placement.name, _initial_values(case, placement)
+            first = f"np.ones_like({name})" if case.reused and placement in case.placements else values
+            if guarded:
+                steps.append(f"{name}_memory, {name}_given = {_placed(case, placement, first)}")
+                updates.append(f"{name}_memory[...] = {_placed(case, placement, values)}[0]")
+            else:
+                steps.append(f"{name}_given = {self._copy(first, placement.spec.dtype)}")
+                updates.append(f"{name}_given[...] = {self._copy(values, placement.spec.dtype)}")
+        if case.reused:
+            steps += [f"{call}  # The same tensors are then updated in place.", *updates]
+        if isinstance(error, WroteOutside):
+            watched, complaint = f"{error.name}_memory[{error.position}:][:1]", "a guard was overwritten"
+        else:
+            watched, complaint = f"[{', '.join(arguments[self.convention.inplace :])}]", "an input changed"
+        if isinstance(error, WroteOutside | ChangedInput):
+            steps += [f"before = bits({watched})", f"answer = {call}"]
+            steps.append(f'assert bits({watched}) == before, "{complaint}"')
+        else:
+            steps.append(call if outs else f"answer = {call}")
+        answer = f"{arguments[0]} if answer is None else answer" if self.convention.inplace else "answer"
+        return [*steps, f"return {outs or answer}"]
+
+    def _copy(self, array: str, dtype: DType) -> str:
+        if self.convention.tensors != "torch":
+            return f"{array}.copy()" if self.convention.tensors == "numpy" else f"cupy.array({array})"
+        if dtype.isbuiltin == 1:
+            return f"torch.tensor({array}{self._device})"
+        return f"torch.tensor({array}.view(np.int{8 * dtype.itemsize}){self._device}).view(torch.{dtype.name})"
+
+    @property
+    def _device(self) -> str:
+        if self.convention.device == "auto":
+            return ", device='cuda' if torch.cuda.is_available() else 'cpu'"
+        return "" if self.convention.device is None else f", device={self.convention.device!r}"
+
+    def _options(self, case: Case) -> str:
+        options = {
+            field.name: list(value) if isinstance(value, tuple) else value
+            for field in dataclasses.fields(self.criteria)
+            if (value := getattr(self.criteria, field.name)) != field.default
+        }
+        signature = case.signature
+        if signature.outputs[0].dtype != signature.op._out_dtypes(signature.data_dtype)[0]:
+            options["out_dtype"] = signature.outputs[0].dtype.name
+        return "".join(f", {name}={value!r}" for name, value in options.items())
+
+
+def _initial_values(case: Case, placement: Placement) -> str:
+    if placement in case.placements:
+        return placement.name
+    shape, dtype = placement.spec
+    return f"np.full({shape}, {scalar_literal(poison_value(case.poison, dtype))}, {dtype_literal(dtype)})"
+
+
+def _placed(case: Case, placement: Placement, values: str) -> str:
+    poison = scalar_literal(case.guard_value(placement))
+    return f"place({values}, {placement.start}, {placement.strides}, {placement.length}, {poison})"
 
 
 def _kernel_name(kernel: object) -> tuple[str, str]:
@@ -71,32 +146,3 @@ def _kernel_name(kernel: object) -> tuple[str, str]:
     if module == "__main__" or not all(part.isidentifier() for part in module.split(".")):
         return name, f"# {name} is the function that was swept"
     return "kernel", f"from {module} import {name}" + " as kernel" * (name != "kernel")
-
-
-def _as_tensor(name: str, array: Array, tensors: str, device: object) -> str:
-    if tensors != "torch":
-        return f"{name}.copy()" if tensors == "numpy" else f"cupy.array({name})"
-    place = "" if device is None else f", device={str(device)!r}"
-    if array.dtype == BFLOAT16:
-        return f"torch.tensor({name}.view(np.int16){place}).view(torch.bfloat16)"
-    return f"torch.tensor({name}{place})"
-
-
-def _literal(array: Array | None) -> str:
-    if array is None:
-        return "None"
-    dtype = "ml_dtypes.bfloat16" if array.dtype == BFLOAT16 else f"np.{array.dtype.name}"
-    if array.size > _MOST_SPELLED_OUT:
-        packed = base64.b64encode(zlib.compress(array.tobytes())).decode()
-        return f'np.frombuffer(zlib.decompress(base64.b64decode("{packed}")), {dtype}).reshape({array.shape})'
-    values = ", ".join(map(_float if array.dtype in FLOATS else str, array.reshape(-1)))
-    return f"np.array([{values}], {dtype}).reshape({array.shape})"
-
-
-def _float(value: np.floating) -> str:
-    number = float(value)
-    if not np.isfinite(number):
-        return "-" * bool(np.signbit(number)) + ("np.nan" if np.isnan(number) else "np.inf")
-    with np.errstate(over="ignore"):
-        shorter = (float(f"{number:.{digits}g}") for digits in range(1, 18))
-        return repr(next(short for short in shorter if type(value)(short) == value))

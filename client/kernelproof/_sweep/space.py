@@ -8,24 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._arguments import as_shape, choice, flag, integer, is_sequence, refuse
+from .._criteria import Criteria
 from .._draw.draw import Shapes
-from .._dtypes import DType, as_dtype
+from .._dtypes import TENSOR_DTYPES, DType, as_dtype
 from .._errors import InvalidArgument
 from .._ops import OPS, Op
+from .._ops.window import as_per_dimension
+from .convention import Convention
 
 _KEYWORDS = (
-    "cases",
-    "seed",
-    "dtypes",
-    "ndim",
-    "bias",
-    "shapes",
-    "specials",
-    "where",
-    "tensors",
-    "device",
-    "allow",
-    "ulps",
+    *("cases", "seed", "dtypes", "ndim", "bias", "shapes", "specials", "where", "large", "tensors", "device"),
+    *("strided", "out", "inplace", "resolved", "deterministic", "client", "out_dtype"),
+    *(field.name for field in dataclasses.fields(Criteria)),
 )
 
 
@@ -38,6 +32,10 @@ class Space:
     shapes: tuple[Shapes, ...]  # each gives the first inputs' shapes; empty means any
     specials: bool
     where: Callable[..., object] | None
+    out_dtype: DType | None = None
+    large: bool = False
+    convention: Convention | None = None  # A kernel that reads its cases from files has none.
+    takes_extras: bool = False
 
 
 def make_space(
@@ -48,6 +46,8 @@ def make_space(
     shapes: Any = None,
     specials: Any = True,
     where: Any = None,
+    out_dtype: Any = None,
+    large: Any = False,
     **parameters: Any,
 ) -> Space:
     op_type = type(op) if isinstance(op, Op) else op
@@ -77,6 +77,8 @@ def make_space(
         () if shapes is None else _as_shapes(shapes),
         flag("specials", specials),
         where,
+        None if out_dtype is None else as_dtype("out_dtype", out_dtype, TENSOR_DTYPES),
+        flag("large", large),
     )
 
 
@@ -88,35 +90,50 @@ def _choices(op: Op | type[Op], keywords: dict[str, Any]) -> dict[str, tuple[Any
     if "op" in pinned:
         [inner] = pinned["op"]
         return pinned | _choices(inner, keywords) | {"op": (type(inner) if isinstance(inner, Op) else inner,)}
-    known = dict.fromkeys([*names, *example._optional_inputs, *_KEYWORDS])
+    known = dict.fromkeys([*names, *example._optional_inputs, *example._size_keywords, *_KEYWORDS])
     for name in keywords:
         choice(f"a keyword for {op_type.__name__}", name, known)
-        if pinned:
+        if pinned and name not in example._size_keywords:
             raise InvalidArgument(f"{name}: an op instance pins all its parameters; pass kp.{op_type.__name__} itself")
-    return pinned or {name: _parameter_choices(example, name, value) for name, value in keywords.items()}
+    return pinned | {name: _parameter_choices(example, name, value) for name, value in keywords.items()}
 
 
-def fitted_to(space: Space, kernel: Callable[..., object]) -> Space:
-    """The space without those optional inputs that the kernel has no argument for, unless the caller chose."""
-    example, choices = space.op_type._example(), dict(space.choices)
+def fitted_to(space: Space, kernel: Callable[..., object], convention: Convention) -> Space:
+    """The space with those optional inputs and extras that the kernel has arguments for, unless the caller chose."""
+    example, choices, keywords = space.op_type._example(), dict(space.choices), convention.keywords
+    counts = range(2, 2 + len(example._inputs))
+    if keywords and not any(takes(kernel, count, *keywords) for count in counts):
+        raise InvalidArgument("out: expected a kernel that takes the keyword out=, after the op and its inputs")
     for name in example._optional_inputs:
         position = example._inputs.index(name)
-        if not takes(kernel, position + 2) and any(takes(kernel, 1 + count) for count in range(1, position + 1)):
+        shorter = any(takes(kernel, count, *keywords) for count in counts[:position])
+        if shorter and not takes(kernel, counts[position], *keywords):
             choices.setdefault(name, (False,))
-    return dataclasses.replace(space, choices=choices)
+    variables = example._expression.variables if example._expression else ""
+    extras = _named_before_star(kernel) == 1 + sum(name not in tuple(variables) for name in example._inputs)
+    return dataclasses.replace(space, choices=choices, convention=convention, takes_extras=extras)
 
 
-def takes(function: Callable[..., object], count: int) -> bool:
-    """Whether it can be called with this many positional arguments, as far as anyone can tell."""
+def takes(function: Callable[..., object], count: int, *keywords: str) -> bool:
+    """Whether it can be called with this many positional arguments and these keywords, as far as anyone can tell."""
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):
         return True
     try:
-        signature.bind(*range(count))
+        signature.bind(*range(count), **dict.fromkeys(keywords))
     except TypeError:
         return False
     return True
+
+
+def _named_before_star(function: Callable[..., object]) -> int | None:
+    """How many arguments come before its *args. A wrapper's bare *args says nothing about the kernel in it."""
+    try:
+        kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
+        return kinds.index(inspect.Parameter.VAR_POSITIONAL)
+    except (TypeError, ValueError):
+        return None
 
 
 def _several(argument: str, value: Any) -> list[Any]:
@@ -133,6 +150,8 @@ def _parameter_choices(example: Op, name: str, value: Any) -> tuple[Any, ...]:
     """A value that the op itself accepts pins the parameter. Any other collection offers choices."""
 
     def normal(item: Any) -> Any:
+        if name in example._size_keywords:
+            return as_per_dimension(name, item)
         return getattr(dataclasses.replace(example, **{name: item}), name)
 
     if not isinstance(value, AbstractSet | range):

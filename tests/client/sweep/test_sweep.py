@@ -30,6 +30,11 @@ def relu(op, a):
     return np.maximum(a, 0)
 
 
+def is_warm_up(a):
+    """A case that reuses its tensors starts with a call on ones."""
+    return (a == 1).all()
+
+
 def test_a_seed_fixes_the_cases_and_the_shrunk_failure():
     def fingerprint(seed):
         return [(op, [array.tobytes() for array in inputs]) for op, inputs in calls_of(kp.Pool, 20, seed=seed)]
@@ -40,7 +45,7 @@ def test_a_seed_fixes_the_cases_and_the_shrunk_failure():
 
 
 def test_ops_are_resolved_and_lean_on_edges():
-    calls = calls_of(kp.Conv, 200)
+    calls = calls_of(kp.Conv, 300)
     assert all(op == op.resolve(*(array.shape for array in inputs)) for op, inputs in calls)
     assert {(op.layout, inputs[0].ndim) for op, inputs in calls} == set(
         itertools.product(["channels_first", "channels_last"], [3, 4, 5])
@@ -67,7 +72,7 @@ def test_ops_are_resolved_and_lean_on_edges():
             {"where": lambda op, x, w: x[1] % 64 == 0 and w[2:] == (3, 3), "layout": "NCHW"},
             lambda op, x, w, *_: x.shape[1] % 64 == 0 and w.shape[2:] == (3, 3),
         ),
-        (kp.Pool, {"kind": ["avg", "sum"], "window": None}, lambda op, x: x.size // np.prod(op.window) <= 2**15),
+        (kp.Pool, {"kind": ["avg", "sum"], "window": None}, lambda op, x: op.window in (x.shape[1:-1], x.shape[2:])),
         (kp.Pool, {"return_indices": True}, lambda op, x: op.return_indices),
         (kp.Pool, {"dtypes": ["int8"]}, lambda op, x: op.kind in ("max", "min")),
         (kp.Pool("max", 3), {}, lambda op, x: set(op.window + op.stride) == {3} and not op.ceil_mode),
@@ -130,11 +135,11 @@ def test_skipped_cases_are_drawn_again_and_a_pass_needs_enough(takes, cases, pas
     calls = itertools.count()
 
     def choosy(op, a):
-        if not takes(next(calls)):
+        if not is_warm_up(a) and not takes(next(calls)):
             raise NotImplementedError
         return relu(op, a)
 
-    result = kp.sweep(choosy, RELU, cases=cases, shapes=[(3,)], deterministic=False)
+    result = kp.sweep(choosy, RELU, cases=cases, shapes=[(8,)], specials=False, deterministic=False)
     assert (bool(result), result.ran, result.skipped) == (passed, ran, skipped)
 
 
@@ -143,12 +148,12 @@ def test_an_interrupt_goes_on_up_and_shows_what_had_run(last_call):
     calls = itertools.count()
 
     def wrong(op, a):
-        if next(calls) == last_call:
+        if not is_warm_up(a) and next(calls) == last_call:
             raise KeyboardInterrupt
         return a - 1
 
     with pytest.raises(KeyboardInterrupt) as stop:
-        kp.sweep(wrong, RELU, cases=22, deterministic=False)
+        kp.sweep(wrong, RELU, cases=22, shapes=[(8,)], deterministic=False)
     shown = "".join(traceback.format_exception(stop.value))
     assert f"FAIL: {min(last_call, 22)} Elementwise cases ran" in shown
     assert "To reproduce" in shown
