@@ -21,6 +21,8 @@ EXPRESSIONS = (
     *("tanh", "gelu", "gelu_tanh", "softplus", "sin", "log", "leaky_relu(a, 0.2)", "elu(a, 1.5)", "clip(a, -0.3, 0.7)"),
     *("a + b", "a - b", "a * b", "a / b", "min(a, b)", "max(a, b)", "abs(a) ** b", "a * b + c", "silu(a) * b"),
     *("gelu(a + b)", "neg(relu(a))", "a * rsqrt(square(b) + 0.01)", "(a - b) / 3", "log(1 + exp(a))", "a * sigmoid(b)"),
+    *("exp2", "log2", "erfc", "round", "trunc", "sign", "hardsigmoid", "round(a * 8) / 8", "(a > 0) * b"),
+    *("where(a * b > 0.5, a, b)", "where(a >= 0, sqrt(a), exp(a))"),
 )
 _APPROXIMATED = ("tanh", "log", "sin", "cos", "sigmoid", "silu", "gelu_tanh", "silu(a) * b")
 EPILOGUES = ("relu(y)", "relu(y + a)", "silu(y)", "gelu(y) + a", "y * a", "clip(y, 0, 6)", "tanh(y)")

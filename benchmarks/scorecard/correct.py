@@ -12,10 +12,7 @@ _ONNX_UNARY = {
     **{name: name.capitalize() for name in FUNCTIONS},
     "hardswish": "HardSwish",
     "gelu_tanh": "Gelu",
-    "square": None,
-    "rsqrt": None,
-    "expm1": None,
-    "log1p": None,
+    **dict.fromkeys(("square", "rsqrt", "expm1", "log1p", "exp2", "log2", "erfc", "trunc", "hardsigmoid")),
 }
 
 

@@ -10,7 +10,7 @@ from .plain import FUNCTIONS, compute_dtype, elementwise, evaluate, topk
 
 _CONFUSED = {"gelu": "gelu_tanh", "gelu_tanh": "gelu", "silu": "gelu", "tanh": "erf", "floor": "ceil", "sin": "cos"}
 _CONFUSED |= {"expm1": "exp", "log1p": "log", "rsqrt": "sqrt", "sigmoid": "tanh", "mish": "silu", "min": "max"}
-_CONFUSED |= {"softplus": "relu"}
+_CONFUSED |= {"softplus": "relu", "trunc": "floor", "round": "trunc", "exp2": "exp", "hardsigmoid": "sigmoid"}
 _OVERFLOWING = {
     "softplus": lambda x: np.log1p(np.exp(x)),
     "tanh": lambda x: (np.exp(2 * x) - 1) / (np.exp(2 * x) + 1),

@@ -17,12 +17,14 @@ JAX_FUNCTIONS = {name: getattr(jax.nn, name, None) or getattr(jnp, name, None) f
     "min": jnp.minimum,
     "max": jnp.maximum,
     "erf": jax.lax.erf,
+    "erfc": jax.lax.erfc,
+    "hardsigmoid": jax.nn.hard_sigmoid,
     "rsqrt": jax.lax.rsqrt,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": jax.nn.gelu,
     "hardswish": jax.nn.hard_swish,
 }
-_ACTIVATIONS = ("sigmoid", "silu", "gelu", "softplus", "mish", "hardswish", "elu(")
+_ACTIVATIONS = ("sigmoid", "silu", "gelu", "softplus", "mish", "hardswish", "elu(", "exp2", "log2")
 
 
 def activations(plain):
@@ -37,7 +39,7 @@ def activations(plain):
 
 def _overflows(case):
     """JAX's sigmoid is 1 / (1 + exp(-x)), which gives 0 once the exponential is beyond float16."""
-    expression = case.op.expression
+    expression = case.op.expression.replace("hardsigmoid", "")
     if case.dtype != FLOAT16 or not ("sigmoid" in expression or "silu" in expression):
         return False
     return bool(np.isinf(np.exp(-case.inputs["sigmoid(b)" in expression])).any())

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 from ._arguments import real, refuse
 from ._call import Actual, Call, Execution, NodeOutputs, as_device
 from ._criteria import Criteria
-from ._dtypes import Array, as_dtype
+from ._dtypes import Array, as_out_dtype
 from ._function import Function, is_function, verify_function
 from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._overlap import refuse_overlap
@@ -143,7 +143,7 @@ class Client:
         named = zip(input_names(op, len(inputs)), inputs, strict=True)
         tensors = tuple(None if value is None else as_tensor(name, value, self._embedded) for name, value in named)
         tensors = op._adapt(inputs, tensors)
-        call = Call(op, tensors, None if out_dtype is None else as_dtype("out_dtype", out_dtype), self._device)
+        call = Call(op, tensors, as_out_dtype(out_dtype), self._device)
         _ = call.signature  # refuse a malformed call before anything is sent
         return call
 

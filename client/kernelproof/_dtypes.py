@@ -16,6 +16,7 @@ FLOAT32: DType = np.dtype("float32")
 FLOAT16: DType = np.dtype("float16")
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 INT64: DType = np.dtype("int64")
+BOOL: DType = np.dtype("bool")
 
 FLOATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
 INTEGERS: tuple[DType, ...] = (np.dtype("int8"), np.dtype("uint8"), np.dtype("int32"), INT64)
@@ -42,6 +43,11 @@ def as_dtype(argument: str, value: Any, allowed: tuple[DType, ...] = FLOATS + IN
     if name in _BY_NAME and _BY_NAME[name] in allowed:
         return _BY_NAME[name]
     raise refuse(argument, "a dtype among " + ", ".join(dtype.name for dtype in allowed), name)
+
+
+def as_out_dtype(value: Any) -> DType | None:
+    """Reads an `out_dtype`. Each op then says which of them it can give."""
+    return None if value is None else as_dtype("out_dtype", value, (*FLOATS, *INTEGERS, BOOL))
 
 
 def round_to(values: Array, dtype: DType) -> Array:

@@ -18,23 +18,47 @@ MAX_DEPTH = 100  # every walk of the tree recurses
 MAX_LENGTH = 20_000
 
 _UNARY = (
-    "neg abs square sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh "
-    "atanh erf floor ceil relu sigmoid silu softplus gelu gelu_tanh hardswish mish"
+    "neg abs square sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p sin cos tan asin acos atan sinh cosh tanh "
+    "asinh acosh atanh erf erfc floor ceil round trunc sign relu sigmoid silu softplus gelu gelu_tanh hardsigmoid "
+    "hardswish mish"
 )
+COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 ARITY: dict[str, int] = {
-    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "min", "max", "leaky_relu", "elu"), 2),
+    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "min", "max", "leaky_relu", "elu", *COMPARISONS), 2),
     **dict.fromkeys(_UNARY.split(), 1),
     "clip": 3,
+    "where": 3,
 }
 _DEFAULT_LAST_ARGUMENT = {"leaky_relu": 0.01, "elu": 1.0}
-_OPERATORS: dict[type[ast.operator], str] = {
+_OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
     ast.Div: "div",
     ast.Pow: "pow",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
 }
-_INFIX = {"add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
+_INFIX = {
+    **{name: (symbol, 0) for name, symbol in COMPARISONS.items()},
+    "add": ("+", 1),
+    "sub": ("-", 1),
+    "mul": ("*", 2),
+    "div": ("/", 2),
+}
+# These mix elements, so no expression has them. Each gives the op to use.
+_NAMED_OPS = {
+    **{name: f"Reduce({name!r})" for name in ("sum", "mean", "argmax", "argmin")},
+    "softmax": "Softmax()",
+    "log_softmax": "Softmax(log=True)",
+    "layer_norm": "LayerNorm()",
+    "rms_norm": "RMSNorm()",
+    "matmul": "Matmul()",
+}
 _parsing = threading.Lock()  # neither ast.parse, in early 3.11 releases, nor catch_warnings is thread-safe
 
 
@@ -83,6 +107,10 @@ def walk(node: Node) -> Iterator[Node]:
     yield node
 
 
+def is_comparison(node: Node) -> bool:
+    return isinstance(node, Apply) and node.function in COMPARISONS
+
+
 def to_text(node: Node, names: str = ELEMENTWISE_NAMES, binding: int = 0) -> str:
     """Text that parses back to the same tree."""
     if isinstance(node, Input):
@@ -92,8 +120,8 @@ def to_text(node: Node, names: str = ELEMENTWISE_NAMES, binding: int = 0) -> str
     if node.function not in _INFIX:
         return f"{node.function}({', '.join(to_text(child, names) for child in node.arguments)})"
     symbol, strength = _INFIX[node.function]
-    left, right = node.arguments
-    text = f"{to_text(left, names, strength)} {symbol} {to_text(right, names, strength + 1)}"
+    left, right = node.arguments  # A comparison is bracketed on the left too, or Python would read a chain.
+    text = f"{to_text(left, names, max(strength, 1))} {symbol} {to_text(right, names, strength + 1)}"
     return f"({text})" if strength < binding else text
 
 
@@ -133,6 +161,7 @@ class _Reader:
             case ast.Name(id="inf"):
                 return Number(math.inf)
             case ast.Name(id=name):
+                self._refuse_named_op(name)
                 if name not in tuple(self.names):
                     raise refuse(self.argument, f"an input among {', '.join(self.names)}{_near(name)}", name)
                 return Input(self.names.index(name))
@@ -143,11 +172,28 @@ class _Reader:
                 return Number(-inner.value) if isinstance(inner, Number) else Apply("neg", (inner,))
             case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
                 return Apply(_OPERATORS[type(operator)], (self.read(left, depth + 1), self.read(right, depth + 1)))
-            case ast.Call(func=ast.Name(id=function), args=arguments, keywords=[]):
-                return self._apply(function, [self.read(child, depth + 1) for child in arguments])
+            case ast.Compare(left=left, ops=[comparison], comparators=[right]) if type(comparison) in _OPERATORS:
+                return Apply(_OPERATORS[type(comparison)], (self.read(left, depth + 1), self.read(right, depth + 1)))
+            case ast.Compare(ops=[_, _, *_]) | ast.BoolOp() | ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+                raise InvalidArgument(
+                    f"{self.argument}: expected one comparison at a time; "
+                    "write min(a > 0, a < 1) where both must hold, and max(a < 0, a > 1) where either will do"
+                )
+            case ast.Call(func=ast.Name(id=function), args=arguments, keywords=keywords):
+                self._refuse_named_op(function)
+                if not keywords:
+                    return self._apply(function, [self.read(child, depth + 1) for child in arguments])
         raise InvalidArgument(
-            f"{self.argument}: expected only inputs, numbers, + - * / ** and calls with positional arguments"
+            f"{self.argument}: expected only inputs, numbers, + - * / **, comparisons "
+            "and calls with positional arguments"
         )
+
+    def _refuse_named_op(self, name: str) -> None:
+        if name in _NAMED_OPS:
+            raise InvalidArgument(
+                f"{self.argument}: {name} mixes elements, and an expression works on one at a time; "
+                f"use the op kp.{_NAMED_OPS[name]}, or give kp.verify a PyTorch function"
+            )
 
     def _apply(self, function: str, arguments: list[Node]) -> Apply:
         if function not in ARITY:

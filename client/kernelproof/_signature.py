@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from ._arguments import as_shape, refuse
-from ._dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from ._dtypes import FLOAT32, FLOAT64, DType, as_dtype, as_out_dtype
 from ._expression import Apply, Node, parse, walk
 from ._ops import OPS, Op
 from ._ops.op import Output, Specs, Work
@@ -92,9 +92,7 @@ class Signature(Generic[OpType]):
 def signature_of(op: GivenOp, inputs: Sequence[TensorSpec | None], out_dtype: Any = None) -> Signature[GivenOp]:
     """Validate a call from its shapes and dtypes alone."""
     check_op(op)
-    signature: Signature[GivenOp] = _validated(
-        op, tuple(inputs), None if out_dtype is None else as_dtype("out_dtype", out_dtype)
-    )
+    signature: Signature[GivenOp] = _validated(op, tuple(inputs), as_out_dtype(out_dtype))
     return signature
 
 

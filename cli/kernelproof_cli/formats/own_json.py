@@ -8,7 +8,7 @@ from typing import Any
 from kernelproof import Fill, InvalidArgument
 from kernelproof._arguments import as_shape, refuse
 from kernelproof._draw.data import make_data
-from kernelproof._dtypes import FLOATS, PROMOTED, as_dtype
+from kernelproof._dtypes import FLOATS, PROMOTED, as_dtype, as_out_dtype
 from kernelproof._fill import RANDOM_KINDS
 from kernelproof._ops import Op
 from kernelproof._problem import Problem
@@ -51,7 +51,7 @@ def problem_from_document(document: object, default_name: str, folder: Path) -> 
         str(document.get("name") or default_name),
         op,
         tuple(_each("inputs", document["inputs"], lambda at, entry: _tensor(op, at, entry, folder))),
-        None if out_dtype is None else as_dtype("out_dtype", out_dtype),
+        as_out_dtype(out_dtype),
     )
     _ = problem.signature  # refuses inputs that do not fit the op
     return problem

@@ -6,7 +6,7 @@ from typing import Any
 from kernelproof import Elementwise
 from kernelproof._arguments import Shape
 from kernelproof._dtypes import FLOATS
-from kernelproof._expression import Input, Node, Number
+from kernelproof._expression import COMPARISONS, Input, Node, Number
 from kernelproof._problem import Problem
 from kernelproof._signature import Signature
 
@@ -26,6 +26,9 @@ _CHECKED: dict[str, list[Shape]] = {
     "log(1 + exp(a)) + log1p(sqrt(abs(a))) + expm1(a) + rsqrt(2 + sin(a)) + reciprocal(2 + cos(a))": [(257,)],
     "asin(tanh(a)) + acos(erf(b)) + atanh(sin(a) / 2) + tan(atan(b) / 2)": [(5, 13), (5, 13)],
     "asinh(sinh(a)) + acosh(1 + cosh(a)) + abs(a) ** b": [(129,), (129,)],
+    "where(a > b, exp2(a), log2(b - a)) + erfc(a) * (a <= 0) + hardsigmoid(4 * b) * (b >= 0)": [(9, 65), (65,)],
+    "round(4 * a) + trunc(4 * b) * sign(a) + (round(a) == round(b)) - (sign(a) != sign(b))": [(515,), (515,)],
+    "a < b": [(7, 1033), (1033,)],
 }
 
 _TIMED = {"a + b": 2, "relu(a)": 1, "gelu(a)": 1, "neg(relu(a))": 1, "silu(a) * b": 2}
@@ -54,6 +57,7 @@ def in_pytorch(signature: Signature[Any], tensors: list[Any]) -> Callable[[], An
         "mul": operator.mul,
         "div": operator.truediv,
         "pow": operator.pow,
+        **{name: getattr(operator, name) for name in COMPARISONS},
         "min": torch.minimum,
         "max": torch.maximum,
         "gelu_tanh": lambda a: functional.gelu(a, approximate="tanh"),

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Self
@@ -9,8 +10,9 @@ from .._arguments import Shape, refuse
 from .._draw.data import make_data, without_payloads
 from .._draw.draw import Draw, DrawnInputs
 from .._draw.genes import ANY_WIDTH
-from .._dtypes import FLOAT32, FLOATS, PROMOTED, Array, DType, as_dtype, promote, round_to
-from .._expression import ARITY, ELEMENTWISE_NAMES, input_count, parse
+from .._dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, PROMOTED, Array, DType, as_dtype, promote, round_to
+from .._errors import InvalidArgument
+from .._expression import ARITY, ELEMENTWISE_NAMES, Apply, Input, Node, Number, input_count, is_comparison, parse
 from .._tensors import Tensor, TensorSpec
 from .op import ExpressionField, GivenShape, Op, Specs, Work, as_flag
 
@@ -20,6 +22,12 @@ _SWEPT = (
     *("leaky_relu(a, 0.125)", "elu(a, 1.5)", "clip(a, -1, 2)"),
     *("leaky_relu(a, 0.01)", "leaky_relu(a, 2)", "leaky_relu(a, -0.5)", "elu(a, 1)"),
     *("neg(relu(a))", "silu(a) * b", "gelu(a + b)", "a * b + c", "relu(a * b + c) - d"),
+    *("where(a > 0, a, b)", "where(a <= b, b, c)", "(a >= 0) * b"),
+)
+# PyTorch gives an integer for these, if all their arguments are integers.
+_KEEP_INTEGERS = (
+    *("add", "sub", "mul", "pow", "min", "max", "neg", "abs", "square", "floor", "ceil", "round", "trunc", "sign"),
+    *("relu", "clip", "where"),
 )
 
 # Each expression meets each dtype on a matrix that has room for every range of values.
@@ -58,12 +66,35 @@ class Elementwise(Op):
         return tuple(round_to(np.asarray(tensor), FLOAT32) if is_number else tensor for tensor, is_number in pairs)
 
     def _data_dtype(self, specs: Specs) -> DType:
-        floats = [spec for spec in specs.values() if spec.dtype in FLOATS]
         for name, spec in specs.items():
-            as_dtype(name, spec.dtype, FLOATS + PROMOTED if floats else FLOATS)
+            as_dtype(name, spec.dtype, FLOATS + PROMOTED)
+        values = [specs[ELEMENTWISE_NAMES[index]] for index in _value_inputs(self._tree)]
+        floats = [spec for spec in values if spec.dtype in FLOATS]
+        floats = floats or [spec for spec in specs.values() if spec.dtype in FLOATS]
+        if not floats:
+            return self._dtype_for_integers()
         # As in PyTorch, an integer or a zero-dimensional input does not widen the others.
         deciding = [spec for spec in floats if spec.shape] or floats
         return promote([spec.dtype for spec in deciding])
+
+    def _dtype_for_integers(self) -> DType:
+        tree = self._tree
+        sides = tree.arguments if isinstance(tree, Apply) and is_comparison(tree) else (tree,)
+        if not any(isinstance(side, Apply) for side in sides):
+            return FLOAT64  # A cast or a comparison is exact, and float32 does not hold every int32.
+        if not any(map(_gives_float, sides)):
+            raise InvalidArgument(
+                f"a: expected a dtype among {', '.join(dtype.name for dtype in FLOATS)} for at least one input, "
+                f"since {self.expression!r} would be integer arithmetic, which Elementwise does not have"
+            )
+        return FLOAT32
+
+    def _out_dtypes(self, data_dtype: DType) -> tuple[DType, ...]:
+        return (BOOL, *FLOATS) if is_comparison(self._tree) else super()._out_dtypes(data_dtype)
+
+    @property
+    def _tree(self) -> Node:
+        return parse("expression", self.expression, ELEMENTWISE_NAMES)
 
     def _work(self, specs: Specs, output: TensorSpec) -> Work:
         return Work()
@@ -96,3 +127,25 @@ class Elementwise(Op):
             return op, (output,) * count
         first = output if draw.inplace else draw.broadcast("a", output, keep_rank=True)
         return op, (first, *(draw.broadcast(name, output) for name in ELEMENTWISE_NAMES[1:count]))
+
+
+def _value_arguments(node: Apply) -> tuple[Node, ...]:
+    """Returns the arguments that PyTorch takes a result's dtype from, which leaves out whatever is only tested."""
+    return () if is_comparison(node) else node.arguments[node.function == "where" :]
+
+
+def _value_inputs(node: Node) -> Iterator[int]:
+    if isinstance(node, Input):
+        yield node.index
+    elif isinstance(node, Apply):
+        for argument in _value_arguments(node):
+            yield from _value_inputs(argument)
+
+
+def _gives_float(node: Node) -> bool:
+    """Returns whether PyTorch would give a float if every input were an integer. A whole number counts as one too."""
+    if not isinstance(node, Apply):
+        return isinstance(node, Number) and not node.value.is_integer()
+    if node.function in _KEEP_INTEGERS:
+        return any(map(_gives_float, _value_arguments(node)))
+    return not is_comparison(node)

@@ -57,7 +57,7 @@ def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None,
         margins = _finite_margins(tile, errors.single)
         require(lost is None or (not margins.nan and margins.magnitude.max() < output.largest))
         bound = _bound(margins, actual, size, errors.downward, output)
-    exact = margins.above is None
+    exact, forks = margins.above is None, margins.forks
     del errors, margins
     summary = replace(summary, bound_norm=norm(bound if lost is None else bound[~lost]))
 
@@ -70,6 +70,7 @@ def _compare(tile: Tile, given: Array, output: Format, observe: Observer | None,
         peak = float(ratio.max())
     if lost is not None:
         np.copyto(ratio, peak := np.inf, where=lost)
+    require(peak <= 1 or not forks)
     return Comparison(actual, ratio, replace(summary, max_ratio=peak))
 
 
@@ -99,7 +100,7 @@ def _at_edge(ratio: Array, peak: float, given: Array, output: Format, exact: boo
 
 def _bound(margins: Margins, actual: Array, size: Array, downward: Array | None, output: Format) -> Array:
     """Returns each element's bound, on the side where its error lies. It overwrites the margins."""
-    magnitude, below, margin, _ = margins
+    magnitude, below, margin, *_ = margins
     if margin is not None and below is not None and downward is not None:
         margin *= ~downward
         margin += np.multiply(below, downward, out=below)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelproof._dtypes import Array
+from kernelproof._dtypes import BOOL, Array
 
 from ..arrays.picking import spread
 from ..arrays.quantiles import distinct
@@ -14,7 +14,7 @@ from ..arrays.tiling import Index
 from ..families.expectation import Expectation
 from ..families.sum import SumExpectation
 from ..families.terms import Terms
-from ..numerics.formats import Format
+from ..numerics.formats import Format, format_of
 from ..numerics.interval import Interval, bound_ratio, bounds
 from ..numerics.sums import Sums
 from .ratio_codes import AT_BOUND
@@ -129,10 +129,14 @@ class Sample:
         size = np.abs(self.error)
         return np.asarray(np.fmax(np.minimum(np.maximum(6 * self.width, 0.25 * size), 0.8 * size), 0))
 
+    @property
+    def _boolean(self) -> bool:
+        return self.output == format_of(BOOL)
+
     def hits(self, interval: Interval, strictly: bool = False) -> Array:
         """Marks the elements that an interval reproduces. Unless `strictly`, the kernel's own roundings get room."""
         ratio = bound_ratio(interval.in_float64(), self.actual, self.output)
-        if strictly:
+        if strictly or self._boolean:
             return np.asarray(ratio <= 1)
         residual, error = np.abs(self.actual - interval.value), np.abs(self.error)
         beneath_ceiling = self.bad & (error < self.width)  # these stand out from the rest, but many intervals hold them
@@ -156,6 +160,8 @@ class Sample:
             width = np.maximum(*bounds(interval.in_float64(), self.actual, self.output))
             uncertainty = np.fmax(np.maximum(uncertainty, width), np.abs(self.actual - interval.value))
         counts = hits & self.bad & np.isfinite(self.actual)
+        if self._boolean:  # A boolean has one wrong value, so each mismatch is a bit of its own.
+            return np.ones(np.count_nonzero(counts))
         _, first = np.unique(self.actual[counts] + 1j * self.expected[counts], return_index=True)
         bits = np.log2(np.abs(self.error) / uncertainty)[counts][first]
         return np.where(np.isnan(bits), 8, np.minimum(np.maximum(bits, 0.25), 24))

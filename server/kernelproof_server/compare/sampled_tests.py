@@ -74,7 +74,9 @@ def truncation_within_bound(expectation: Expectation, actual: Array, stats: Stat
     values = widen(actual[index])
     fused = expectation.under(replace(arithmetic, storage=arithmetic.compute)).interval(index)
     cause = Cause(causes.truncation(arithmetic.output), replace(arithmetic, truncation=True))
-    telling = bound_ratio(fused, values, arithmetic.output) > 1
+    # Where the output's type holds the exact result, any rounded step on the way can leave it one ulp short.
+    inexact = arithmetic.output.truncate(fused.low) == arithmetic.output.truncate(fused.high)
+    telling = inexact & (bound_ratio(fused, values, arithmetic.output) > 1)
     if len(np.unique(fused.value[telling])) >= 8 and is_truncated(fused, values, arithmetic.output).all():
         return cause
     # The bound of a long sum can be as wide as an ulp. Only on one-signed data could tensor cores mimic a cut.

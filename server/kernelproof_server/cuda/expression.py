@@ -1,13 +1,20 @@
 """Turns an expression tree into a CUDA header. Its numbers stay outside, so that a new constant needs no compile."""
 
-from kernelproof._expression import Apply, Input, Node, Number
+from kernelproof._expression import COMPARISONS, Apply, Input, Node, Number
 
-_IN_CUDA = "sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf floor ceil"
-_IN_FUNCTIONS_CUH = "sigmoid softplus gelu gelu_tanh hardswish mish"
+_IN_CUDA = (
+    "sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc "
+    "floor ceil trunc"
+)
+_IN_FUNCTIONS_CUH = "sigmoid softplus gelu gelu_tanh hardsigmoid hardswish mish"
 
 # The arguments are names of values, so a row may use one twice.
 CODE = {
     **{name: name + "({0})" for name in f"{_IN_CUDA} {_IN_FUNCTIONS_CUH}".split()},
+    **{name: f"Real({{0}} {symbol} {{1}})" for name, symbol in COMPARISONS.items()},
+    "where": "{0} != 0 ? {1} : {2}",
+    "sign": "Real({0} > 0) - Real({0} < 0)",
+    "round": "rint({0})",
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",

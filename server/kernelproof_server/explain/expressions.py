@@ -19,7 +19,7 @@ from .failure import Failure, Hypothesis
 
 _MOST_NODES = 48  # the candidates grow as the square of the tree
 
-# These functions are mistaken for one another. `a` is the first argument.
+# These functions are mistaken for one another. `a`, `b` and `c` are their arguments.
 _LOOKALIKES = {
     "gelu": ("gelu_tanh(a)", "a * sigmoid(1.702 * a)"),
     "gelu_tanh": ("gelu(a)", "a * sigmoid(1.702 * a)"),
@@ -31,11 +31,26 @@ _LOOKALIKES = {
     "floor": ("min(ceil(a), 0) + max(floor(a), 0)", "floor(a + 0.5)"),
     "ceil": ("min(ceil(a), 0) + max(floor(a), 0)", "floor(a + 0.5)", "floor(a) + 1"),
     "log": (f"log(a) / {math.log(2)}", f"log(a) / {math.log(10)}"),
-    "exp": ("2 ** a",),
+    "round": ("sign(a) * floor(abs(a) + 0.5)", "floor(a + 0.5)", "trunc(a)", "floor(a)"),
+    "trunc": ("floor(a)", "round(a)"),
+    "sign": ("where(a < 0, -1, 1)", "where(a > 0, 1, -1)", "a > 0"),
+    "log2": ("log(a)",),
+    "exp": ("exp2(a)",),
+    "exp2": ("exp(a)",),
+    "erfc": ("1 - erf(a)", "erf(a)"),
+    "hardsigmoid": ("clip(0.2 * a + 0.5, 0, 1)", "sigmoid(a)"),
+    "lt": ("a <= b", "a > b"),
+    "le": ("a < b", "a >= b", "1 - (a > b)"),  # The last differs only at NaN.
+    "gt": ("a >= b", "a < b"),
+    "ge": ("a > b", "a <= b", "1 - (a < b)"),
+    "eq": ("a != b",),
+    "ne": ("a == b",),
+    "where": ("where(a, c, b)", "a * b + (1 - a) * c"),  # A blend spreads a NaN from the branch not taken.
 }
 _IN_WORDS = {
     "min(ceil(a), 0.0) + max(floor(a), 0.0)": "rounding toward zero",
-    "floor(a + 0.5)": "rounding to nearest",
+    "floor(a + 0.5)": "rounding to nearest with ties upward",
+    "sign(a) * floor(abs(a) + 0.5)": "rounding to nearest with ties away from zero",
     f"log(a) / {math.log(2)}": "log2(a)",
     f"log(a) / {math.log(10)}": "log10(a)",
 }
@@ -87,9 +102,9 @@ def _mutated(
 
 
 def _likely(node: Apply) -> Iterator[tuple[Node, str, float]]:
-    first = node.arguments[0]
+    first, arguments = node.arguments[0], {Input(slot): each for slot, each in enumerate(node.arguments)}
     for text in _LOOKALIKES.get(node.function, ()):
-        yield _substituted(_parsed(text), {Input(0): first}), "other_function", 1
+        yield _substituted(_parsed(text), arguments), "other_function", 1
     for argument in node.arguments:
         if not isinstance(argument, Number):
             yield argument, "other_function", 2

@@ -13,8 +13,8 @@ def notes(rules: Rules, scan: Scan) -> list[Finding]:
     found = [note("weak_inputs", message) for message in (*_weaknesses(scan), *rules.weak_inputs())]
     if scan.unlimited:
         message = (
-            f"The bound is unlimited for {counted(scan.unlimited, 'element')}, where a step may meet a pole or "
-            "overflow, so a wrong value there could pass."
+            f"The bound is unlimited for {counted(scan.unlimited, 'element')}, where a step may meet a pole, "
+            "so a wrong value there could pass."
         )
         found.append(note("weak_bound", message, count=scan.unlimited))
     if scan.signed_zeros:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelproof._arguments import Shape
-from kernelproof._dtypes import Array, DType
+from kernelproof._dtypes import BOOL, Array, DType
 from kernelproof._report import Finding
 
 from ..compare.findings import counted, wrong
@@ -74,4 +74,4 @@ def _explain_shape(rules: Rules, label: str, given: Shape) -> Finding:
 def _fits(given: DType, due: DType, any_integer: bool) -> bool:
     if is_float(due):
         return is_float(given)
-    return given.kind in "iu" and (any_integer or np.can_cast(due, given))
+    return given.kind in ("biu" if due == BOOL else "iu") and (any_integer or np.can_cast(due, given))

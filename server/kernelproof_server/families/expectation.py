@@ -92,11 +92,9 @@ def read_operands(inputs: Sequence[Array], where: Where, data: Format, arithmeti
     for tensor in inputs:
         own = format_of(tensor.dtype)
         interval = Interval.exactly(arithmetic.load(tensor[where]))
-        if not data.holds(own):  # an integer, a wider scalar or a wider extra may be cast to the data's type
-            interval = arithmetic.between_steps(interval, data)
-        elif own.smallest_normal <= BFLOAT16.smallest_normal:
-            interval = interval.or_flushed(arithmetic.compute)
+        cast = None if data.holds(own) else data  # This is for an integer, a wider scalar or a wider extra.
+        flushable = own.smallest_normal <= BFLOAT16.smallest_normal
         narrower = data != own and data.holds(own)  # PyTorch keeps a step on narrower inputs in their type
         storage = own if narrower else arithmetic.storage
-        operands.append(Operand(interval, storage if is_float(tensor.dtype) else None))
+        operands.append(Operand(interval, storage if is_float(tensor.dtype) else None, cast, flushable))
     return operands

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,14 +12,22 @@ from kernelproof._dtypes import BFLOAT16, FLOAT16, Array
 from kernelproof._expression import ELEMENTWISE_NAMES, Apply, Input, Node, walk
 
 from ..arrays.tiling import Index, Where, is_box, widen
-from ..numerics.chains import is_link
-from ..numerics.expression import Operand, expression_interval, step_argument, step_result
+from ..numerics.chains import is_link, with_merged_divisions
+from ..numerics.expression import Operand, expression_interval, main_path, step_argument, step_result
 from ..numerics.formats import Format
 from ..numerics.function_errors import ACCURACY
 from ..numerics.interval import Interval
 from .expectation import LEAN_TILE_BYTES, TILE_BYTES, Expectation, read_operands
 
 _WORTH_A_TABLE = 1 << 18
+
+
+class _Table(NamedTuple):
+    """Holds a part of an expression for every value of its one 16-bit input."""
+
+    slot: int
+    result: Operand
+    forked: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +61,29 @@ class MapExpectation(Expectation):
 
     @property
     def _worth_tables(self) -> bool:
-        return math.prod(self.shape) >= _WORTH_A_TABLE
+        """A table holds only the written form of its part, so an expression with a second form gets none."""
+        return math.prod(self.shape) >= _WORTH_A_TABLE and with_merged_divisions(self.tree) == self.tree
 
     def _interval(self, where: Where) -> Interval:
-        tabulated = is_box(where) and self._worth_tables
-        tree, used, tables = self._tabulated if tabulated else (self.tree, range(len(self.inputs)), [])
+        if is_box(where) and self._worth_tables and (interval := self._from_tables(where)):
+            return interval
+        operands = read_operands(self.inputs, where, self.data, self.arithmetic)
+        return expression_interval(self.tree, operands, self.arithmetic)
+
+    def _from_tables(self, where: Where) -> Interval | None:
+        """Returns None if an element meets a fork inside a table, which holds only the main path."""
+        tree, used, tables = self._tabulated
         operands = read_operands([self.inputs[slot] for slot in used], where, self.data, self.arithmetic)
-        for slot, (interval, storage) in tables:
+        for slot, result, forked in tables:
             bits = self.inputs[slot][where].view(np.uint16).astype(np.intp)
-            operands.append(Operand(interval.map(partial(np.take, indices=bits, mode="wrap")), storage))
+            look_up = partial(np.take, indices=bits, mode="wrap")
+            if forked is not None and look_up(forked).any():
+                return None
+            operands.append(result._replace(interval=result.interval.map(look_up)))
         return expression_interval(tree, operands, self.arithmetic)
 
     @cached_property
-    def _tabulated(self) -> tuple[Node, list[int], list[tuple[int, Operand]]]:
+    def _tabulated(self) -> tuple[Node, list[int], list[_Table]]:
         """Tabulates each costly function of a single 16-bit input, since that has few values.
 
         Returns the tree with such parts made into inputs, the original inputs that it still uses, and those tables.
@@ -76,9 +94,11 @@ class MapExpectation(Expectation):
         for part in costly:
             (slot,) = _slots(part)
             every_value = np.arange(1 << 16, dtype=np.uint16).view(self.inputs[slot].dtype)
-            operands = read_operands([every_value], (slice(None),), self.data, self.arithmetic) * (slot + 1)
+            (operand,) = read_operands([every_value], (slice(None),), self.data, self.arithmetic)
+            arithmetic = replace(self.arithmetic, path=(path := main_path(self.tree)))
             step = step_result if part == self.tree else step_argument
-            tables.append((slot, step(part, operands, self.arithmetic)))
+            result = step(part, [operand.read(arithmetic)] * (slot + 1), arithmetic)
+            tables.append(_Table(slot, result, path.forked))
         leaves: list[Node] = [*map(Input, used), *costly]
         numbers = {part: Input(number) for number, part in enumerate(leaves)}
         return _renumbered(self.tree, numbers), used, tables

@@ -168,7 +168,7 @@ class SumExpectation(Expectation):
         storage = self.arithmetic.storage
         extras = read_operands(self.extras, where, self.data, self.arithmetic)
         y = y._replace(low=np.where(y.low == 0, -0.0, y.low), high=y.high + 0.0)  # a zero sum may have either sign
-        return [Operand(self.arithmetic.between_steps(y, storage), storage), *extras]
+        return [Operand(y, storage, cast=storage), *extras]
 
     def before_epilogue(self, where: Where, total: Array, slack: Array) -> Interval:
         bias, divisor = self.reference.bias_at(where), self.reference.divisor_at(where)

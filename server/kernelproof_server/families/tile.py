@@ -31,6 +31,7 @@ class Margins(NamedTuple):
     below: Array | None = None  # None for both if the interval is exact
     above: Array | None = None
     nan: bool = False  # NaN is acceptable somewhere.
+    forks: bool = False  # So are other results beyond the margins.
 
 
 class Tile(Protocol):
@@ -80,9 +81,10 @@ class IntervalTile(NamedTuple):
         return self.whole.value
 
     def margins(self, single: Array) -> Margins:
-        value, low, high, nan, _ = self.whole.map(np.ravel)
+        value, low, high, nan, *_ = self.whole.map(np.ravel)
+        forks = self.whole.forks is not None
         if low is high:
-            return Margins(np.abs(single, out=single), nan=nan is not None)
+            return Margins(np.abs(single, out=single), nan=nan is not None, forks=forks)
         below, above = (np.subtract(*ends, out=np.empty_like(single)) for ends in ((value, low), (high, value)))
         magnitude = np.multiply(low, -_DOWNWARD, out=single)
         return Margins(
@@ -90,13 +92,14 @@ class IntervalTile(NamedTuple):
             below,
             above,
             nan is not None,
+            forks,
         )
 
     def interval(self, part: Box) -> Interval:
         return self.whole.take(part)
 
     def keep(self, offsets: Array) -> Callable[[], Interval]:
-        kept = self.whole.map(lambda part: part.flat[offsets])
+        kept = self.whole._replace(forks=None).map(lambda part: part.flat[offsets])  # Forks hold the tile's inputs.
         return lambda: kept
 
 

@@ -121,7 +121,9 @@ def _traced(
 ) -> Formula:
     tracer: Any = Tracer()
     actual, output = tracer.operand(), arithmetic.output
-    interval = family.interval(tracer, arithmetic).map(tracer.lift)
+    interval = family.interval(tracer, arithmetic)
+    forked = interval.forks.offsets >= 0 if interval.forks and tolerance is None else np.False_
+    interval = interval._replace(forks=None).map(tracer.lift)  # The other paths are left to the CPU.
     zero_passes: Any = np.False_
     if tolerance is None:
         ratio = bound_ratio(interval, actual, output)
@@ -135,6 +137,7 @@ def _traced(
         "zero_passes": zero_passes,
         "bound": limits(interval, actual, actual - interval.value, output, tolerance, dtype),
         "unlimited": unlimited(interval, output) if tolerance is None and not interval.exact else np.False_,
+        "undecided": forked & (ratio > 1),
     }
     formula: Formula = tracer.formula(results)
     return formula

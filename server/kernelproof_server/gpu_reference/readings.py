@@ -35,6 +35,7 @@ class Tally(NamedTuple):
     signed_zeros: float
     zeros_fail: float
     unlimited: float
+    undecided: float  # These mismatches meet a fork, and may be right on another path.
 
 
 _MAXIMA = Tally._fields.index("error_sum")

@@ -17,7 +17,7 @@ from .tape import Formula, Step, Tape
 
 _C_TYPES = {"float64": "double", "float32": "float", "int64": "i64", "bool": "bool"}
 _SAME_NAME = (
-    "sqrt exp expm1 log log1p sin cos tan sinh cosh tanh erf floor ceil rint trunc copysign "
+    "sqrt exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh erf erfc floor ceil rint trunc copysign "
     "fmin fmax minimum maximum isnan isinf isfinite signbit"
 )
 _OPERATORS = {"add": "+", "subtract": "-", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}

@@ -64,6 +64,8 @@ class _GpuJudge:
             raise NeedsCpu  # Fetching a sample's terms would take as long as the CPU's scan.
         formula = formula_for(self._expectation, self.judge.tolerance, rules.signature.outputs[0].dtype)
         readings = scan(self.reference, formula, self._values, in_full)
+        if readings.tally.undecided:
+            raise NeedsCpu
         if not readings.indices_right:
             judgement = self.on_host()
             if judgement.verdict != "wrong":

@@ -6,12 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kernelproof._dtypes import Array
+from kernelproof._dtypes import BOOL, Array
 from kernelproof._signature import Signature
 
 from ..arrays.tiling import Index, Where, widen
 from .formats import FLOAT16, FLOAT32, Format, format_of
 from .interval import Interval
+from .paths import ALL_PATHS, Path
 
 # A replay yields some elements' sums from their terms: in the kernel's main order, then in a border's or a tail's.
 Replay = Callable[[Index, Array], Iterator[Array]]
@@ -60,6 +61,7 @@ class Arithmetic:
     error_model: ErrorModel | None = None
     operands: Callable[[Array], Array] | None = None  # a rounding that the inputs go through first
     bias_too: bool = True  # a sum's bias goes through it as well
+    path: Path = ALL_PATHS  # An expression sets this while it is evaluated.
 
     @property
     def noisy(self) -> bool:
@@ -77,10 +79,16 @@ class Arithmetic:
     def between_steps(self, interval: Interval, storage: Format) -> Interval:
         """Widens the interval of a result that a further step will read, perhaps after a trip through memory."""
         if self.compute.bits < 53:
-            interval = interval.or_after(self.compute.round)
+            interval = self.rounded(interval, self.compute)
         if storage != self.compute:
-            interval = interval.or_after(storage.round)
-        return self._cheaply_stored(interval, storage).or_flushed(self.compute)
+            interval = self.rounded(interval, storage)
+        return self.flushed(self.path.rounded(interval, self._cheaply_stored(interval, storage)))
+
+    def rounded(self, interval: Interval, format: Format) -> Interval:
+        return self.path.rounded(interval, interval.or_after(format.round))
+
+    def flushed(self, interval: Interval) -> Interval:
+        return self.path.rounded(interval, interval.or_flushed(self.compute))
 
     def as_output(self, interval: Interval) -> Interval:
         """Widens the interval of a final result. Its rounding to nearest is counted when it is compared."""
@@ -109,5 +117,7 @@ class Arithmetic:
 
 def default_arithmetic(signature: Signature[Any], output: Format, tf32: bool = False) -> Arithmetic:
     compute, promised = format_of(signature.compute_dtype), format_of(signature.outputs[0].dtype)
+    if signature.outputs[0].dtype == BOOL:  # The steps before a comparison are kept in the data's type.
+        promised = format_of(signature.data_dtype)
     storage = compute if promised.holds(compute) else promised
     return Arithmetic(compute, storage, output, tf32 and format_of(signature.data_dtype) == FLOAT32)

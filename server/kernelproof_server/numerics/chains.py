@@ -28,6 +28,12 @@ class Magnitudes(NamedTuple):
     size: Array  # of its result
     total: Array  # the sum of those of its terms
     gain: Array  # the most by which its factors can magnify a partial product that has underflowed
+    positive: Array  # the most that a partial result of its positive terms can reach
+    negative: Array  # the same for its negative terms
+    least: Array  # the least that a partial product of factors other than 0 can reach
+
+    def negated(self) -> "Magnitudes":
+        return self._replace(positive=self.negative, negative=self.positive)
 
 
 def is_link(node: Node) -> bool:
@@ -51,20 +57,39 @@ def linked(node: Apply) -> tuple[Node, ...]:
 
 def can_be_regrouped(node: Apply) -> bool:
     """Returns whether a chain can be regrouped. A single operation cannot, and a * b + c can only be fused."""
+    if node.function == "div" and isinstance(numerator := node.arguments[0], Number):
+        return abs(numerator.value) != 1  # PyTorch takes 3 / a as 3 * (1 / a).
     if not is_link(node) or sum(_roundings(node)) < 2:
         return False
     links = [argument for argument in linked(node) if isinstance(argument, Apply) and is_link(argument)]
     if node.function == "div" and not links:
-        return isinstance(node.arguments[0], Number)  # PyTorch takes 3 / a as 3 * (1 / a)
+        return False
     if node.function not in _SUMS or len(links) != 1 or links[0].function != "mul":
         return True
     operands = {*node.arguments, *links[0].arguments} - {*links}
     return len(operands) < 3 or any(isinstance(operand, Number) or is_link(operand) for operand in operands)
 
 
+def with_merged_divisions(node: Node) -> Node:
+    """Rewrites a / b / c as a / (b * c), and a / (b / c) as a * c / b. XLA does, and other steps then overflow."""
+    if not isinstance(node, Apply):
+        return node
+    match Apply(node.function, tuple(map(with_merged_divisions, node.arguments))):
+        case Apply("div", (Apply("div", (a, b)), Apply("div", (c, d)))):
+            return Apply("div", (Apply("mul", (a, d)), Apply("mul", (b, c))))
+        case Apply("div", (Apply("div", (a, b)), c)):
+            return Apply("div", (a, Apply("mul", (b, c))))
+        case Apply("div", (a, Apply("div", (b, c)))):
+            return Apply("div", (Apply("mul", (a, c)), b))
+        case unchanged:
+            return unchanged
+
+
 def terms_of_leaf(interval: Interval) -> Magnitudes:
-    size = _largest_finite(interval)
-    return Magnitudes(size, size, np.maximum(size, 1))
+    size, peak = _largest_finite(interval), np.maximum(interval.most, 1)  # A partial product may leave a factor out.
+    zero = (least := interval.least) == 0  # It counts with both signs, since its product with an infinity is NaN.
+    positive, negative = (np.where(zero | side, peak, 0) for side in (interval.value > 0, interval.value < 0))
+    return Magnitudes(size, size, np.maximum(size, 1), positive, negative, np.where(zero, 1, np.minimum(least, 1)))
 
 
 def terms_of_link(node: Apply, result: Interval, last: Interval, parts: Sequence[Magnitudes]) -> Magnitudes:
@@ -72,13 +97,38 @@ def terms_of_link(node: Apply, result: Interval, last: Interval, parts: Sequence
     if not parts:
         return terms_of_leaf(result)
     if node.function == "neg":
-        return parts[0]
+        return parts[0].negated()
     size = _largest_finite(result)
     left, right = parts if node.function != "div" else (parts[0], terms_of_leaf(_reciprocal(last)))
     if node.function in _SUMS:
-        return Magnitudes(size, left.total + right.total, np.maximum(left.gain, right.gain))
+        right = right.negated() if node.function == "sub" else right
+        peaks = left.positive + right.positive, left.negative + right.negative
+        gain, least = np.maximum(left.gain, right.gain), np.minimum(left.least, right.least)
+        return Magnitudes(size, left.total + right.total, gain, *peaks, least)
     # One factor is spread at a time, since a product of sums that is multiplied out in full cancels as a square does.
-    return Magnitudes(size, np.maximum(left.total * right.size, left.size * right.total), left.gain * right.gain)
+    total = np.maximum(left.total * right.size, left.size * right.total)
+    peaks = _peak(left, right), _peak(left, right.negated())
+    return Magnitudes(size, total, left.gain * right.gain, *peaks, left.least * right.least)
+
+
+def _peak(left: Magnitudes, right: Magnitudes) -> Array:
+    """Returns the most that a product's positive terms can reach. An infinity times no term, which is NaN, is none."""
+    peak: Array = np.fmax(np.fmax(left.positive * right.positive, left.negative * right.negative), 0)
+    return peak
+
+
+def regrouped_overflows(node: Apply, interval: Interval, terms: Magnitudes, arithmetic: Arithmetic) -> Interval:
+    """Forks to each infinity that a partial result can reach in some order, and to NaN for inf - inf or inf * 0."""
+    storage, path = arithmetic.storage, arithmetic.path
+    limit = storage.largest / (1 + storage.unit) ** sum(_roundings(node))
+    if terms.positive.max() <= limit and terms.negative.max() <= limit:
+        return interval
+    up, down, finite = terms.positive > limit, terms.negative > limit, np.isfinite(interval.value)
+    underflows = terms.least < max(storage.smallest_normal * storage.unit, arithmetic.compute.smallest_normal)
+    nan = (up & down) | ((up | down) & underflows)
+    for where, value in ((up & finite, np.inf), (down & finite, -np.inf), (nan, np.nan)):
+        interval = path.or_value(interval, where, value)
+    return interval
 
 
 def regrouping_error(node: Apply, terms: Magnitudes, arithmetic: Arithmetic) -> Array:

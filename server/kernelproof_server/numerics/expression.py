@@ -5,6 +5,7 @@ Unlike a derivative, an interval stays right across floor's steps, a pole, the e
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,39 +13,88 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelproof._dtypes import Array
-from kernelproof._expression import Apply, Input, Node, Number
+from kernelproof._expression import COMPARISONS, Apply, Input, Node, Number, is_comparison, walk
 
 from .arithmetic import Arithmetic
+from .branches import ZERO, compare, sign, whole_numbers
 from .chains import (
     Magnitudes,
     can_be_regrouped,
     is_link,
     is_square,
     linked,
+    regrouped_overflows,
     regrouping_error,
     terms_of_leaf,
     terms_of_link,
+    with_merged_divisions,
 )
 from .formats import FLOAT32, Format
 from .formulas import FORMULAS, USUAL_STEPS
 from .function_errors import ACCURACY, Accuracy
 from .functions import FUNCTIONS
-from .interval import GAP_KEPT, Interval, gap_of
+from .interval import GAP_KEPT, Forks, Interval, gap_of, select
+from .paths import MainPath, Path, least_ratio
 
 _GATED = ("silu", "mish", "gelu", "gelu_tanh", "hardswish")
-_NEVER_FALLING = ("relu", "min", "max", "clip", "floor", "ceil")
+_TO_WHOLE_NUMBERS = ("floor", "ceil", "round", "trunc")
+_NEVER_FALLING = ("relu", "min", "max", "clip", *_TO_WHOLE_NUMBERS)
+_NEVER_NEGATIVE = ("exp", "exp2", "erfc", "sigmoid", "hardsigmoid", "softplus")
+_POLES_AT_ZERO = {"div": 1, "reciprocal": 0, "rsqrt": 0, "pow": 0, "log": 0, "log2": 0}  # Each names an argument.
 
 
 class Operand(NamedTuple):
     interval: Interval
     storage: Format | None  # in which an unfused kernel would keep it; None for a constant or an integer
+    cast: Format | None = None  # A kernel may convert this input to that format as it reads it.
+    flushable: bool = False  # This input's format has values that are subnormal in the compute type.
+
+    def read(self, arithmetic: Arithmetic) -> "Operand":
+        if self.cast:
+            return Operand(arithmetic.between_steps(self.interval, self.cast), self.storage)
+        return Operand(arithmetic.flushed(self.interval), self.storage) if self.flushable else self
 
 
 def expression_interval(tree: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -> Interval:
-    interval = step_result(tree, inputs, arithmetic).interval
-    if arithmetic.output.bits > arithmetic.compute.bits:
-        interval = interval.or_after(arithmetic.compute.round)
-    shape = np.broadcast_shapes(*(operand.interval.value.shape for operand in inputs))
+    """Returns the interval on the main path, with forks that lead to the others."""
+    shape, path = np.broadcast_shapes(*(operand.interval.value.shape for operand in inputs)), main_path(tree)
+
+    def on_path(offsets: Array, other: Path) -> Interval:
+        index = np.unravel_index(offsets, shape)
+        chosen = [each._replace(interval=_broadcast(each.interval, shape).take(index)) for each in inputs]
+        interval = _result(tree, chosen, replace(arithmetic, path=other))
+        return _broadcast(arithmetic.as_output(interval), offsets.shape)
+
+    interval = _broadcast(_result(tree, inputs, replace(arithmetic, path=path)), shape)
+    if path.forked is None:
+        return interval
+    offsets = np.where(path.forked, np.arange(math.prod(shape)).reshape(shape), -1)
+    return interval._replace(forks=Forks(offsets, functools.partial(least_ratio, on_path, path.has_pole)))
+
+
+def main_path(tree: Node) -> MainPath:
+    return MainPath(has_pole=any(map(_has_pole, walk(tree))))
+
+
+def _has_pole(node: Node) -> bool:
+    if not isinstance(node, Apply) or node.function not in _POLES_AT_ZERO:
+        return False
+    last = node.arguments[-1]
+    if node.function == "pow" and isinstance(last, Number) and last.value >= 1:
+        return False
+    return not isinstance(node.arguments[_POLES_AT_ZERO[node.function]], Number)
+
+
+def _result(tree: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -> Interval:
+    inputs, forms = [operand.read(arithmetic) for operand in inputs], dict.fromkeys((tree, with_merged_divisions(tree)))
+    interval = arithmetic.path.either(
+        [functools.partial(_formula_interval, form, inputs, arithmetic) for form in forms]
+    )
+    wider = arithmetic.output.bits > arithmetic.compute.bits
+    return arithmetic.rounded(interval, arithmetic.compute) if wider else interval
+
+
+def _broadcast(interval: Interval, shape: tuple[int, ...]) -> Interval:
     return interval.map(lambda part: part if part.shape == shape else np.broadcast_to(part, shape))
 
 
@@ -53,12 +103,13 @@ def step_result(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -
     if isinstance(node, Input):
         return inputs[node.index]
     if isinstance(node, Number):
-        return Operand(_constant(node, arithmetic), None)
+        return Operand(Interval.exactly(np.array([node.value])), None)
     if not can_be_regrouped(node):
         operands = {child: step_argument(child, inputs, arithmetic) for child in dict.fromkeys(node.arguments)}
-        return _step(node, operands, arithmetic)
-    (interval, storage), terms = _chain(node, inputs, arithmetic)
-    return Operand(interval.widened(regrouping_error(node, terms, _for_storage(storage, arithmetic))), storage)
+        return _step(node, _converted(node, operands, arithmetic), arithmetic)
+    (interval, storage, *_), terms = _chain(node, inputs, arithmetic)
+    own = _for_storage(storage, arithmetic)
+    return Operand(regrouped_overflows(node, interval.widened(regrouping_error(node, terms, own)), terms, own), storage)
 
 
 def step_argument(node: Node, inputs: Sequence[Operand], arithmetic: Arithmetic) -> Operand:
@@ -77,27 +128,42 @@ def _chain(node: Apply, inputs: Sequence[Operand], arithmetic: Arithmetic) -> tu
     storage = _promoted([*operands.values(), *(operand for operand, _ in links.values())], arithmetic)
     for child, (operand, _) in links.items():
         operands[child] = _stored(child, operand, arithmetic, in_chain=operand.storage == storage)
+    operands = _converted(node, operands, arithmetic)
     result = _step(node, operands, arithmetic)
     parts = [links[child][1] if child in links else terms_of_leaf(operands[child].interval) for child in linked(node)]
     return result, terms_of_link(node, result.interval, operands[node.arguments[-1]].interval, parts)
 
 
 def _step(node: Apply, operands: Mapping[Node, Operand], arithmetic: Arithmetic) -> Operand:
-    storage = _promoted(operands.values(), arithmetic)
-    own = _for_storage(storage, arithmetic)
-    intervals = [_converted(child, operands[child], own) for child in node.arguments]
-    interval = _apply("square", intervals[:1], own) if is_square(node) else _apply(node.function, intervals, own)
+    storage = _storage_of(node, operands, arithmetic)
+    own, intervals = _for_storage(storage, arithmetic), [operands[child].interval for child in node.arguments]
+    if node.function in COMPARISONS:
+        return Operand(whole_numbers(compare(node.function, *intervals), own.path), None)
+    formulas = [functools.partial(_as_written, node, intervals, own)]
     if steps := USUAL_STEPS.get((node.function, *node.arguments[1:])):
-        interval = interval.or_in(step_result(steps, [operands[node.arguments[0]]], arithmetic).interval)
+        formulas.append(functools.partial(_formula_interval, steps, [operands[node.arguments[0]]], arithmetic))
     if arithmetic.narrow_steps and node.function in FORMULAS:
         # These steps have the storage type's precision but not its range, because an overflow is no imprecision.
         roomy = (
             own if own.overflowing_steps else replace(own, storage=replace(own.storage, largest=own.compute.largest))
         )
         arguments = [Operand(argument, roomy.storage) for argument in intervals]
-        for formula in FORMULAS[node.function]:
-            interval = interval.or_in(step_result(formula, arguments, roomy).interval)
-    return Operand(interval, storage)
+        formulas += [functools.partial(_formula_interval, each, arguments, roomy) for each in FORMULAS[node.function]]
+    return Operand(own.path.either(formulas), storage)
+
+
+def _as_written(node: Apply, arguments: list[Interval], arithmetic: Arithmetic) -> Interval:
+    if is_square(node):
+        return _apply("square", arguments[:1], arithmetic)
+    interval = _apply(node.function, arguments, arithmetic)
+    for child, mask in zip(node.arguments, arguments, strict=True):
+        if node.function == "mul" and is_comparison(child):  # XLA selects by a mask, so that 0 * inf is 0.
+            interval = arithmetic.path.or_value(interval, (mask.low == 0) & interval.may_be_nan, 0.0)
+    return interval
+
+
+def _formula_interval(formula: Node, arguments: Sequence[Operand], arithmetic: Arithmetic) -> Interval:
+    return step_result(formula, arguments, arithmetic).interval
 
 
 def _stored(node: Node, result: Operand, arithmetic: Arithmetic, in_chain: bool = False) -> Operand:
@@ -107,20 +173,13 @@ def _stored(node: Node, result: Operand, arithmetic: Arithmetic, in_chain: bool 
         return result
     if arithmetic.compute.bits == 53:  # the reference itself has rounded here, and a fused multiply-add would not
         interval = interval.stretched(arithmetic.compute.unit)
-    if in_chain and not _leaves_range(interval, own.storage):
-        return Operand(interval, result.storage)
-    stored = own.between_steps(interval, own.storage)
-    if in_chain:
-        low, high = (
-            np.where(_out_of_range(end, own.storage), rounded, end)
-            for end, rounded in ((interval.low, stored.low), (interval.high, stored.high))
-        )
-        stored = stored._replace(low=low, high=high)
-    return Operand(stored, result.storage)
-
-
-def _leaves_range(interval: Interval, storage: Format) -> bool:
-    return any(_out_of_range(end, storage).any() for end in (interval[1:2] if interval.exact else interval[1:3]))
+    if not in_chain:
+        return Operand(own.between_steps(interval, own.storage), result.storage)
+    outside = _out_of_range(interval.low, own.storage)
+    outside = outside if interval.exact else outside | _out_of_range(interval.high, own.storage)
+    if outside.any():
+        interval = select(outside, own.between_steps(interval, own.storage), interval)
+    return Operand(interval, result.storage)
 
 
 def _out_of_range(values: Array, storage: Format) -> Array:
@@ -129,20 +188,32 @@ def _out_of_range(values: Array, storage: Format) -> Array:
     return outside
 
 
-def _converted(node: Node, operand: Operand, arithmetic: Arithmetic) -> Interval:
-    """Returns an argument's interval. A constant or an integer takes the type of the step that reads it."""
-    if isinstance(node, Number):
-        return _constant(node, arithmetic)
-    if isinstance(node, Input) and operand.storage is None:
-        return arithmetic.between_steps(operand.interval, arithmetic.storage)
-    return operand.interval
+def _converted(node: Apply, operands: Mapping[Node, Operand], arithmetic: Arithmetic) -> dict[Node, Operand]:
+    """Lets each constant and each integer input take the type of the step that reads it."""
+    own, converted = _for_storage(_storage_of(node, operands, arithmetic), arithmetic), dict(operands)
+    for child, (interval, storage, *_) in operands.items():
+        if isinstance(child, Number):
+            converted[child] = Operand(_constant(interval, own), None)
+        elif isinstance(child, Input) and storage is None:
+            converted[child] = Operand(_integer(interval, own), None)
+    return converted
 
 
-def _constant(number: Number, arithmetic: Arithmetic) -> Interval:
-    constant = Interval.exactly(np.array([number.value]))
+def _constant(constant: Interval, arithmetic: Arithmetic) -> Interval:
     single = arithmetic.narrow_steps and arithmetic.storage.bits > FLOAT32.bits
     rounded = arithmetic.between_steps(constant, FLOAT32 if single else arithmetic.storage)
-    return constant if rounded.low == rounded.high else rounded
+    return Interval.exactly(rounded.value) if np.array_equal(rounded.low, rounded.high) else rounded
+
+
+def _integer(interval: Interval, arithmetic: Arithmetic) -> Interval:
+    if arithmetic.compute.bits == 53:  # The reference has rounded a large 64-bit integer, and a comparison need not.
+        interval = select(interval.most >= 2.0**53, interval.stretched(arithmetic.compute.unit), interval)
+    return arithmetic.between_steps(interval, arithmetic.storage)
+
+
+def _storage_of(node: Apply, operands: Mapping[Node, Operand], arithmetic: Arithmetic) -> Format | None:
+    deciding = node.arguments[1:] if node.function == "where" else node.arguments
+    return _promoted([operands[child] for child in deciding], arithmetic)
 
 
 def _promoted(operands: Iterable[Operand], arithmetic: Arithmetic) -> Format | None:
@@ -160,7 +231,11 @@ def _for_storage(storage: Format | None, arithmetic: Arithmetic) -> Arithmetic:
 
 
 def _apply(name: str, arguments: list[Interval], arithmetic: Arithmetic) -> Interval:
-    accuracy, compute = ACCURACY[name], arithmetic.compute
+    accuracy, compute, path = ACCURACY[name], arithmetic.compute, arithmetic.path
+    if name == "where":
+        return _where(path, *arguments)
+    if name == "sign":
+        return whole_numbers(sign(*arguments), path)
     values = [argument.value for argument in arguments]
     interval = Interval.exactly(FUNCTIONS[name](*values))
     exact = all(argument.exact for argument in arguments)
@@ -168,19 +243,39 @@ def _apply(name: str, arguments: list[Interval], arithmetic: Arithmetic) -> Inte
         interval = _image(name, arguments, interval.value)
     if name == "sqrt":  # a root is never subnormal, and must not cross 0 on its way to a division
         interval = interval.stretched(2 * (accuracy.ulps or 0) * compute.unit)
+        if not exact:  # An argument that spans 0 may be -0.0, whose root is -0.0.
+            interval = interval._replace(low=np.copysign(interval.low, arguments[0].low))
     elif accuracy.ulps:
         size = np.abs(interval.value) if exact else np.fmax(np.abs(interval.low), np.abs(interval.high))
         slack = _slack(accuracy, size, values, arithmetic)
-        interval = (
-            _widen_keeping_sign(interval, slack) if name in ("exp", "sigmoid", "softplus") else _widen(interval, slack)
-        )
+        interval = _widen_keeping_sign(interval, slack) if name in _NEVER_NEGATIVE else _widen(interval, slack)
     if name in ("sinh", "cosh"):  # exp(x) may overflow before it is halved
-        interval = interval.or_after(lambda end: np.where(np.abs(end) > compute.largest / 2.001, end * np.inf, end))
+        halved = interval.or_after(lambda end: np.where(np.abs(end) > compute.largest / 2.001, end * np.inf, end))
+        interval = path.rounded(interval, halved)
     if name in _GATED:
-        interval = _gate_at_infinity(name, interval, arguments[0], compute)
+        interval = _gate_at_infinity(name, interval, arguments[0], arithmetic)
+    if name in _TO_WHOLE_NUMBERS:
+        interval = whole_numbers(interval, path)
+    if name == "mul" and not (exact or interval.low.min() > -np.inf):
+        interval = _infinite_product(path, interval, *arguments)
     for argument in arguments:
         interval = interval.or_nan(argument.nan)
     return interval
+
+
+def _where(path: Path, condition: Interval, chosen: Interval, other: Interval) -> Interval:
+    holds = whole_numbers(compare("ne", condition, ZERO), path)
+    interval = select(holds.value > 0, chosen, other)
+    if holds.exact or not (either := holds.low < holds.high).any():
+        return interval
+    return select(either, interval.or_in(chosen).or_in(other), interval)
+
+
+def _infinite_product(path: Path, interval: Interval, left: Interval, right: Interval) -> Interval:
+    """Leaves no finite result where an infinity meets a factor that may have either sign."""
+    either_sign = (np.maximum(left.least, right.least) == np.inf) & (interval.low < interval.high)
+    interval = select(either_sign, Interval.exactly(interval.value).or_nan(either_sign), interval)
+    return path.or_value(path.or_value(interval, either_sign, np.inf), either_sign, -np.inf)
 
 
 def _slack(accuracy: Accuracy, size: Array, arguments: list[Array], arithmetic: Arithmetic) -> Array:
@@ -233,6 +328,8 @@ def _image(name: str, arguments: list[Interval], value: Array) -> Interval:
             value, functools.reduce(np.fmin, results), functools.reduce(np.fmax, results), np.isnan(interval.low)
         )
     pole = _crosses_pole(name, arguments, results)
+    if name == "div" and pole is not None:  # Dividing 0 gives 0 or NaN, however near the pole.
+        interval, pole = interval.or_nan(pole & (first.least == 0)), pole & (first.most > 0)
     at_pole = False
     if pole is not None and (at_pole := bool(pole.any())):
         interval = interval._replace(
@@ -284,15 +381,14 @@ def _crosses_pole(name: str, arguments: list[Interval], results: list[Array]) ->
     return crosses
 
 
-def _gate_at_infinity(name: str, interval: Interval, x: Interval, compute: Format) -> Interval:
+def _gate_at_infinity(name: str, interval: Interval, x: Interval, arithmetic: Arithmetic) -> Interval:
     """Allows NaN or 0 for x * gate(x) at -inf, as libraries differ, and an overflow before some scale down."""
-    huge = compute.largest / 8 if name in ("gelu", "gelu_tanh", "hardswish") else np.inf
+    huge = arithmetic.compute.largest / 8 if name in ("gelu", "gelu_tanh", "hardswish") else np.inf
     if x.low.min() > -np.inf and x.high.max() < huge:
         return interval
     bottom, top = x.low == -np.inf, (x.high >= huge) & (huge < np.inf)
     low, high = (
         np.where(bottom, pick(end, 0), end) for pick, end in ((np.fmin, interval.low), (np.fmax, interval.high))
     )
-    return Interval(interval.value, low, np.where(top, np.inf, high), interval.nan).or_nan(
-        bottom | (top & (name != "hardswish"))
-    )
+    interval = Interval(interval.value, low, high, interval.nan).or_nan(bottom | (top & (name != "hardswish")))
+    return arithmetic.path.or_value(interval, top, np.inf)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._expression import COMPARISONS
 
 from .formats import Format
 
@@ -49,6 +50,11 @@ def _softplus(y: Array, f: Format, x: Array) -> Array:
     return np.where(x > 20, 1.01 * np.exp(-x), 0) + _exp(y, f, np.minimum(x, 0))
 
 
+def _erfc(y: Array, f: Format, x: Array) -> Array:
+    """Allows for the exp(-x * x) in its tail, and for the reference, which gives 0 for most subnormal results."""
+    return _exp(y, f, np.square(np.maximum(x, 0))) + f.smallest_normal
+
+
 def _pow_by_logarithm(y: Array, f: Format, x: Array, power: Array) -> Array:
     return SFU * y * np.abs(power) * (1 + np.minimum(np.abs(np.log(np.abs(x))), 1000))
 
@@ -77,7 +83,8 @@ def _gate_by_tanh(y: Array, f: Format, x: Array) -> Array:
 
 
 ACCURACY: dict[str, Accuracy] = {
-    **dict.fromkeys(("min", "max", "neg", "floor", "ceil", "relu", "clip"), Accuracy(None)),
+    **dict.fromkeys(("min", "max", "neg", "floor", "ceil", "round", "trunc", "relu", "clip"), Accuracy(None)),
+    **dict.fromkeys((*COMPARISONS, "where", "sign"), Accuracy(None)),
     **dict.fromkeys(("add", "sub", "mul"), Accuracy(0)),
     "abs": Accuracy(None, turns=(0,)),
     "square": Accuracy(0, turns=(0,)),
@@ -88,8 +95,10 @@ ACCURACY: dict[str, Accuracy] = {
     "rsqrt": Accuracy(3, turns=(0,)),
     "pow": Accuracy(5, turns=(0, 1), fast=_pow_by_logarithm),
     "exp": Accuracy(3, _exp),
+    "exp2": Accuracy(3, _exp),
     "expm1": Accuracy(4, _exp, fast=_near_one),
     "log": Accuracy(4, turns=(0,), fast=_near_one),
+    "log2": Accuracy(4, turns=(0,), fast=_near_one),
     "log1p": Accuracy(4, turns=(-1,), fast=_near_one),
     "sin": Accuracy(4, _float64_reduction, fast=_sine_unit),
     "cos": Accuracy(4, _float64_reduction, fast=_sine_unit),
@@ -104,12 +113,14 @@ ACCURACY: dict[str, Accuracy] = {
     "acosh": Accuracy(5, turns=(1,), fast=_near_one),
     "atanh": Accuracy(4, turns=(-1, 1), fast=_near_one),
     "erf": Accuracy(4, fast=_near_one, floor_16_bit=10),
+    "erfc": Accuracy(5, _erfc),
     "elu": Accuracy(4, lambda y, f, x, alpha: 3 * f.unit * np.abs(alpha) * (x <= 0), turns=(0,), fast=_near_one),
     "sigmoid": Accuracy(4, lambda y, f, x: 4 * f.unit, fast=lambda y, f, x: _TANH_APPROX / 2),
     "silu": Accuracy(5, _gate, turns=(-1.278464542761074,), fast=_gate_by_tanh),
     "softplus": Accuracy(5, _softplus, fast=_near_one),
     "gelu": Accuracy(4, _gelu, turns=(-0.7517915246935645,), fast=lambda y, f, x: SFU * np.abs(x)),
     "gelu_tanh": Accuracy(4, _gelu, turns=(-0.7524614220710163,), fast=_gate_by_tanh),
+    "hardsigmoid": Accuracy(3, lambda y, f, x: 2 * f.unit * (x >= -3)),
     "hardswish": Accuracy(3, lambda y, f, x: 2 * f.unit * np.abs(x) * (x >= -3), turns=(-3, -1.5)),
     "mish": Accuracy(8, _mish, turns=(-1.1924312145154952,), fast=lambda y, f, x: _TANH_APPROX * y + SFU * np.abs(x)),
 }

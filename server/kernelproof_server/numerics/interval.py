@@ -16,6 +16,13 @@ JUST_OVER = 1 + 2.0**-30  # the least bound ratio of a mismatch
 GAP_KEPT = 1 - 2.0**-6  # the share of a gap that is left after a step, whatever its rounding or approximation
 
 
+class Forks(NamedTuple):
+    """Leads to the results that lie apart from an interval, such as that of a step which overflows. See paths.py."""
+
+    offsets: Array  # These identify the elements that meet a fork, and are -1 for the others.
+    ratio: Callable[[Array, Array, Format], Array]  # It takes some offsets, their actual values and the output.
+
+
 class Interval(NamedTuple):
     """Bounds a result before the output's own rounding. `low` and `high` are NaN where only NaN will do."""
 
@@ -24,6 +31,7 @@ class Interval(NamedTuple):
     high: Array
     nan: Array | None = None  # where NaN is acceptable although the reference is a number
     gap: Array | None = None  # across a pole, where an end is infinite: no result has a smaller magnitude
+    forks: Forks | None = None
 
     @classmethod
     def exactly(cls, value: Array) -> "Interval":
@@ -48,6 +56,11 @@ class Interval(NamedTuple):
         """Returns the largest magnitude in the interval."""
         most: Array = np.abs(self.low) if self.exact else np.maximum(self.high, -self.low)
         return most
+
+    @property
+    def may_be_nan(self) -> Array:
+        nan: Array = np.isnan(self.value)
+        return nan if self.nan is None else nan | self.nan
 
     def widened(self, slack: Array) -> "Interval":
         if not np.isfinite(slack.max()):  # an infinite value must stay one
@@ -80,13 +93,14 @@ class Interval(NamedTuple):
         low, high, gap = np.fmin(self.low, other.low), np.fmax(self.high, other.high), None
         if not (np.isfinite(low.min()) and np.isfinite(high.max())):
             gap = gap_of(low, high, np.fmin(self.least, other.least))
-        return Interval(self.value, low, high, self.nan, gap).or_nan(np.isnan(other.value)).or_nan(other.nan)
+        return Interval(self.value, low, high, self.nan, gap).or_nan(other.may_be_nan)
 
     def map(self, change: Callable[[Array], Array]) -> "Interval":
         value = change(self.value)
         low = value if self.low is self.value else change(self.low)
         nan, gap = (None if part is None else change(part) for part in (self.nan, self.gap))
-        return Interval(value, low, low if self.exact else change(self.high), nan, gap)
+        forks = self.forks and self.forks._replace(offsets=change(self.forks.offsets))
+        return Interval(value, low, low if self.exact else change(self.high), nan, gap, forks)
 
     def scaled(self, factor: Array | float) -> "Interval":
         ends = self.low * factor, self.high * factor
@@ -98,6 +112,20 @@ class Interval(NamedTuple):
 
     def take(self, which: Any) -> "Interval":
         return self.map(lambda part: part[which])
+
+
+def select(where: Array, chosen: Interval, other: Interval) -> Interval:
+    """Takes each element from one of two intervals."""
+
+    def pick(first: Array | None, second: Array | None, absent: float) -> Array | None:
+        if first is None and second is None:
+            return None
+        return np.where(where, absent if first is None else first, absent if second is None else second)
+
+    value = low = high = np.where(where, chosen.value, other.value)
+    if not (chosen.exact and other.exact):
+        low, high = np.where(where, chosen.low, other.low), np.where(where, chosen.high, other.high)
+    return Interval(value, low, high, pick(chosen.nan, other.nan, False), pick(chosen.gap, other.gap, 0.0))
 
 
 def gap_of(low: Array, high: Array, least: Array | float) -> Array:
@@ -137,6 +165,8 @@ def bound_ratio(interval: Interval, actual: Array, output: Format, error: Array 
             ratio[unclear] = np.where(good, excused, np.where(np.isnan(found), np.inf, np.maximum(found, JUST_OVER)))
     if interval.gap is not None:
         ratio[np.abs(actual) < output.round(interval.gap)] = np.inf
+    if (forks := interval.forks) and (retried := (ratio > 1) & (forks.offsets >= 0)).any():
+        ratio[retried] = np.minimum(ratio[retried], forks.ratio(forks.offsets[retried], actual[retried], output))
     return ratio
 
 
@@ -153,7 +183,6 @@ def _admits(interval: Interval, actual: Array, output: Format) -> Array:
     low, high = output.round(interval.low), output.round(interval.high)
     tiny = (FLOAT64 if output == FLOAT64 else FLOAT32).smallest_normal
     flushed = (actual == 0) & (interval.low < tiny) & (interval.high > -tiny)
-    nan = np.isnan(interval.value) if interval.nan is None else np.isnan(interval.value) | interval.nan
     within = ((low <= actual) & (actual <= high)) | (actual == interval.value)
-    admitted: Array = within | flushed | (nan & np.isnan(actual))
+    admitted: Array = within | flushed | (interval.may_be_nan & np.isnan(actual))
     return admitted

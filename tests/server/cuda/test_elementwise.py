@@ -29,6 +29,8 @@ CASES = [
         ((5, 1), "float32"),
         ((1,), "float16"),
     ),
+    ("a < b", ((9, 1001), "float16"), ((1001,), "float32")),
+    ("where(a > 0, a, b)", ((9001,), "bfloat16"), ((9001,), "bfloat16")),
     (LONG_EXPRESSION, ((300,), "float32")),
 ]
 FUNCTIONS = [*ARITY, "a ** 2", "a ** 3", "a ** -1", "a ** 0.5"]
@@ -68,6 +70,7 @@ def test_every_kernel_compiles():
         (Elementwise("a ** 0.5 * b + c"), *(np.empty(shape, np.float16) for shape in [(2, row), (row,), (2, 1)]))
         for row in (3, 8, 9)
     ]
+    problems += [(Elementwise("a < b"), *[np.empty(64, dtype)] * 2) for dtype in ("float16", "int64", "bool")]
     assert compile_all(problems) == set(elementwise.KERNELS)
 
 

@@ -1,6 +1,7 @@
 """The GPU reference reports what the CPU's does: on a GPU, and from the same CUDA source run on the CPU."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from benchmarks.scorecard.references import judge_twice
 from kernelproof_cli.suite import built_in_suite, reference_cases
 from kernelproof_server.gpu_reference import reference, verdict, views
 from kernelproof_server.numerics.functions import FUNCTIONS
-from tests.support.expressions import notes, ties_away, with_zero_region
+from tests.support.expressions import FORKS, notes, passing, ties_away, with_zero_region
 from tests.support.reference import random_conv, random_pool
 
 CPU = kp.Client("local", device="cpu")
@@ -45,7 +46,7 @@ def same_report(to_gpu, monkeypatch):
         placed, results = ([None if x is None else to_gpu(x) for x in part] for part in (inputs, outputs))
         scans.clear()
         ours = kp.verify(op, *placed, actual=tuple(results), reference="gpu", **options)
-        assert any(scan is None for scan in scans) == by_cpu
+        assert by_cpu in (None, any(scan is None for scan in scans))
         theirs = kp.verify(op, *inputs, actual=outputs, **options)
         assert (ours.verdict, ours.reference, ours.device.kind) == (theirs.verdict, "gpu", "cuda")
         assert [finding.kind for finding in ours.findings] == [finding.kind for finding in theirs.findings]
@@ -234,12 +235,34 @@ def test_a_zero_region_at_a_pole(same_report, epilogue):
     actual = CPU.run(op, x, w)
     assert same_report(op, x, w, actual=actual)
     actual[0, 1, 2, 2] = 12345
-    assert same_report(op, x, w, actual=actual).verdict == "wrong"
+    assert same_report(op, x, w, actual=actual, by_cpu=epilogue != "1 / y").verdict == "wrong"
 
 
 def test_unlimited_bounds_are_counted(same_report):
     a = np.arange(-2.0, 300, dtype=np.float32)
     assert notes(same_report(kp.Elementwise("1 / (a + 3 - 1)"), a)) == {"weak_bound": {"count": 1}}
+
+
+@pytest.mark.parametrize("case", [FORKS[0], FORKS[12]], ids=lambda case: case.expression)
+def test_each_side_of_a_fork_passes_and_nothing_else(same_report, case):
+    assert passing(functools.partial(same_report, by_cpu=None), case, 300) == list(map(str, case.right))
+
+
+def test_only_a_mismatch_at_a_fork_is_left_to_the_cpu(same_report):
+    op, a, b = kp.Elementwise("a * a * b"), np.float16([512, 1] * 150), np.float16([2.0**-10] * 300)
+    actual = CPU.run(op, a, b)
+    assert same_report(op, a, b, actual=actual)
+    actual[1] = np.inf
+    assert not same_report(op, a, b, actual=actual)
+    actual[:2] = np.inf, b[1]
+    assert same_report(op, a, b, actual=actual, by_cpu=True)
+
+
+def test_comparisons(same_report):
+    a, b = normal(3000, dtype="float16"), normal(3000, dtype="float16", seed=1)
+    assert same_report(kp.Elementwise("a < b"), a, b, actual=a < b)
+    assert not same_report(kp.Elementwise("a < b"), a, b, actual=a < 0)
+    assert same_report(kp.Elementwise("where(a > 0, log2(a), erfc(a) * exp2(round(b)))"), a, b)
 
 
 def test_a_cast_sends_ties_to_even(same_report):

@@ -179,7 +179,7 @@ def test_every_function_agrees_with_pytorch():
     a, b, c = (np.append(rng.standard_normal(300) * size, [0, 1, -1, np.nan, np.inf]) for size in (4, 2, 1))
     constants = {"leaky_relu": 0.3, "elu": 1.5}
     for name, arity in ARITY.items():
-        inputs = [a, b, c][: arity - (name in constants)]
+        inputs = [a > 0 if name == "where" else a, b, c][: arity - (name in constants)]
         extra = [constants[name]] if name in constants else []
         expected = (TORCH_FUNCTIONS.get(name) or getattr(torch, name))(*map(torch.tensor, inputs), *extra).numpy()
         op = kp.Elementwise(f"{name}({', '.join([*'abc'[: len(inputs)], *map(str, extra)])})")

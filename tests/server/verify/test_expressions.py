@@ -64,6 +64,14 @@ def test_batch_norm_and_lerp_pass(dtype):
         assert kp.verify(kp.Elementwise(f"a+{share}*(b-a)"), x - 3, y, actual=torch.lerp(x - 3, y, share))
 
 
+def test_a_chain_on_small_integers_is_not_taken_for_truncation():
+    expression = "c * a * (a * b) * ((d + b) * (d / b))"
+    for seed in range(0, 40, 4):
+        inputs = [np.rint(3 * normal(2000, seed=seed + slot)).astype(np.float16) for slot in range(4)]
+        with np.errstate(all="ignore"):
+            assert kp.verify(kp.Elementwise(expression), *inputs, actual=evaluate(expression, inputs)), seed
+
+
 def test_an_expanded_square_is_not_equivalent():
     a, b = 100 + normal(2000), 100 + normal(2000, seed=1)
     for expression in ("square(a - b)", "(a - b) * (a - b)"):
@@ -92,6 +100,19 @@ def test_jax_takes_narrow_steps(name, dtype):
     for faulty in (scaled, actual):
         for allow in ((), "narrow_steps"):
             assert kp.verify(op, a, actual=faulty, allow=allow).verdict == "wrong"
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", ["asin", "acos", "asinh", "acosh", "atanh", "exp2", "log2", "hardsigmoid"])
+def test_the_other_functions_of_jax_take_narrow_steps_too(name, dtype):
+    from benchmarks.scorecard.jax_functions import JAX_FUNCTIONS
+
+    op, a = kp.Elementwise(name), normal(5000, dtype=dtype)
+    actual = np.array(JAX_FUNCTIONS[name](a))
+    assert kinds(kp.verify(op, a, actual=actual)) == ["narrow_steps"]
+    assert kp.verify(op, a, actual=actual, allow="narrow_steps")
+    assert kp.verify(op, a, actual=actual * dtype(1.03), allow="narrow_steps").verdict == "wrong"
 
 
 @pytest.mark.torch
@@ -232,7 +253,7 @@ def test_the_cpu_kernels_take_integers_beside_a_float(integer):
     mask = (np.arange(10) % 3).astype(integer)
     assert CPU.check(kp.Conv(epilogue="relu(y) * a"), x, w, None, mask)
     assert CPU.check(kp.Elementwise("silu(a) * b"), x[..., :10], mask)
-    with pytest.raises(kp.InvalidArgument, match="a: expected a dtype among float64"):
+    with pytest.raises(kp.InvalidArgument, match=r"a: expected a dtype among float64.*integer arithmetic"):
         CPU.run(kp.Elementwise("a + b"), mask, mask)
 
 

@@ -64,9 +64,11 @@ template <class Real> DEVICE Real mish(Real x) {
   return x * tame_quotient(n, n + 2);
 }
 
-template <class Real> DEVICE Real hardswish(Real x) {
-  return x * (smaller(larger(x + 3, Real(0)), Real(6)) * Real(1.0 / 6));
+template <class Real> DEVICE Real hardsigmoid(Real x) {
+  return smaller(larger(x + 3, Real(0)), Real(6)) * Real(1.0 / 6);
 }
+
+template <class Real> DEVICE Real hardswish(Real x) { return x * hardsigmoid(x); }
 
 // (1 + tanh z) / 2 is sigmoid(2 z), which does not cancel for negative z.
 template <class Real> DEVICE Real gelu_tanh(Real x) {

@@ -105,6 +105,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
     const Results found = formula(operands, p.constants);
     tally.add(operands[0], found.expected, found.ratio, found.ulp, found.zero_passes, p.ulp_edges);
     tally.add_bound(operands[0], found.expected, found.bound, found.unlimited);
+    tally.count(UNDECIDED, found.undecided);
     const unsigned mark = p.marks[at] = mark_of(found.ratio);
     if (p.expected) p.expected[at] = found.expected;
     if (mark) raise_peaks(p, peaks, position, mark);
