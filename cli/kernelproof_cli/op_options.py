@@ -21,8 +21,12 @@ _TRUTHS = {"true": True, "false": False}
 class OpOptions:
     """The flags that were given. Their text is read only once the op is known, since ops share flags."""
 
-    def __init__(self, **flags: Sequence[str | bool] | None) -> None:
-        self.given = {name: values for name, values in flags.items() if values}
+    def __init__(self, **flags: Sequence[str] | bool | None) -> None:
+        self.given: dict[str, Sequence[str | bool]] = {
+            name: [value] if isinstance(value, str | bool) else value
+            for name, value in flags.items()
+            if value or value is False
+        }
 
     def make(self, name: str) -> "Op":
         from kernelproof import InvalidArgument
@@ -115,8 +119,8 @@ def _annotation(fields: dict[str, Field]) -> Any:
     text = " ".join(f"{', '.join(op_names)}: {help}" for help, op_names in ops_by_help.items())
     spellings = dict.fromkeys(spelling for field in fields.values() for spelling in field.metadata["flag"].spellings)
     kinds = set().union(*(_types(field.type) for field in fields.values()))
-    if kinds == {bool}:
-        return Annotated[list[bool] | None, Option(*spellings, help=text, show_default=False)]
+    if kinds == {bool}:  # typer takes a list of booleans for an option that needs a value.
+        return Annotated[bool | None, Option(*spellings, help=text, show_default=False)]
     metavar = "N[,N..]" if Sequence in kinds else "TEXT" if str in kinds else "X" if float in kinds else "N"
     return Annotated[list[str] | None, Option(*spellings, help=text, metavar=metavar)]
 
