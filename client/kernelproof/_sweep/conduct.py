@@ -59,12 +59,19 @@ def conduct(
 
 def _representatives(search: Search) -> list[Trial]:
     """The smallest case of each of the commonest causes."""
-    counts = Counter(trial.cause for trial in search.trials if trial.symptom)
-    ranked = sorted(search.smallest, key=lambda cause: (cause[0] == "imprecise", -counts[cause]))
+    failed = [trial for trial in search.trials if trial.symptom]
+    # An unexplained failure is most likely the same bug as an explained one of the same op and dtype.
+    explained = {_setting(trial) for trial in failed if trial.is_explained}
+    counts = Counter(trial.cause for trial in failed if trial.is_explained or _setting(trial) not in explained)
+    ranked = sorted(counts, key=lambda cause: (cause[0] == "imprecise", -counts[cause]))
     # One cause of each symptom comes first, so that a crash is not crowded out by wrong answers.
     firsts = list({cause[0]: cause for cause in reversed(ranked)}.values())
     chosen = sorted(ranked, key=lambda cause: cause not in firsts)[: max(_MOST_FAILURES, len(firsts))]
     return [search.smallest[cause] for cause in chosen]
+
+
+def _setting(trial: Trial) -> tuple[object, ...]:
+    return trial.symptom, trial.case.op, trial.case.signature.data_dtype
 
 
 def _distinct(found_and_shrunk: list[tuple[Trial, Trial]]) -> list[tuple[Trial, Trial]]:
@@ -73,7 +80,11 @@ def _distinct(found_and_shrunk: list[tuple[Trial, Trial]]) -> list[tuple[Trial, 
     for found, shrunk in found_and_shrunk:
         if shrunk.cause not in pairs or shrunk.case.size < pairs[shrunk.cause][1].case.size:
             pairs[shrunk.cause] = found, shrunk
-    return sorted(pairs.values(), key=lambda pair: (pair[1].symptom == "imprecise", pair[1].case.size))
+    return sorted(pairs.values(), key=lambda pair: _rank(pair[1]))
+
+
+def _rank(trial: Trial) -> tuple[bool, bool, int]:
+    return trial.symptom == "imprecise", trial.error is None and not trial.is_explained, trial.case.size
 
 
 def _failure(bench: Bench, snippets: Snippets | None, found: Trial, shrunk: Trial) -> Failure:

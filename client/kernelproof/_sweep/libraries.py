@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Array
+from .._dtypes import Array, DType
 from .._errors import InvalidArgument, Unavailable
 from .._tensors import as_array
 from .convention import Convention
@@ -59,7 +59,7 @@ class _Torch(Library):
         self._torch, self._device = torch, device
 
     def upload(self, memory: Array) -> Any:
-        if memory.dtype.isbuiltin == 1:
+        if is_numpys(memory.dtype):
             return self._torch.from_numpy(memory).to(self._device)
         bits = self._torch.from_numpy(memory.view(f"i{memory.itemsize}"))
         return bits.view(getattr(self._torch, memory.dtype.name)).to(self._device)
@@ -97,6 +97,11 @@ class _Cupy(Library):
 
     def synchronize(self) -> None:
         self._cupy.cuda.Device(self._index).synchronize()
+
+
+def is_numpys(dtype: DType) -> bool:
+    """Whether NumPy has it without ml_dtypes. `isbuiltin` would not do, since pickling clears that."""
+    return dtype.type.__module__ == "numpy"
 
 
 def library_for(convention: Convention) -> Library:

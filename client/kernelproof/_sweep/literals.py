@@ -9,6 +9,7 @@ import numpy as np
 
 from .._dtypes import FLOATS, Array, DType
 from .._ops import Op
+from .libraries import is_numpys
 from .placement import bits_of
 
 MOST_SPELLED_OUT = 512
@@ -23,7 +24,7 @@ def op_literal(op: Op) -> str:
 
 
 def dtype_literal(dtype: DType) -> str:
-    return f"{'np' if dtype.isbuiltin == 1 else 'ml_dtypes'}.{dtype.name}"
+    return f"{'np' if is_numpys(dtype) else 'ml_dtypes'}.{dtype.name}"
 
 
 def array_literal(array: Array | None, period: int | None = None) -> str:

@@ -18,7 +18,6 @@ _HANG_COST = 50
 _CRASH_COST = 20
 _ELEMENTS_A_CASE = 30_000
 _PERIODS = (7, 61)
-_VAGUE_KINDS = ("", "region", "isolated")  # These say where the errors are, and a smaller case may well say why.
 
 _NOT_CHECKED = (
     "The kernel cannot be imported in a new process, so this case was not run alone. "
@@ -50,7 +49,8 @@ def reduced(bench: Bench, space: Space, found: Trial) -> Trial:
 
 
 def _has_cause_of(trial: Trial, original: Trial) -> bool:
-    return trial.resembles(original) and (trial.cause == original.cause or original.cause[1] in _VAGUE_KINDS)
+    """A smaller case may explain what a larger one did not, but it must not lose an explanation."""
+    return trial.resembles(original) and (trial.cause == original.cause or not original.is_explained)
 
 
 def _shrunk(bench: Bench, space: Space, found: Trial) -> Trial:

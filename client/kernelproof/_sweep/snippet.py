@@ -9,6 +9,7 @@ from .._criteria import Criteria
 from .._dtypes import DType
 from .case import Case
 from .convention import Convention
+from .libraries import is_numpys
 from .literals import array_literal, dtype_literal, op_literal, scalar_literal
 from .misbehaviour import ChangedInput, Fatal, ReadOutside, TwoAnswers, WroteOutside
 from .placement import Placement, poison_value
@@ -105,7 +106,7 @@ class Snippets:
     def _copy(self, array: str, dtype: DType) -> str:
         if self.convention.tensors != "torch":
             return f"{array}.copy()" if self.convention.tensors == "numpy" else f"cupy.array({array})"
-        if dtype.isbuiltin == 1:
+        if is_numpys(dtype):
             return f"torch.tensor({array}{self._device})"
         return f"torch.tensor({array}.view(np.int{8 * dtype.itemsize}){self._device}).view(torch.{dtype.name})"
 

@@ -16,6 +16,9 @@ from .runner import Arrays, Runner
 
 _GROSS = 100  # error over bound
 
+# These findings say how the errors look, and not what the kernel did.
+_DESCRIPTIVE_KINDS = ("", "region", "isolated", "unwritten")
+
 Cause = tuple[str | None, str]  # This is a symptom, and the kind of the report's first finding.
 
 
@@ -43,6 +46,10 @@ class Trial:
     def cause(self) -> Cause:
         findings = self.report.findings if self.report is not None and self.error is None else ()
         return self.symptom, next((finding.kind for finding in findings if finding.severity != "note"), "")
+
+    @property
+    def is_explained(self) -> bool:
+        return self.cause[1] not in _DESCRIPTIVE_KINDS
 
     def resembles(self, original: "Trial") -> bool:
         """Whether this counts as the same failure. A gross error must not shrink into a matter of rounding."""

@@ -1,4 +1,3 @@
-import functools
 import itertools
 import os
 import sys
@@ -40,7 +39,10 @@ def test_a_seed_fixes_the_cases_and_the_shrunk_failure():
         return [(op, [array.tobytes() for array in inputs]) for op, inputs in calls_of(kp.Pool, 20, seed=seed)]
 
     assert fingerprint(1) == fingerprint(1) != fingerprint(2)
-    kernel = functools.partial(numpy_kernels.conv, bug="group offset")
+
+    def kernel(op, *inputs):
+        return numpy_kernels.conv(op, *inputs, bug="group offset")
+
     assert str(kp.sweep(kernel, kp.Conv, cases=20)) == str(kp.sweep(kernel, kp.Conv, cases=20))
 
 

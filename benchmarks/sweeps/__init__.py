@@ -1,0 +1,1 @@
+"""How many shipped bugs a sweep finds."""
