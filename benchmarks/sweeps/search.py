@@ -34,9 +34,7 @@ def first_failure(kernel: Callable[..., object], op: Any, seed: int = 0, **keywo
     cases, deterministic = keywords.pop("cases", None), keywords.pop("deterministic", True)
     space = fitted_to(make_space(op, **keywords), kernel, convention)
     with kp.Client() as client, contextlib.closing(InProcess(kernel, convention, criteria)) as runner:
-        search = Search(
-            Bench(runner, client, criteria, space.out_dtype, deterministic), space, seed, 1, _UntilFailure()
-        )
+        bench = Bench(runner, client, criteria, space.out_dtype, deterministic)
         try:
             Search(bench, space, seed, 1, _UntilFailure()).run(cases or usual_count(space))
         except _Found as found:
