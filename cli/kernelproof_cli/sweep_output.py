@@ -145,7 +145,7 @@ def _result(name: str, trial: Trial, sweep: SweepResult) -> Result:
 def _failure_document(failure: Failure) -> dict[str, Any]:
     return {
         "problem": failure._problem,
-        "op": op_to_document(failure.op),
+        "op": op_to_document(failure._trial.case.op),
         "inputs": [
             None if array is None else {"dtype": array.dtype.name, "shape": array.shape} for array in failure.inputs
         ],

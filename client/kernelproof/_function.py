@@ -11,6 +11,7 @@ from ._dtypes import FLOATS, as_dtype
 from ._errors import InvalidArgument
 from ._ops import Op
 from ._report import Report
+from ._tensors import TensorSpec
 from ._timed_engine import start_clock
 
 Function = Callable[..., Any]
@@ -24,6 +25,18 @@ def is_function(op: object) -> TypeGuard[Function]:
 def require_torch() -> None:
     if importlib.util.find_spec("torch") is None:
         raise InvalidArgument("op: a function is judged with PyTorch, which is not installed; pip install torch")
+
+
+def name_of(function: Function) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def outputs_and_work(function: Function, specs: Sequence[TensorSpec], device: str) -> tuple[list[TensorSpec], int]:
+    from kernelproof_server.ops.function import shapes
+
+    return shapes.outputs_and_work(function, specs, device)
 
 
 def verify_function(

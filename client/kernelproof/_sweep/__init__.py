@@ -7,9 +7,11 @@ from typing import Any
 from .._arguments import integer, refuse
 from .._client import Client
 from .._criteria import Criteria
+from .._function import Function, is_function
 from .._ops import Op
 from .conduct import conduct
 from .convention import Convention
+from .function_space import function_space, function_tensors, usual_device
 from .in_process import InProcess
 from .result import Failure, SweepResult
 from .space import fitted_to, make_space
@@ -20,11 +22,11 @@ __all__ = ["Failure", "SweepResult", "sweep"]
 
 def sweep(
     kernel: Callable[..., object],
-    op: Op | type[Op],
+    op: Op | type[Op] | Function,
     *,
     cases: int | None = None,
     seed: int = 0,
-    tensors: str = "numpy",
+    tensors: str | None = None,
     device: object = None,
     strided: bool | str = False,
     out: bool = False,
@@ -48,6 +50,8 @@ def sweep(
     NotImplementedError to skip a case, and another is then drawn. A pass needs 20 cases to have run, or all of `cases`
     if that is fewer.
 
+    `op` may be a PyTorch function, with `inputs=["m k", "k n"]` or example tensors. The call is then `kernel(*inputs)`.
+
     cases: 200 by default, or more if each of the op's functions would not otherwise meet each dtype.
     strided: True passes views of every kind, and "rows" only those whose last axis is dense.
     out: passes `out=`, a dirty buffer that the kernel must fill, or a tuple of them for several outputs.
@@ -61,9 +65,13 @@ def sweep(
     if client is not None and not isinstance(client, Client):
         raise refuse("client", "a kp.Client", client)
     cases, seed = None if cases is None else integer("cases", cases, 1), integer("seed", seed, 0, 2**64 - 1)
-    convention = Convention(tensors, device, strided, out, inplace, resolved)
     criteria = Criteria(() if allow is None else allow, rtol, atol, reference, ulps)  # type: ignore[arg-type]
-    space = fitted_to(make_space(op, out_dtype=out_dtype, large=large, **narrowing), kernel, convention)
+    if is_function(op):
+        convention = Convention(function_tensors(tensors), device or usual_device(op, narrowing), strided, out, inplace)
+        space = function_space(kernel, op, convention, out_dtype=out_dtype, large=large, **narrowing)
+    else:
+        convention = Convention(tensors or "numpy", device, strided, out, inplace, resolved)
+        space = fitted_to(make_space(op, out_dtype=out_dtype, large=large, **narrowing), kernel, convention)
     with (
         Client() if client is None else contextlib.nullcontext(client) as judge,
         contextlib.closing(InProcess(kernel, convention, criteria)) as runner,

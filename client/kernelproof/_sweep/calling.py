@@ -11,6 +11,7 @@ from .._ops import Op
 from .._tensors import as_array, outputs_in
 from .case import Case
 from .convention import Convention
+from .function import Function
 from .libraries import library_for
 from .misbehaviour import ChangedInput, LostDevice, Misbehaviour, NoAnswer, WroteOutside
 from .placement import Placement, bits_of, poison_value
@@ -65,10 +66,11 @@ class Caller:
         slots = len(padded(self._kernel, self._convention, case.op, inputs))
         arguments = [tensors.get(name) for name in case.op._inputs[:slots]]
         outs = tuple(tensors[placement.name] for placement in case.out_placements)
+        leading = () if isinstance(case.op, Function) else (case.op,)
         keywords = {"out": outs[0] if len(outs) == 1 else outs} if outs else {}
         try:
             with np.errstate(all="ignore"):
-                returned = self._kernel(case.op, *arguments, **keywords)
+                returned = self._kernel(*leading, *arguments, **keywords)
             self._library.synchronize()
         except NotImplementedError as error:
             return None, NotImplementedError(str(error))  # A traceback would keep each skipped case's inputs alive.

@@ -15,6 +15,7 @@ from .._ops import Op
 from .._signature import Signature, signature_of
 from .._tensors import TensorSpec
 from .convention import Convention
+from .function import as_given
 from .placement import POISONS, Placement, draw_placement, poison_value
 from .space import Space, takes
 
@@ -108,7 +109,7 @@ def rebuild(space: Space, genome: Genome, seed: int) -> Case | None:
 def is_wanted(space: Space, case: Case) -> bool:
     if space.where is None:
         return True
-    op, shapes = case.signature.op, [spec and spec.shape for spec in case.signature.inputs]
+    op, shapes = as_given(case.signature.op), [spec and spec.shape for spec in case.signature.inputs]
     # The function names as many of the shapes as it cares about.
     natural = case.input_count
     counts = itertools.chain(range(natural, len(shapes) + 1), range(natural - 1, -1, -1))

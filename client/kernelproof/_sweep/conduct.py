@@ -6,6 +6,7 @@ from .._progress import progress_bar
 from .._report.text import headline
 from .calling import padded
 from .cases import usual_count
+from .function import as_given
 from .reduction import reduced
 from .result import Failure, SweepResult, Unfinished
 from .search import Journal, Search
@@ -97,4 +98,4 @@ def _failure(bench: Bench, snippets: Snippets | None, found: Trial, shrunk: Tria
     origin = ""
     if found.report is not None and found.cause != shrunk.cause and shrunk.error is None:
         origin = f"{found.case.signature}, with {headline(found.report)}"
-    return Failure(case.op, inputs, shrunk.report, shrunk.error, snippet, shrunk, origin)
+    return Failure(as_given(case.op), inputs, shrunk.report, shrunk.error, snippet, shrunk, origin)

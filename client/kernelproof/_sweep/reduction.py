@@ -6,6 +6,7 @@ import itertools
 
 from .calling import GUARDS
 from .case import Case
+from .function import Function
 from .literals import MOST_SPELLED_OUT
 from .misbehaviour import ChangedInput, Fatal, Hung, ReadOutside, TwoAnswers
 from .runner import Arrays
@@ -16,6 +17,7 @@ from .trial import Bench, Trial, same_answer
 _BUDGET = 400
 _HANG_COST = 50
 _CRASH_COST = 20
+_FUNCTION_COST = 4  # A function is traced for each case, and its failure is searched for the step at fault.
 _ELEMENTS_A_CASE = 30_000
 _PERIODS = (7, 61)
 
@@ -79,7 +81,7 @@ def _shrunk(bench: Bench, space: Space, found: Trial) -> Trial:
 def _cost(trial: Trial) -> int:
     if isinstance(trial.error, Hung | Fatal):
         return _HANG_COST if isinstance(trial.error, Hung) else _CRASH_COST
-    return 1 + trial.case.largest // _ELEMENTS_A_CASE
+    return (_FUNCTION_COST if isinstance(trial.case.op, Function) else 1) + trial.case.largest // _ELEMENTS_A_CASE
 
 
 def _fails_alone(bench: Bench, trial: Trial) -> bool | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._dtypes import Array
+from .._function import Function
 from .._ops import Op
 from .._printable import printable, printable_lines
 from .._report import Report
@@ -19,7 +20,7 @@ _LONGEST_SNIPPET = 4000
 class Failure:
     """A shrunk case. `report` judges the answer, if there was one; `error` says what else the kernel did."""
 
-    op: Op
+    op: Op | Function
     inputs: tuple[Array | None, ...]
     report: Report | None
     error: BaseException | None

@@ -7,8 +7,10 @@ from typing import Self
 
 from .._criteria import Criteria
 from .._dtypes import DType
+from .._ops import Op
 from .case import Case
 from .convention import Convention
+from .function import Function
 from .libraries import is_numpys
 from .literals import array_literal, dtype_literal, op_literal, scalar_literal
 from .misbehaviour import ChangedInput, Fatal, ReadOutside, TwoAnswers, WroteOutside
@@ -50,7 +52,7 @@ class Snippets:
 
     def write(self, case: Case, inputs: Arrays, error: BaseException | None) -> str:
         names, tensors = case.op._inputs[: len(inputs)], self.convention.tensors
-        lines = [f"op = {op_literal(case.op)}"]
+        lines, first = [_op_line(case.op)], _first_argument(case.op)
         lines += [f"{name} = {array_literal(array, case.period)}" for name, array in zip(names, inputs, strict=True)]
         guarded = bool(case.out_placements) or isinstance(error, ReadOutside | WroteOutside | Fatal)
         guarded |= not all(placement.is_plain for placement in case.placements)
@@ -59,15 +61,17 @@ class Snippets:
             lines += [_PLACE, _VIEW[tensors].format(device=self._device)]
         if compares:
             lines.append(_BITS.format(host=_TO_HOST[tensors]))
+        given = {name: self._copy(name, spec.dtype) for name, spec in case.signature.specs.items()}
+        copies = ", ".join(given.get(name, name) for name in names)
         if guarded or compares or case.reused or self.convention.inplace:
             lines += ["def call():", *(f"    {line}" for line in self._steps(case, names, error, guarded))]
             actual = "call()"
         else:
-            given = {name: self._copy(name, spec.dtype) for name, spec in case.signature.specs.items()}
-            actual = f"{self.kernel_name}(op, {', '.join(given.get(name, name) for name in names)})"
+            actual = f"{self.kernel_name}({first}{copies})"
         if isinstance(error, TwoAnswers):
             lines.append('assert all(bits(call()) == bits(call()) for _ in range(10)), "the answers differ"')
-        lines.append(f"kp.assert_correct(op, {', '.join(names)}, actual={actual}{self._options(case)})")
+        judged = copies if isinstance(case.op, Function) else ", ".join(names)
+        lines.append(f"kp.assert_correct(op, {judged}, actual={actual}{self._options(case)})")
         body = "\n".join(lines)
         modules = [module for use, module in _IMPORTS.items() if use in body]
         modules += [*[tensors] * (tensors != "numpy"), "kernelproof as kp"]
@@ -78,7 +82,7 @@ class Snippets:
         arguments = [f"{name}_given" if name in case.signature.specs else name for name in names]
         outs = ", ".join(f"{out.name}_given" for out in case.out_placements)
         outs = f"({outs})" if len(case.out_placements) > 1 else outs
-        call = f"{self.kernel_name}(op, {', '.join(arguments)}{f', out={outs}' if outs else ''})"
+        call = f"{self.kernel_name}({_first_argument(case.op)}{', '.join(arguments)}{f', out={outs}' if outs else ''})"
         steps, updates = [], []
         for placement in (*case.placements, *case.out_placements):
             name, values = placement.name, _initial_values(case, placement)
@@ -123,9 +127,18 @@ class Snippets:
             if (value := getattr(self.criteria, field.name)) != field.default
         }
         signature = case.signature
-        if signature.outputs[0].dtype != signature.op._out_dtypes(signature.data_dtype)[0]:
+        usual = signature.op._out_dtypes(signature.data_dtype)[0]
+        if signature.outputs[0].dtype != usual and not isinstance(case.op, Function):
             options["out_dtype"] = signature.outputs[0].dtype.name
         return "".join(f", {name}={value!r}" for name, value in options.items())
+
+
+def _op_line(op: Op) -> str:
+    return op.subject.import_line if isinstance(op, Function) else f"op = {op_literal(op)}"
+
+
+def _first_argument(op: Op) -> str:
+    return "" if isinstance(op, Function) else "op, "
 
 
 def _initial_values(case: Case, placement: Placement) -> str:

@@ -66,9 +66,9 @@ def make_space(
         raise refuse("where", "a function of (op, *shapes)", where)
     ndims = op_type._usual_ndims
     if ndim is not None:
-        ndims = sorted({integer("ndim", count, *op_type._legal_ndims) for count in _several("ndim", ndim)})
+        ndims = sorted({integer("ndim", count, *op_type._legal_ndims) for count in several("ndim", ndim)})
     usable = example._dtypes
-    wanted = usable if dtypes is None else [as_dtype("dtypes", dtype, usable) for dtype in _several("dtypes", dtypes)]
+    wanted = usable if dtypes is None else [as_dtype("dtypes", dtype, usable) for dtype in several("dtypes", dtypes)]
     return Space(
         op_type,
         choices,
@@ -136,7 +136,7 @@ def _named_before_star(function: Callable[..., object]) -> int | None:
         return None
 
 
-def _several(argument: str, value: Any) -> list[Any]:
+def several(argument: str, value: Any) -> list[Any]:
     if isinstance(value, AbstractSet):
         values = sorted(value, key=lambda item: (len(repr(item)), repr(item)))  # a set's own order varies by process
     else:
@@ -160,13 +160,13 @@ def _parameter_choices(example: Op, name: str, value: Any) -> tuple[Any, ...]:
         except InvalidArgument:
             if not is_sequence(value):
                 raise
-    return tuple(map(normal, _several(name, value)))
+    return tuple(map(normal, several(name, value)))
 
 
 def _as_shapes(value: Any) -> tuple[Shapes, ...]:
     if not is_sequence(value) and not isinstance(value, AbstractSet):
         raise refuse("shapes", "a list of shapes of the first input, or of tuples of shapes for the inputs", value)
-    entries = _several("shapes", value)
+    entries = several("shapes", value)
     if not any(map(is_sequence, entries)):
         entries = [value]
     return tuple(_input_shapes(entry) for entry in entries)

@@ -11,6 +11,7 @@ from .._draw.data import without_payloads
 from .._dtypes import Array, DType
 from .._report import Report
 from .case import Case
+from .function import Function
 from .misbehaviour import LostDevice, TwoAnswers, symptom_of
 from .runner import Arrays, Runner
 
@@ -83,8 +84,8 @@ class Bench:
             self.criteria = dataclasses.replace(self.criteria, reference="cpu")
         report = None
         if first is not None:
-            options = vars(self.criteria)
-            report = self.client.verify(case.op, *inputs, actual=first, out_dtype=self.out_dtype, **options)
+            op, given = case.op.on_device(inputs) if isinstance(case.op, Function) else (case.op, inputs)
+            report = self.client.verify(op, *given, actual=first, out_dtype=self.out_dtype, **vars(self.criteria))
         if report is not None and report.verdict == "inconclusive" and error is None:
             report, error = None, NotImplementedError("the verdict was inconclusive")
         return Trial(case, report, error, time.perf_counter() - started, files)

@@ -224,9 +224,9 @@ def _widened(strict: Sampled, values: Array, cheaper: Cheaper, least: float) -> 
     sigma, freedom = strict.formula.spread(roundings, GAIN, 0)
     lenient = replace(strict, roundings=roundings, sigma=np.maximum(sigma, strict.sigma), freedom=freedom)
     fit, before = lenient.fit(values), strict.fit(values)
-    if (
-        fit.mismatches < before.mismatches or fit.rms < before.rms / _HEADROOM
-    ):  # A kind that is no help gets no more runs.
+    # Further runs are for a kind that helps, and for an output with enough elements to hold a rare branch.
+    helps = fit.mismatches < before.mismatches or fit.rms < before.rms / _HEADROOM
+    if helps and (values.size >= _FEWEST_FOR_A_LEVEL or not fit.mismatches):
         lenient, fit = settled(lenient, values)
     index = np.unravel_index(spread(values.size, _WITNESSES), values.shape)
     errors = lenient.in_sigmas(widen(values[index]), index)

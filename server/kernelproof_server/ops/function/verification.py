@@ -1,6 +1,5 @@
 """From a function, its inputs and a kernel's outputs to a report."""
 
-import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ import torch
 from kernelproof._criteria import Criteria
 from kernelproof._dtypes import INT64, TENSOR_DTYPES, DType, as_dtype
 from kernelproof._errors import InvalidArgument, ResourceExhausted
+from kernelproof._function import name_of
 from kernelproof._report import Finding, Report
 from kernelproof._tensors import TensorSpec
 
@@ -71,13 +71,11 @@ def verify_function(
 
 
 def describe_call(function: Any, inputs: Sequence[object]) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    name = getattr(function, "__name__", type(function).__name__)
+    name = name_of(function)
     specs = [f"{str(one.dtype).removeprefix('torch.')}{list(one.shape)}" for one in tensors_in(inputs)]
     more = len(specs) - _MOST_INPUTS_SHOWN
     listed = ", ".join(specs[:_MOST_INPUTS_SHOWN]) + (f" and {more} more" if more > 0 else "")
-    return f"{name} on {listed}" if listed else str(name)
+    return f"{name} on {listed}" if listed else name
 
 
 def _judge_outputs(
