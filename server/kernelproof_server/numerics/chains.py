@@ -6,7 +6,7 @@ So the error follows the magnitudes of the chain's terms, and not those of its p
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from kernelproof._expression import Apply, Node, Number
 from .arithmetic import Arithmetic
 from .function_errors import ACCURACY
 from .interval import Interval
+from .peaks import Peaks, with_overflows
 
 _SUMS = ("add", "sub")
 _LINKS = (*_SUMS, "mul", "div", "neg", "square", "reciprocal")
@@ -28,12 +29,7 @@ class Magnitudes(NamedTuple):
     size: Array  # of its result
     total: Array  # the sum of those of its terms
     gain: Array  # the most by which its factors can magnify a partial product that has underflowed
-    positive: Array  # the most that a partial result of its positive terms can reach
-    negative: Array  # the same for its negative terms
-    least: Array  # the least that a partial product of factors other than 0 can reach
-
-    def negated(self) -> "Magnitudes":
-        return self._replace(positive=self.negative, negative=self.positive)
+    peaks: Callable[[], Peaks]  # They are computed only if the gain says that an overflow is near.
 
 
 def is_link(node: Node) -> bool:
@@ -86,10 +82,8 @@ def with_merged_divisions(node: Node) -> Node:
 
 
 def terms_of_leaf(interval: Interval) -> Magnitudes:
-    size, peak = _largest_finite(interval), np.maximum(interval.most, 1)  # A partial product may leave a factor out.
-    zero = (least := interval.least) == 0  # It counts with both signs, since its product with an infinity is NaN.
-    positive, negative = (np.where(zero | side, peak, 0) for side in (interval.value > 0, interval.value < 0))
-    return Magnitudes(size, size, np.maximum(size, 1), positive, negative, np.where(zero, 1, np.minimum(least, 1)))
+    size = _largest_finite(interval)
+    return Magnitudes(size, size, np.maximum(size, 1), functools.partial(Peaks.of, interval))
 
 
 def terms_of_link(node: Apply, result: Interval, last: Interval, parts: Sequence[Magnitudes]) -> Magnitudes:
@@ -97,38 +91,31 @@ def terms_of_link(node: Apply, result: Interval, last: Interval, parts: Sequence
     if not parts:
         return terms_of_leaf(result)
     if node.function == "neg":
-        return parts[0].negated()
+        return parts[0]._replace(peaks=lambda: parts[0].peaks().negated())
     size = _largest_finite(result)
     left, right = parts if node.function != "div" else (parts[0], terms_of_leaf(_reciprocal(last)))
+    peaks = functools.partial(_joined_peaks, node.function, left.peaks, right.peaks)
     if node.function in _SUMS:
-        right = right.negated() if node.function == "sub" else right
-        peaks = left.positive + right.positive, left.negative + right.negative
-        gain, least = np.maximum(left.gain, right.gain), np.minimum(left.least, right.least)
-        return Magnitudes(size, left.total + right.total, gain, *peaks, least)
+        return Magnitudes(size, left.total + right.total, np.maximum(left.gain, right.gain), peaks)
     # One factor is spread at a time, since a product of sums that is multiplied out in full cancels as a square does.
     total = np.maximum(left.total * right.size, left.size * right.total)
-    peaks = _peak(left, right), _peak(left, right.negated())
-    return Magnitudes(size, total, left.gain * right.gain, *peaks, left.least * right.least)
+    return Magnitudes(size, total, left.gain * right.gain, peaks)
 
 
-def _peak(left: Magnitudes, right: Magnitudes) -> Array:
-    """Returns the most that a product's positive terms can reach. An infinity times no term, which is NaN, is none."""
-    peak: Array = np.fmax(np.fmax(left.positive * right.positive, left.negative * right.negative), 0)
-    return peak
+def _joined_peaks(function: str, left: Callable[[], Peaks], right: Callable[[], Peaks]) -> Peaks:
+    if function not in _SUMS:
+        return left().times(right())
+    return left().plus(right().negated() if function == "sub" else right())
 
 
 def regrouped_overflows(node: Apply, interval: Interval, terms: Magnitudes, arithmetic: Arithmetic) -> Interval:
-    """Forks to each infinity that a partial result can reach in some order, and to NaN for inf - inf or inf * 0."""
-    storage, path = arithmetic.storage, arithmetic.path
-    limit = storage.largest / (1 + storage.unit) ** sum(_roundings(node))
-    if terms.positive.max() <= limit and terms.negative.max() <= limit:
+    """Forks to what an overflow gives, where some order of the chain's steps has one."""
+    storage, (additions, products) = arithmetic.storage, _roundings(node)
+    limit = storage.largest / (1 + storage.unit) ** (additions + products)
+    # Each addition at most doubles the number of terms, and no term passes the gain unless a factor is infinite.
+    if terms.gain.max() <= math.ldexp(limit, -additions) and np.isfinite(interval.most.max()):
         return interval
-    up, down, finite = terms.positive > limit, terms.negative > limit, np.isfinite(interval.value)
-    underflows = terms.least < max(storage.smallest_normal * storage.unit, arithmetic.compute.smallest_normal)
-    nan = (up & down) | ((up | down) & underflows)
-    for where, value in ((up & finite, np.inf), (down & finite, -np.inf), (nan, np.nan)):
-        interval = path.or_value(interval, where, value)
-    return interval
+    return with_overflows(interval, terms.peaks(), limit, arithmetic)
 
 
 def regrouping_error(node: Apply, terms: Magnitudes, arithmetic: Arithmetic) -> Array:
