@@ -36,5 +36,7 @@ class StochasticRounding(Rounding):
         biased = abs(errors.sum()) > _SIGMAS * math.sqrt(np.square(errors).sum())
         if biased or np.abs(errors).max() >= 1 + 2.0**-6 or self.left_under(self.allowance()):
             return None
+        if (steps := self.failure.precisions.get("narrow_steps")) and steps.resembled():
+            return None  # Inner roundings can look as random, but give equal arguments equal results.
         message = f"Results are rounded up or down at random and without bias, not to the nearest {output.name}."
         return Cause(imprecise("stochastic_rounding", message), self.allowance())
