@@ -67,10 +67,8 @@ def write_case(folder: Path, problem: Problem) -> None:
     outputs = []
     for (name, spec, _), array in zip(signature.named_outputs, expected_outputs(signature, arrays), strict=True):
         actual, expected = (_output_file(stem, name, signature) for stem in ("actual", "expected"))
-        outputs.append(_entry(name, spec, actual))
-        if array is not None:
-            (folder / expected).write_bytes(raw_bytes(array))
-            outputs[-1]["expected"] = expected
+        outputs.append(_entry(name, spec, actual) | {"expected": expected})
+        (folder / expected).write_bytes(raw_bytes(array))
     (folder / _PARAMS).write_text(params_text(signature), encoding="utf-8")
     header = {"name": problem.name, "op": op_to_document(signature.op), "out_dtype": signature.outputs[0].dtype.name}
     _write_manifest(folder, header | {"inputs": inputs, "outputs": outputs})

@@ -10,13 +10,13 @@ from kernelproof._dtypes import FLOAT64, FLOATS, Array, round_to
 from kernelproof._signature import Signature
 
 
-def expected_outputs(signature: Signature[Any], inputs: Sequence[Array | None]) -> tuple[Array | None, ...]:
-    """They are computed in float64 on the CPU, and rounded once. For an op with no kernel only the first is known."""
+def expected_outputs(signature: Signature[Any], inputs: Sequence[Array | None]) -> tuple[Array, ...]:
+    """They are computed in float64 on the CPU, and rounded once."""
     from kernelproof_server import cpu
 
     if type(signature.op) not in cpu.KERNELS:
-        values = round_to(_reference_values(signature, inputs), signature.outputs[0].dtype)
-        return (values, *[None] * (len(signature.outputs) - 1))
+        alone = map(signature.with_only, signature.output_names)
+        return tuple(round_to(_reference_values(each, inputs), each.outputs[0].dtype) for each in alone)
     wide = [array if array is None or array.dtype not in FLOATS else round_to(array, FLOAT64) for array in inputs]
     with Client("local", device="cpu") as client:
         outputs = client._execute(signature.op, *wide).outputs

@@ -26,6 +26,7 @@ class Signature(Generic[OpType]):
     inputs: tuple[TensorSpec | None, ...]  # Each optional input has a slot, which is None if the call lacks it.
     outputs: tuple[TensorSpec, ...]
     data_dtype: DType  # The op works on this dtype, whatever that of its output.
+    only: str | None = None  # This names the one output that is meant, of an op that has several.
 
     def __str__(self) -> str:
         return f"{describe_op(self.op)} on " + ", ".join(f"{name} {spec}" for name, spec in self.specs.items())
@@ -54,7 +55,12 @@ class Signature(Generic[OpType]):
 
     @cached_property
     def named_outputs(self) -> tuple[Output, ...]:
-        return self.op._outputs(self.specs, self.outputs[0].dtype)
+        outputs = self.op._outputs(self.specs, self.outputs[0].dtype)
+        return tuple(output for output in outputs if self.only in (None, output.name))
+
+    def with_only(self, name: str) -> "Signature[OpType]":
+        """The same call, as if that output were its only one."""
+        return dataclasses.replace(self, outputs=(self.outputs[self.output_names.index(name)],), only=name)
 
     @property
     def nbytes(self) -> int:

@@ -46,6 +46,17 @@ class Judgement:
         gravest = self.findings[0].severity if self.findings else "note"
         return "pass" if gravest == "note" else gravest
 
+    def beside(self, name: str, further: "Judgement") -> "Judgement":
+        """Takes in a further output's findings. Its figures are shown only if there is no other failure to show."""
+        labelled = [
+            replace(finding, message=f"Output {name}: {finding.message}", details=finding.details | {"output": name})
+            for finding in further.findings
+            if finding not in self.findings or finding.severity != "note"
+        ]
+        findings = sorted([*self.findings, *labelled], key=lambda finding: SEVERITIES.index(finding.severity))
+        takes_over = self.stats is None or (self.verdict == "pass" and further.verdict != "pass")
+        return replace(further if takes_over else self, findings=tuple(findings))
+
 
 @dataclass(frozen=True, eq=False)
 class Judge:
@@ -56,14 +67,20 @@ class Judge:
     def judge(self, actual: Sequence[Array | None]) -> Judgement:
         """Judges whatever the kernel gave. A wrong count, shape or dtype of outputs is a finding, not an error."""
         with np.errstate(all="ignore"):
-            values, indices, malformed = read_outputs(self.rules, actual)
-            if values is None and indices is None:
-                return Judgement(tuple(malformed))
-            if not self.rules.signature.outputs[0].size:  # Its other axes may be vast, so nothing may loop over them.
-                narrow = [] if values is None else self._narrow_dtype(self.arithmetic(values).output)
-                empty = note("weak_inputs", "The output is empty, so no value was checked.")
-                return Judgement(self._by_severity([*malformed, *narrow, empty]), merge([]))
-            return self.conclude(self.rules.judge(values, indices, self._judge_values), malformed)
+            values, indices, further, malformed = read_outputs(self.rules, actual)
+            judgement = self._judge_first(values, indices, malformed)
+        for name, output in further.items():
+            judgement = judgement.beside(name, Judge(self.rules.of_output(name), self.criteria).judge([output]))
+        return judgement
+
+    def _judge_first(self, values: Array | None, indices: Array | None, malformed: list[Finding]) -> Judgement:
+        if values is None and indices is None:
+            return Judgement(tuple(malformed))
+        if not self.rules.signature.outputs[0].size:  # Its other axes may be vast, so nothing may loop over them.
+            narrow = [] if values is None else self._narrow_dtype(self.arithmetic(values).output)
+            empty = note("weak_inputs", "The output is empty, so no value was checked.")
+            return Judgement(self._by_severity([*malformed, *narrow, empty]), merge([]))
+        return self.conclude(self.rules.judge(values, indices, self._judge_values), malformed)
 
     def conclude(self, found: Explanation, malformed: Sequence[Finding] = ()) -> Judgement:
         signature, scan = self.rules.signature, found.scan

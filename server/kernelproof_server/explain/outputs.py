@@ -21,18 +21,23 @@ class Outputs(NamedTuple):
 
     values: Array | None
     indices: Array | None
+    further: dict[str, Array]  # These have not been checked yet, since each is judged on its own.
     findings: list[Finding]
 
 
 def read_outputs(rules: Rules, actual: Sequence[Array | None]) -> Outputs:
-    specs, findings = rules.signature.outputs, []
+    specs, names, findings = rules.signature.outputs, rules.signature.output_names, []
     if len(actual) != len(specs):
-        due = "two outputs, (values, indices)" if len(specs) == 2 else f"one output, {specs[0]}"
+        due = f"two outputs, ({', '.join(names)})" if len(specs) == 2 else f"one output, {specs[0]}"
         message = f"Expected {due}, but got {counted(len(actual), 'output')}."
         findings.append(wrong("dtype", message, expected_outputs=len(specs), actual_outputs=len(actual)))
-    usable: list[Array | None] = [None, None]
-    for slot, (name, spec, given) in enumerate(zip(("values", "indices"), specs, actual, strict=False)):
+    usable: dict[str, Array] = {}
+    further: dict[str, Array] = {}
+    for name, spec, given in zip(names, specs, actual, strict=False):
         if given is None:
+            continue
+        if name not in (names[0], "indices"):
+            further[name] = given
             continue
         label = f"The {name} have" if len(specs) == 2 else "The output has"
         if given.shape != spec.shape:
@@ -41,14 +46,14 @@ def read_outputs(rules: Rules, actual: Sequence[Array | None]) -> Outputs:
             due = "an integer type" if name == "indices" else spec.dtype.name
             message = f"{label} dtype {given.dtype.name}, but {due} is due."
             findings.append(wrong("dtype", message, expected=spec.dtype.name, actual=given.dtype.name))
-        if given.shape == spec.shape and given.dtype.kind != "c" and (name == "values" or given.dtype.kind in "iu"):
-            usable[slot] = given
-    values = usable[0]
+        if given.shape == spec.shape and given.dtype.kind != "c" and (name != "indices" or given.dtype.kind in "iu"):
+            usable[name] = given
+    if actual and actual[0] is not None and names[0] not in usable:
+        return Outputs(None, None, further, findings)
+    indices, values = usable.pop("indices", None), usable.get(names[0])
     if values is not None and is_float(specs[0].dtype) and not is_float(values.dtype):
         values = values.astype(specs[0].dtype)
-    if actual and actual[0] is not None and values is None:
-        return Outputs(None, None, findings)
-    return Outputs(values, usable[1], findings)
+    return Outputs(values, indices, further, findings)
 
 
 def judged_format(values: Array, promised: DType) -> Format:

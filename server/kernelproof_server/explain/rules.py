@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
@@ -40,6 +40,10 @@ class Rules(ABC):
         """Judges the values. An op with indices overrides this to check them too, and its values may be None."""
         assert values is not None
         return judge_values(self.expect, values)
+
+    def of_output(self, name: str) -> Self:
+        """An output that is neither the first nor indices is judged alone. `signature.only` then names it."""
+        return replace(self, signature=self.signature.with_only(name))
 
     def indices_right(self, indices: Array) -> bool:
         """Returns whether the indices are right, to check the GPU reference. An op with indices overrides this."""

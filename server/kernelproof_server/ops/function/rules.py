@@ -33,6 +33,10 @@ class OutputSignature(Signature[Any]):
         return None
 
     @property
+    def output_names(self) -> tuple[str, ...]:
+        return ("values",)
+
+    @property
     def axis_names(self) -> tuple[str, ...]:
         return tuple(f"axis {axis}" for axis in range(len(self.outputs[0].shape) or 1))
 
