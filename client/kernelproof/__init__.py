@@ -11,7 +11,7 @@ from ._errors import (
     Unavailable,
 )
 from ._fill import Fill
-from ._ops import Conv, Elementwise, Pool, TopK
+from ._ops import Conv, Elementwise, Pool, Reduce, TopK
 from ._report import Report
 from ._sweep import SweepResult, sweep
 from ._tls import Tls
@@ -27,6 +27,7 @@ __all__ = [
     "Fill",
     "InvalidArgument",
     "Pool",
+    "Reduce",
     "Report",
     "ResourceExhausted",
     "SweepResult",

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from kernelproof import Conv, Elementwise, Pool, TopK
+from kernelproof import Conv, Elementwise, Pool, Reduce, TopK
 from kernelproof._ops import Op
 from kernelproof._problem import Problem
 from kernelproof._signature import Signature
 
-from . import conv, elementwise, pool, topk
+from . import conv, elementwise, pool, reduce, topk
 
 
 class Workloads(Protocol):
@@ -37,6 +37,7 @@ WORKLOADS: dict[type[Op], Workloads] = {
     Pool: pool,
     Elementwise: elementwise,
     TopK: topk,
+    Reduce: reduce,
 }
 
 

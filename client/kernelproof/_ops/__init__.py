@@ -5,9 +5,19 @@ from .conv import Conv
 from .elementwise import Elementwise
 from .op import Op
 from .pool import Pool
+from .reduce import Reduce
 from .topk import TopK
 
-__all__ = ["OPS", "Conv", "Elementwise", "Op", "Pool", "TopK", "name_of"]
+__all__ = [
+    "OPS",
+    "Conv",
+    "Elementwise",
+    "Op",
+    "Pool",
+    "Reduce",
+    "TopK",
+    "name_of",
+]
 
 # The keys are the ops' names on the command line and in JSON.
 OPS: dict[str, type[Op]] = {
@@ -15,6 +25,7 @@ OPS: dict[str, type[Op]] = {
     "pool": Pool,
     "elementwise": Elementwise,
     "topk": TopK,
+    "reduce": Reduce,
 }
 
 

@@ -237,17 +237,51 @@ class TopKRequest(_message.Message):
     device: str
     def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., k: _Optional[int] = ..., axis: _Optional[int] = ..., largest: bool = ..., sorted: bool = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
 
+class ReduceRequest(_message.Message):
+    __slots__ = ("x", "kind", "axis", "keepdims", "out_dtype", "device")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_UNSPECIFIED: _ClassVar[ReduceRequest.Kind]
+        KIND_SUM: _ClassVar[ReduceRequest.Kind]
+        KIND_MEAN: _ClassVar[ReduceRequest.Kind]
+        KIND_MAX: _ClassVar[ReduceRequest.Kind]
+        KIND_MIN: _ClassVar[ReduceRequest.Kind]
+        KIND_ARGMAX: _ClassVar[ReduceRequest.Kind]
+        KIND_ARGMIN: _ClassVar[ReduceRequest.Kind]
+    KIND_UNSPECIFIED: ReduceRequest.Kind
+    KIND_SUM: ReduceRequest.Kind
+    KIND_MEAN: ReduceRequest.Kind
+    KIND_MAX: ReduceRequest.Kind
+    KIND_MIN: ReduceRequest.Kind
+    KIND_ARGMAX: ReduceRequest.Kind
+    KIND_ARGMIN: ReduceRequest.Kind
+    X_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    KEEPDIMS_FIELD_NUMBER: _ClassVar[int]
+    OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    x: Tensor
+    kind: ReduceRequest.Kind
+    axis: _containers.RepeatedScalarFieldContainer[int]
+    keepdims: bool
+    out_dtype: Dtype
+    device: str
+    def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., kind: _Optional[_Union[ReduceRequest.Kind, str]] = ..., axis: _Optional[_Iterable[int]] = ..., keepdims: bool = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
+
 class RunRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce")
     CONV_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_FIELD_NUMBER: _ClassVar[int]
     conv: ConvRequest
     pool: PoolRequest
     elementwise: ElementwiseRequest
     top_k: TopKRequest
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ...) -> None: ...
+    reduce: ReduceRequest
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("values", "indices", "execution", "further")
@@ -329,7 +363,7 @@ class Device(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., host: _Optional[str] = ..., driver: _Optional[str] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
     class Reference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFERENCE_UNSPECIFIED: _ClassVar[VerifyRequest.Reference]
@@ -365,6 +399,7 @@ class VerifyRequest(_message.Message):
     POOL_FIELD_NUMBER: _ClassVar[int]
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_FIELD_NUMBER: _ClassVar[int]
     ACTUAL_FIELD_NUMBER: _ClassVar[int]
     NODE_KERNEL_FIELD_NUMBER: _ClassVar[int]
     ALLOW_FIELD_NUMBER: _ClassVar[int]
@@ -376,6 +411,7 @@ class VerifyRequest(_message.Message):
     pool: PoolRequest
     elementwise: ElementwiseRequest
     top_k: TopKRequest
+    reduce: ReduceRequest
     actual: VerifyRequest.Outputs
     node_kernel: VerifyRequest.NodeKernel
     allow: _containers.RepeatedScalarFieldContainer[str]
@@ -383,7 +419,7 @@ class VerifyRequest(_message.Message):
     atol: float
     reference: VerifyRequest.Reference
     ulps: float
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
 
 class VerifyResponse(_message.Message):
     __slots__ = ("report",)
@@ -565,16 +601,18 @@ class GetInfoResponse(_message.Message):
 class RunStreamRequest(_message.Message):
     __slots__ = ("header", "chunk")
     class Header(_message.Message):
-        __slots__ = ("conv", "pool", "elementwise", "top_k")
+        __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce")
         CONV_FIELD_NUMBER: _ClassVar[int]
         POOL_FIELD_NUMBER: _ClassVar[int]
         ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
         TOP_K_FIELD_NUMBER: _ClassVar[int]
+        REDUCE_FIELD_NUMBER: _ClassVar[int]
         conv: ConvRequest
         pool: PoolRequest
         elementwise: ElementwiseRequest
         top_k: TopKRequest
-        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ...) -> None: ...
+        reduce: ReduceRequest
+        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ...) -> None: ...
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     header: RunStreamRequest.Header

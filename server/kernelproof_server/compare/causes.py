@@ -31,6 +31,11 @@ def narrow_output(narrow: Format, due: Format, how: str) -> Finding:
     return imprecise("narrow_output", message, precision=narrow.name, expected=due.name)
 
 
+def cancellation() -> Finding:
+    message = "The errors match a variance taken as E[x^2] - E[x]^2, which cancels where the mean is large."
+    return imprecise("cancellation", message)
+
+
 def truncation(output: Format) -> Finding:
     return imprecise("truncation", f"Results are cut toward zero, not rounded to the nearest {output.name}.")
 
@@ -38,6 +43,10 @@ def truncation(output: Format) -> Finding:
 def scale(factor: float) -> Finding:
     shown = f"{factor:.9g}" if abs(factor - 1) > 1e-7 else repr(factor)
     return wrong("scale", f"Every value is {shown} times the right one.", factor=factor)
+
+
+def parameter(name: str, used: object, due: object) -> Finding:
+    return wrong("parameter", f"The output matches {name}={used!r}, not {due!r}.", parameter=name, value=used)
 
 
 def dropped_terms(which: str, **details: object) -> Finding:

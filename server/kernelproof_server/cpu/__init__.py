@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelproof._call import Execution
 from kernelproof._errors import InvalidArgument
-from kernelproof._ops import Conv, Elementwise, Op, Pool, TopK
+from kernelproof._ops import Conv, Elementwise, Op, Pool, Reduce, TopK
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 
@@ -20,19 +20,21 @@ from ..inputs import host_inputs
 from .conv import conv, conv_copies
 from .elementwise import elementwise
 from .pool import pool, pool_copies
+from .reduce import reduce
 from .topk import topk, topk_copies
 
 
 class Kernel(NamedTuple):
     run: Callable[..., None]
-    copies: Callable[[Signature[Any]], int]  # This gives its working memory, in bytes.
+    copies: Callable[[Signature[Any]], int] = lambda _: 0  # This gives its working memory, in bytes.
 
 
 KERNELS: dict[type[Op], Kernel] = {
     Conv: Kernel(conv, conv_copies),
     Pool: Kernel(pool, pool_copies),
-    Elementwise: Kernel(elementwise, lambda _: 0),
+    Elementwise: Kernel(elementwise),
     TopK: Kernel(topk, topk_copies),
+    Reduce: Kernel(reduce),
 }
 
 

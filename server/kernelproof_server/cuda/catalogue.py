@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 from kernelproof._errors import InvalidArgument
-from kernelproof._ops import Conv, Elementwise, Op, Pool, TopK
+from kernelproof._ops import Conv, Elementwise, Op, Pool, Reduce, TopK
 from kernelproof._signature import Signature
 
-from . import conv, elementwise, pool, topk
+from . import conv, elementwise, pool, reduce, topk
 from .program import Planner, Program, Target
 
 KERNELS: dict[type[Op], dict[str, Planner]] = {
@@ -15,6 +15,7 @@ KERNELS: dict[type[Op], dict[str, Planner]] = {
     Pool: pool.KERNELS,
     Elementwise: elementwise.KERNELS,
     TopK: topk.KERNELS,
+    Reduce: reduce.KERNELS,
 }
 
 

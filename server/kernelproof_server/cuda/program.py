@@ -1,6 +1,6 @@
 """A plan of kernel launches, made from shapes alone. Nothing here touches a GPU."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -111,6 +111,19 @@ class Program:
             self.zeroed.append(len(self.scratch_bytes))
         self.scratch_bytes.append(nbytes)
         return Buffer("scratch", len(self.scratch_bytes) - 1)
+
+    def include(self, other: "Program", inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        """Appends the launches of another program, on these buffers. It may pass its own only as plain arguments."""
+        scratch = [self.scratch(size, zeroed=number in other.zeroed) for number, size in enumerate(other.scratch_bytes)]
+        buffers = {"input": inputs, "output": outputs, "scratch": scratch, "null": [NULL]}
+
+        def moved(argument: Argument) -> Argument:
+            if not isinstance(argument, Buffer):
+                return argument
+            buffer = buffers[argument.role][argument.number]
+            return buffer._replace(offset=buffer.offset + argument.offset)
+
+        self.launches += [launch._replace(arguments=tuple(map(moved, launch.arguments))) for launch in other.launches]
 
 
 # Returns None for a problem that the kernel does not support. The output is never empty, though an input may be.

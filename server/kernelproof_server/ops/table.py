@@ -1,9 +1,11 @@
 """Lists every op that can be judged."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kernelproof._ops import Conv, Elementwise, Pool, TopK
+from kernelproof._ops import Conv, Elementwise, Pool, Reduce, TopK
 from kernelproof._signature import Signature
+from kernelproof._tensors import TensorSpec
 
 from ..backend import Inputs
 from ..explain.rules import Rules
@@ -14,13 +16,15 @@ from ..ops.elementwise.on_gpu import ElementwiseOnGpu
 from ..ops.elementwise.rules import ElementwiseRules
 from ..ops.pool.on_gpu import PoolOnGpu
 from ..ops.pool.rules import PoolRules
+from ..ops.reduce.rules import reduce_rules
 from ..ops.topk.on_gpu import TopKOnGpu
 from ..ops.topk.rules import TopKRules
 
 
 class Row(NamedTuple):
-    rules: type[Rules]
+    rules: Callable[[Signature[Any], Inputs], Rules]
     on_gpu: type[GpuReference] | None = None  # Without one, the CPU's reference serves.
+    kept_bytes: Callable[[TensorSpec], int] = lambda _: 0  # A verdict keeps these, if they are more than its tensors.
 
 
 OPS: dict[type, Row] = {
@@ -28,6 +32,7 @@ OPS: dict[type, Row] = {
     Pool: Row(PoolRules, PoolOnGpu),
     Elementwise: Row(ElementwiseRules, ElementwiseOnGpu),
     TopK: Row(TopKRules, TopKOnGpu),
+    Reduce: Row(reduce_rules),
 }
 
 

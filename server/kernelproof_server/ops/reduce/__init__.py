@@ -1,0 +1,1 @@
+"""Reduce: sums, extremes and their places, over any axes."""
