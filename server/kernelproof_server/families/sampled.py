@@ -26,6 +26,8 @@ _FALSE_ALARMS = 1e-5
 # The rms of the errors may always be this many sigmas. One rounding of equal values alone can reach the root of 3.
 _LEAST_RMS_LIMIT = 2.0
 _HALF_ULP = math.sqrt(3)  # A rounding's error is uniform, and its limit is this many of its sigmas.
+# Without branches, further runs hardly ever raise a sigma by this factor.
+_FAR = 3
 # The reference's own error is far below this share of float32's, so a smaller answer stands for zero.
 _ZERO = 2.0**-16
 
@@ -89,6 +91,12 @@ class Sampled(Expectation):
 
         bad, squares, count = np.sum(in_parallel(add_up, split(self.shape)), axis=0)
         return Fit(int(bad), math.sqrt(squares / max(count, 1)), self.rms_limit)
+
+    def is_far_from(self, actual: Array) -> bool:
+        """Returns whether some error is surely too large for further runs to excuse."""
+        limit = _FAR * self.sigmas
+        beyond = (self.in_sigmas(widen(actual[box]), box).max() > limit for box in split(self.shape))
+        return self.formula.is_smooth and any(beyond)
 
     def in_sigmas(self, actual: Array, where: Where) -> Array:
         """Returns the size of each error, where a sigma takes in the output's own rounding. It is never NaN."""

@@ -10,6 +10,7 @@ A formula takes a `Noise` and sends each of its steps through it. Moves and sele
 The output's own rounding is a hard limit, which the comparison adds, so a formula leaves it out.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ _DRIFT = 1 / 8
 _TRUNCATION = 1 / 64
 # Libraries give exp, tanh and their like to within 2 to 4 ulps, which is about this many unit roundoffs in rms.
 _FUNCTION_ROUNDINGS = 2.0
+# With this many normal numbers at hand, two draws hardly ever start at the same one.
+_TABLE_SIZE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -161,10 +164,22 @@ class Noise:
         return self.library.nan_to_num(errors, nan=0.0, posinf=0.0, neginf=0.0)
 
     def _normal(self, like: Values, mean: float, sigma: float) -> Values:
-        return self.random.normal(mean, sigma, np.shape(like))
+        """Takes the numbers from a random place in a table if they fit it, which is ten times as fast as drawing."""
+        table, count = _normal_table(), np.size(like)
+        if count > len(table) // 2:
+            return self.random.normal(mean, sigma, np.shape(like))
+        start = self.random.integers(len(table) - count)
+        values = table[start : start + count].reshape(np.shape(like)) * sigma
+        values += mean
+        return values
 
     def _widen(self, values: Values) -> Values:
         return widen(values)
 
     def _round(self, values: Values, format: Format) -> Values:
         return format.round(np.array(values, ndmin=1)).reshape(np.shape(values))
+
+
+@functools.cache
+def _normal_table() -> Values:
+    return np.random.default_rng(0).standard_normal(_TABLE_SIZE)

@@ -1,6 +1,6 @@
 """The sampled family on NumPy arrays, with a softmax as the op."""
 
-from dataclasses import replace
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -12,8 +12,9 @@ from kernelproof._signature import signature_of
 from kernelproof._tensors import spec_of
 from kernelproof_server.compare.findings import wrong
 from kernelproof_server.explain.sampled.rules import Constant, SampledRules, Variant
-from kernelproof_server.families.formula import NumpyFormula
 from kernelproof_server.numerics.noise import Noise, Roundings
+from kernelproof_server.ops.rows.formula import RowFormula
+from kernelproof_server.ops.rows.rows import Rows
 from kernelproof_server.verdict import Judge
 
 
@@ -23,9 +24,16 @@ def softmax(noise, x, scale=1.0):
     return noise.result(powers / noise.sum(powers, -1))
 
 
+def formula_of(function, x):
+    def compute(noise, box):
+        return Rows.of(function(noise, x[box])).reader(-1)
+
+    return RowFormula(compute, x.shape, x.dtype, outer_axes=(0,))
+
+
 class SoftmaxRules(SampledRules):
     def formula(self, function=softmax, **changes):
-        return NumpyFormula(lambda noise, box: function(noise, self.input(0)[box], **changes), self.shape, (-1,))
+        return formula_of(partial(function, **changes), self.input(0))
 
     def variants(self):
         yield Variant(wrong("other_function", "It is the input."), self.formula(lambda noise, x: noise.input(x)))
@@ -89,8 +97,7 @@ def test_equal_terms_drift_as_in_one_accumulator_and_varied_ones_do_not():
 
 def test_a_box_of_a_formula_is_that_part_of_the_whole():
     x = data(np.float32, rows=600)
-    formula = NumpyFormula(lambda noise, box: softmax(noise, x[box]), x.shape, (1,))
+    formula = formula_of(softmax, x)
     box = formula.near((599, 3))
     assert box[0].start > 0
     assert np.array_equal(formula.within(box).exact(Roundings()), formula.exact(Roundings())[box])
-    assert replace(formula, whole_axes=(0, 1)).near((599, 3)) == (slice(0, 600), slice(0, 500))

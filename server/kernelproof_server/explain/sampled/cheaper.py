@@ -39,8 +39,7 @@ def cheaper_kinds(rules: SampledRules) -> Iterator[Cheaper]:
     if "approximable" in features and single:
         yield Cheaper((_fast_math("__logf, __sinf or exp(x) - 1"),), {"approximation": FAST_FUNCTIONS})
     if "variance" in features:
-        message = "The errors match a variance taken as E[x^2] - E[x]^2, which cancels where the mean is large."
-        yield Cheaper((imprecise("cancellation", message),), {"one_pass_variance": True})
+        yield Cheaper((causes.cancellation(),), {"one_pass_variance": True})
     if "convolution" in features and not narrow:
         yield Cheaper((_TRANSFORM,), {"transform": _TRANSFORM_ROUNDINGS * rules.roundings.compute.unit})
     if "product" in features and single and not rules.roundings.operands:

@@ -54,6 +54,8 @@ class SampledComparison:
             not failed.scan.stats.mismatches and not failed.cheaper
         ):  # The rms is only just over, and no element shows it.
             return self._passed(expectation, None)
+        if failed.scan.stats.mismatches and (found := self._under_cheaper_variant(expectation, failed)):
+            return found
         if not failed.scan.stats.mismatches or not all(map(self._could_be_noise, failed.causes)):
             return failed
         return self._under_cheaper_arithmetic(expectation, failed) or failed
@@ -100,6 +102,17 @@ class SampledComparison:
             return abs(cause.details["factor"] - 1) < faint or "roughly" in cause.details or self.values.size < _FEW
         return "partial" in cause.details
 
+    def _under_cheaper_variant(self, strict: Sampled, failed: Explanation) -> Explanation | None:
+        if (variant := self.rules.cheaper_variant(self.values, failed.causes)) is None:
+            return None
+        box = strict.formula.near(failed.scan.worst[0].index)
+        for formula, values in (variant.formula.within(box), self.values[box]), (variant.formula, self.values):
+            lenient, fit = settled(Sampled.of(formula, strict.roundings, strict.arithmetic), values)
+            if not fit.passes:
+                return None
+        found = self._passed(lenient, Cheaper((variant.finding,), {}))
+        return found if variant.finding.kind in self.allow else found._replace(scan=failed.scan, locations=[])
+
     def _under_cheaper_arithmetic(self, strict: Sampled, failed: Explanation) -> Explanation | None:
         box = strict.formula.near(failed.scan.worst[0].index)
         part, values = strict.within(box), self.values[box]
@@ -108,8 +121,7 @@ class SampledComparison:
         remaining = None
         for cheaper in self._candidates(strict, box):
             least = 0 if cheaper.is_allowed(self.allow) else cheaper.least
-            # One box is tried first, which spares the whole for most kinds.
-            if least > 1 or (part.shape != strict.shape and least and not _widened(part, values, cheaper, 0)[1].passes):
+            if least > 1 or (part.shape != strict.shape and _rules_out(part, values, cheaper, least, self.allow)):
                 continue
             lenient, fit = _widened(strict, self.values, cheaper, least)
             if fit.passes:
@@ -145,11 +157,13 @@ class SampledComparison:
         actual, value = widen(self.values[box]), expectation.value[box]
         for narrow in self._narrower if expectation.roundings.operands is None else ():
             ulp = expectation.arithmetic.output.ulp(value)
+            ulp[np.isinf(expectation.sigma[box])] = np.inf  # Any value is right there, so none is evidence.
             before = np.nan_to_num(np.abs(actual - value) / ulp, nan=0, posinf=0)
             if not before.max() > 2**_REPLAY_BITS:
                 break
             replay = expectation.formula.within(box).exact(replace(expectation.roundings, inputs=narrow))
-            after = np.nan_to_num(np.abs(actual - replay) / ulp, nan=0, posinf=0)
+            after = np.abs(actual - replay) / ulp
+            after = np.where(np.isfinite(after), after, before)  # A cast that overflows explains nothing.
             bits = np.log2(np.maximum(before, 1) / np.maximum(after, 1)).flat[np.unique(value, return_index=True)[1]]
             if 4 * after.sum() < before.sum() and bits.sum() >= _REPLAY_BITS:
                 cheaper = cast_down(narrow, self._due, "computed from inputs cast down to it")
@@ -198,6 +212,8 @@ class SampledComparison:
 def settled(expectation: Sampled, values: Array) -> tuple[Sampled, Fit]:
     """Makes further runs while they may clear the output."""
     fit = expectation.fit(values)
+    if fit.mismatches and expectation.is_far_from(values):
+        return expectation, fit
     for seed, gain in enumerate(_FURTHER_GAINS, 1):
         too_many = fit.mismatches > max(_NEARLY * values.size, _FEW)
         if fit.passes or too_many or fit.rms > fit.limit * (GAIN if seed == 1 else 1):
@@ -218,6 +234,14 @@ def _is_mostly_right(strict: Sampled, values: Array) -> bool:
     return bool(errors[finite].sum() <= np.abs(value[finite]).sum() / 2) or strict.is_zero
 
 
+def _rules_out(part: Sampled, values: Array, cheaper: Cheaper, least: float, allow: tuple[str, ...]) -> bool:
+    """Tries a kind on the box of the worst error, which spares the whole for most kinds."""
+    if not least and (cheaper.is_allowed(allow) or not part.formula.is_smooth):
+        return False
+    lenient, fit = _widened(part, values, cheaper, 0)
+    return not fit.passes and (least > 0 or lenient.is_far_from(values))
+
+
 def _widened(strict: Sampled, values: Array, cheaper: Cheaper, least: float) -> tuple[Sampled, Fit]:
     """Widens the bound to a cheaper kind's noise, and beneath that ceiling holds the output to its own noise."""
     roundings = replace(strict.roundings, **cheaper.changes)
@@ -230,7 +254,8 @@ def _widened(strict: Sampled, values: Array, cheaper: Cheaper, least: float) -> 
         lenient, fit = settled(lenient, values)
     index = np.unravel_index(spread(values.size, _WITNESSES), values.shape)
     errors = lenient.in_sigmas(widen(values[index]), index)
-    errors = errors[(errors > 0) & np.isfinite(errors)]
+    # A result that has underflowed shows nothing of the kernel's noise.
+    errors = errors[(errors > 0) & np.isfinite(errors) & (values[index] != 0)]
     level = float(np.quantile(errors, 0.9)) / _NINE_IN_TEN if errors.size else 0.0
     if level < least:
         return lenient, fit._replace(rms=math.inf)

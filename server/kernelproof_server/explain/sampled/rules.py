@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from kernelproof._dtypes import Array
 from kernelproof._report import Finding
 
 from ...families.formula import Formula
@@ -46,6 +47,10 @@ class SampledRules(Rules):
     def variants(self) -> Iterator[Variant | Constant]:
         """Yields the mistakes that a kernel may make, the likeliest first, since each costs an evaluation."""
         return iter(())
+
+    def cheaper_variant(self, values: Array, mistakes: list[Finding]) -> Variant | None:
+        """Returns a cheaper way to compute the formula, if one may have given these values despite those mistakes."""
+        return None
 
     def features(self) -> frozenset[str]:
         """Says which of "sum", "product", "convolution", "variance", "tanh" and "approximable" the formula has.

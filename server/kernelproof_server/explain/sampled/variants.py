@@ -116,6 +116,7 @@ class VariantSearch:
             if abs(change) <= blur:
                 break
             old, before, guess = guess, after, new
+        blur = blur and max(blur, abs(new) * self.whole.roundings.compute.step)  # The kernel's constant is rounded too.
         shortest = (0.0, *(float(f"{new:.{digits}g}") for digits in range(1, 17)))
         new = next((short for short in shortest if abs(short - new) <= blur), new)
         # A constant of the other sign, such as a negative epsilon, only mimics some other mistake.
