@@ -11,7 +11,7 @@ from ._errors import (
     Unavailable,
 )
 from ._fill import Fill
-from ._ops import Conv, Elementwise, Pool, Reduce, TopK
+from ._ops import Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
 from ._report import Report
 from ._sweep import SweepResult, sweep
 from ._tls import Tls
@@ -26,10 +26,13 @@ __all__ = [
     "Error",
     "Fill",
     "InvalidArgument",
+    "LayerNorm",
     "Pool",
+    "RMSNorm",
     "Reduce",
     "Report",
     "ResourceExhausted",
+    "Softmax",
     "SweepResult",
     "Tls",
     "TopK",

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from kernelproof import Conv, Elementwise, Pool, Reduce, TopK
+from kernelproof import Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._ops import Op
 from kernelproof._problem import Problem
 from kernelproof._signature import Signature
 
-from . import conv, elementwise, pool, reduce, topk
+from . import conv, elementwise, layer_norm, pool, reduce, rms_norm, softmax, topk
 
 
 class Workloads(Protocol):
@@ -38,6 +38,9 @@ WORKLOADS: dict[type[Op], Workloads] = {
     Elementwise: elementwise,
     TopK: topk,
     Reduce: reduce,
+    Softmax: softmax,
+    LayerNorm: layer_norm,
+    RMSNorm: rms_norm,
 }
 
 

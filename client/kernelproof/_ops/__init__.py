@@ -3,18 +3,23 @@
 from .._arguments import refuse
 from .conv import Conv
 from .elementwise import Elementwise
+from .norms import LayerNorm, RMSNorm
 from .op import Op
 from .pool import Pool
 from .reduce import Reduce
+from .softmax import Softmax
 from .topk import TopK
 
 __all__ = [
     "OPS",
     "Conv",
     "Elementwise",
+    "LayerNorm",
     "Op",
     "Pool",
+    "RMSNorm",
     "Reduce",
+    "Softmax",
     "TopK",
     "name_of",
 ]
@@ -26,6 +31,9 @@ OPS: dict[str, type[Op]] = {
     "elementwise": Elementwise,
     "topk": TopK,
     "reduce": Reduce,
+    "softmax": Softmax,
+    "layer-norm": LayerNorm,
+    "rms-norm": RMSNorm,
 }
 
 

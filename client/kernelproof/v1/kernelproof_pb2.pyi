@@ -269,19 +269,69 @@ class ReduceRequest(_message.Message):
     device: str
     def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., kind: _Optional[_Union[ReduceRequest.Kind, str]] = ..., axis: _Optional[_Iterable[int]] = ..., keepdims: bool = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
 
+class SoftmaxRequest(_message.Message):
+    __slots__ = ("x", "axis", "log", "out_dtype", "device")
+    X_FIELD_NUMBER: _ClassVar[int]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    x: Tensor
+    axis: int
+    log: bool
+    out_dtype: Dtype
+    device: str
+    def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., axis: _Optional[int] = ..., log: bool = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
+
+class LayerNormRequest(_message.Message):
+    __slots__ = ("x", "weight", "bias", "eps", "out_dtype", "device")
+    X_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    BIAS_FIELD_NUMBER: _ClassVar[int]
+    EPS_FIELD_NUMBER: _ClassVar[int]
+    OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    x: Tensor
+    weight: Tensor
+    bias: Tensor
+    eps: float
+    out_dtype: Dtype
+    device: str
+    def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., weight: _Optional[_Union[Tensor, _Mapping]] = ..., bias: _Optional[_Union[Tensor, _Mapping]] = ..., eps: _Optional[float] = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
+
+class RMSNormRequest(_message.Message):
+    __slots__ = ("x", "weight", "eps", "out_dtype", "device")
+    X_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    EPS_FIELD_NUMBER: _ClassVar[int]
+    OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    x: Tensor
+    weight: Tensor
+    eps: float
+    out_dtype: Dtype
+    device: str
+    def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., weight: _Optional[_Union[Tensor, _Mapping]] = ..., eps: _Optional[float] = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
+
 class RunRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm")
     CONV_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     REDUCE_FIELD_NUMBER: _ClassVar[int]
+    SOFTMAX_FIELD_NUMBER: _ClassVar[int]
+    LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
+    RMS_NORM_FIELD_NUMBER: _ClassVar[int]
     conv: ConvRequest
     pool: PoolRequest
     elementwise: ElementwiseRequest
     top_k: TopKRequest
     reduce: ReduceRequest
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ...) -> None: ...
+    softmax: SoftmaxRequest
+    layer_norm: LayerNormRequest
+    rms_norm: RMSNormRequest
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("values", "indices", "execution", "further")
@@ -363,7 +413,7 @@ class Device(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., host: _Optional[str] = ..., driver: _Optional[str] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
     class Reference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFERENCE_UNSPECIFIED: _ClassVar[VerifyRequest.Reference]
@@ -400,6 +450,9 @@ class VerifyRequest(_message.Message):
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     REDUCE_FIELD_NUMBER: _ClassVar[int]
+    SOFTMAX_FIELD_NUMBER: _ClassVar[int]
+    LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
+    RMS_NORM_FIELD_NUMBER: _ClassVar[int]
     ACTUAL_FIELD_NUMBER: _ClassVar[int]
     NODE_KERNEL_FIELD_NUMBER: _ClassVar[int]
     ALLOW_FIELD_NUMBER: _ClassVar[int]
@@ -412,6 +465,9 @@ class VerifyRequest(_message.Message):
     elementwise: ElementwiseRequest
     top_k: TopKRequest
     reduce: ReduceRequest
+    softmax: SoftmaxRequest
+    layer_norm: LayerNormRequest
+    rms_norm: RMSNormRequest
     actual: VerifyRequest.Outputs
     node_kernel: VerifyRequest.NodeKernel
     allow: _containers.RepeatedScalarFieldContainer[str]
@@ -419,7 +475,7 @@ class VerifyRequest(_message.Message):
     atol: float
     reference: VerifyRequest.Reference
     ulps: float
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
 
 class VerifyResponse(_message.Message):
     __slots__ = ("report",)
@@ -601,18 +657,24 @@ class GetInfoResponse(_message.Message):
 class RunStreamRequest(_message.Message):
     __slots__ = ("header", "chunk")
     class Header(_message.Message):
-        __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce")
+        __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm")
         CONV_FIELD_NUMBER: _ClassVar[int]
         POOL_FIELD_NUMBER: _ClassVar[int]
         ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
         TOP_K_FIELD_NUMBER: _ClassVar[int]
         REDUCE_FIELD_NUMBER: _ClassVar[int]
+        SOFTMAX_FIELD_NUMBER: _ClassVar[int]
+        LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
+        RMS_NORM_FIELD_NUMBER: _ClassVar[int]
         conv: ConvRequest
         pool: PoolRequest
         elementwise: ElementwiseRequest
         top_k: TopKRequest
         reduce: ReduceRequest
-        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ...) -> None: ...
+        softmax: SoftmaxRequest
+        layer_norm: LayerNormRequest
+        rms_norm: RMSNormRequest
+        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ...) -> None: ...
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     header: RunStreamRequest.Header

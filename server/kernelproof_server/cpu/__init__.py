@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelproof._call import Execution
 from kernelproof._errors import InvalidArgument
-from kernelproof._ops import Conv, Elementwise, Op, Pool, Reduce, TopK
+from kernelproof._ops import Conv, Elementwise, LayerNorm, Op, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 
@@ -19,6 +19,7 @@ from ..backend import Checkpoint, Sources, carry_on, host_device
 from ..inputs import host_inputs
 from .conv import conv, conv_copies
 from .elementwise import elementwise
+from .normalize import layer_norm, rms_norm, softmax
 from .pool import pool, pool_copies
 from .reduce import reduce
 from .topk import topk, topk_copies
@@ -35,6 +36,9 @@ KERNELS: dict[type[Op], Kernel] = {
     Elementwise: Kernel(elementwise),
     TopK: Kernel(topk, topk_copies),
     Reduce: Kernel(reduce),
+    Softmax: Kernel(softmax),
+    LayerNorm: Kernel(layer_norm),
+    RMSNorm: Kernel(rms_norm),
 }
 
 

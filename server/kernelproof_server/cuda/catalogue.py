@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 from kernelproof._errors import InvalidArgument
-from kernelproof._ops import Conv, Elementwise, Op, Pool, Reduce, TopK
+from kernelproof._ops import Conv, Elementwise, LayerNorm, Op, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._signature import Signature
 
-from . import conv, elementwise, pool, reduce, topk
+from . import conv, elementwise, normalize, pool, reduce, topk
 from .program import Planner, Program, Target
 
 KERNELS: dict[type[Op], dict[str, Planner]] = {
@@ -16,6 +16,9 @@ KERNELS: dict[type[Op], dict[str, Planner]] = {
     Elementwise: elementwise.KERNELS,
     TopK: topk.KERNELS,
     Reduce: reduce.KERNELS,
+    Softmax: normalize.SOFTMAX_KERNELS,
+    LayerNorm: normalize.LAYER_NORM_KERNELS,
+    RMSNorm: normalize.RMS_NORM_KERNELS,
 }
 
 

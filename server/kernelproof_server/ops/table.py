@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kernelproof._ops import Conv, Elementwise, Pool, Reduce, TopK
+from kernelproof._ops import Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._signature import Signature
 from kernelproof._tensors import TensorSpec
 
@@ -14,9 +14,12 @@ from ..ops.conv.on_gpu import ConvOnGpu
 from ..ops.conv.rules import ConvRules
 from ..ops.elementwise.on_gpu import ElementwiseOnGpu
 from ..ops.elementwise.rules import ElementwiseRules
+from ..ops.norms.rules import LayerNormRules, RMSNormRules
 from ..ops.pool.on_gpu import PoolOnGpu
 from ..ops.pool.rules import PoolRules
 from ..ops.reduce.rules import reduce_rules
+from ..ops.rows.formula import kept_bytes
+from ..ops.softmax.rules import SoftmaxRules
 from ..ops.topk.on_gpu import TopKOnGpu
 from ..ops.topk.rules import TopKRules
 
@@ -33,6 +36,9 @@ OPS: dict[type, Row] = {
     Elementwise: Row(ElementwiseRules, ElementwiseOnGpu),
     TopK: Row(TopKRules, TopKOnGpu),
     Reduce: Row(reduce_rules),
+    Softmax: Row(SoftmaxRules, kept_bytes=kept_bytes),
+    LayerNorm: Row(LayerNormRules, kept_bytes=kept_bytes),
+    RMSNorm: Row(RMSNormRules, kept_bytes=kept_bytes),
 }
 
 

@@ -15,6 +15,7 @@ from kernelproof._wire.requests import Header
 
 from ..cores import usable_cores
 from ..cpu import working_bytes
+from ..ops.table import OPS
 from .limits import Limits
 
 _MIB = 1 << 20
@@ -47,7 +48,8 @@ def footprint_of(header: Header, message_bytes: int, tensor_bytes: int, on_cpu: 
     # These stages follow one another, so only the largest counts.
     transfer = _MESSAGE_COPIES * min(tensor_bytes, limits.max_message_bytes)
     kernel = copies + min(_PIECES, _PIECE_BYTES_A_UNIT_OF_WORK * header.signature.work)
-    judge = 0 if header.criteria is None else tensor_bytes + _JUDGE
+    kept = OPS[type(header.signature.op)].kept_bytes(header.signature.outputs[0])
+    judge = 0 if header.criteria is None else max(tensor_bytes, kept) + _JUDGE
     upload = sum(tensor.nbytes for _, tensor in header.tensors if isinstance(tensor, TensorSpec))
     return Footprint(
         queued=message_bytes + (min(upload, _READ_AHEAD) if reads_ahead(limits) else 0),

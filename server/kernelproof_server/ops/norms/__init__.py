@@ -1,0 +1,1 @@
+"""LayerNorm and RMSNorm, which is the same formula without the mean."""
