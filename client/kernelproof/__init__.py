@@ -11,13 +11,14 @@ from ._errors import (
     Unavailable,
 )
 from ._fill import Fill
-from ._ops import Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
+from ._ops import Attention, Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
 from ._report import Report
 from ._sweep import SweepResult, sweep
 from ._tls import Tls
 from ._version import __version__
 
 __all__ = [
+    "Attention",
     "Client",
     "Conv",
     "DeadlineExceeded",

@@ -1,6 +1,7 @@
 """The table of ops. The wire, the command line, JSON and sweeps take every op that is in it."""
 
 from .._arguments import refuse
+from .attention import Attention
 from .conv import Conv
 from .elementwise import Elementwise
 from .norms import LayerNorm, RMSNorm
@@ -12,6 +13,7 @@ from .topk import TopK
 
 __all__ = [
     "OPS",
+    "Attention",
     "Conv",
     "Elementwise",
     "LayerNorm",
@@ -34,6 +36,7 @@ OPS: dict[str, type[Op]] = {
     "softmax": Softmax,
     "layer-norm": LayerNorm,
     "rms-norm": RMSNorm,
+    "attention": Attention,
 }
 
 

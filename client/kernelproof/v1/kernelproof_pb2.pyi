@@ -313,8 +313,52 @@ class RMSNormRequest(_message.Message):
     device: str
     def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., weight: _Optional[_Union[Tensor, _Mapping]] = ..., eps: _Optional[float] = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
 
+class AttentionRequest(_message.Message):
+    __slots__ = ("q", "k", "v", "mask", "scale", "causal", "window", "softcap", "layout", "return_lse", "out_dtype", "device")
+    class Causal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CAUSAL_UNSPECIFIED: _ClassVar[AttentionRequest.Causal]
+        CAUSAL_TOP_LEFT: _ClassVar[AttentionRequest.Causal]
+        CAUSAL_BOTTOM_RIGHT: _ClassVar[AttentionRequest.Causal]
+    CAUSAL_UNSPECIFIED: AttentionRequest.Causal
+    CAUSAL_TOP_LEFT: AttentionRequest.Causal
+    CAUSAL_BOTTOM_RIGHT: AttentionRequest.Causal
+    class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        LAYOUT_UNSPECIFIED: _ClassVar[AttentionRequest.Layout]
+        LAYOUT_BHSD: _ClassVar[AttentionRequest.Layout]
+        LAYOUT_BSHD: _ClassVar[AttentionRequest.Layout]
+    LAYOUT_UNSPECIFIED: AttentionRequest.Layout
+    LAYOUT_BHSD: AttentionRequest.Layout
+    LAYOUT_BSHD: AttentionRequest.Layout
+    Q_FIELD_NUMBER: _ClassVar[int]
+    K_FIELD_NUMBER: _ClassVar[int]
+    V_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    CAUSAL_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    SOFTCAP_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    RETURN_LSE_FIELD_NUMBER: _ClassVar[int]
+    OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    mask: Tensor
+    scale: float
+    causal: AttentionRequest.Causal
+    window: int
+    softcap: float
+    layout: AttentionRequest.Layout
+    return_lse: bool
+    out_dtype: Dtype
+    device: str
+    def __init__(self, q: _Optional[_Union[Tensor, _Mapping]] = ..., k: _Optional[_Union[Tensor, _Mapping]] = ..., v: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., scale: _Optional[float] = ..., causal: _Optional[_Union[AttentionRequest.Causal, str]] = ..., window: _Optional[int] = ..., softcap: _Optional[float] = ..., layout: _Optional[_Union[AttentionRequest.Layout, str]] = ..., return_lse: bool = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
+
 class RunRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
     CONV_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
@@ -323,6 +367,7 @@ class RunRequest(_message.Message):
     SOFTMAX_FIELD_NUMBER: _ClassVar[int]
     LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
     RMS_NORM_FIELD_NUMBER: _ClassVar[int]
+    ATTENTION_FIELD_NUMBER: _ClassVar[int]
     conv: ConvRequest
     pool: PoolRequest
     elementwise: ElementwiseRequest
@@ -331,7 +376,8 @@ class RunRequest(_message.Message):
     softmax: SoftmaxRequest
     layer_norm: LayerNormRequest
     rms_norm: RMSNormRequest
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ...) -> None: ...
+    attention: AttentionRequest
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("values", "indices", "execution", "further")
@@ -413,7 +459,7 @@ class Device(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., host: _Optional[str] = ..., driver: _Optional[str] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm", "attention", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
     class Reference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFERENCE_UNSPECIFIED: _ClassVar[VerifyRequest.Reference]
@@ -453,6 +499,7 @@ class VerifyRequest(_message.Message):
     SOFTMAX_FIELD_NUMBER: _ClassVar[int]
     LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
     RMS_NORM_FIELD_NUMBER: _ClassVar[int]
+    ATTENTION_FIELD_NUMBER: _ClassVar[int]
     ACTUAL_FIELD_NUMBER: _ClassVar[int]
     NODE_KERNEL_FIELD_NUMBER: _ClassVar[int]
     ALLOW_FIELD_NUMBER: _ClassVar[int]
@@ -468,6 +515,7 @@ class VerifyRequest(_message.Message):
     softmax: SoftmaxRequest
     layer_norm: LayerNormRequest
     rms_norm: RMSNormRequest
+    attention: AttentionRequest
     actual: VerifyRequest.Outputs
     node_kernel: VerifyRequest.NodeKernel
     allow: _containers.RepeatedScalarFieldContainer[str]
@@ -475,7 +523,7 @@ class VerifyRequest(_message.Message):
     atol: float
     reference: VerifyRequest.Reference
     ulps: float
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
 
 class VerifyResponse(_message.Message):
     __slots__ = ("report",)
@@ -657,7 +705,7 @@ class GetInfoResponse(_message.Message):
 class RunStreamRequest(_message.Message):
     __slots__ = ("header", "chunk")
     class Header(_message.Message):
-        __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm")
+        __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
         CONV_FIELD_NUMBER: _ClassVar[int]
         POOL_FIELD_NUMBER: _ClassVar[int]
         ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
@@ -666,6 +714,7 @@ class RunStreamRequest(_message.Message):
         SOFTMAX_FIELD_NUMBER: _ClassVar[int]
         LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
         RMS_NORM_FIELD_NUMBER: _ClassVar[int]
+        ATTENTION_FIELD_NUMBER: _ClassVar[int]
         conv: ConvRequest
         pool: PoolRequest
         elementwise: ElementwiseRequest
@@ -674,7 +723,8 @@ class RunStreamRequest(_message.Message):
         softmax: SoftmaxRequest
         layer_norm: LayerNormRequest
         rms_norm: RMSNormRequest
-        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ...) -> None: ...
+        attention: AttentionRequest
+        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     header: RunStreamRequest.Header

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kernelproof._ops import Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
+from kernelproof._ops import Attention, Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._signature import Signature
 from kernelproof._tensors import TensorSpec
 
 from ..backend import Inputs
 from ..explain.rules import Rules
 from ..gpu_reference.reference import GpuReference
+from ..ops.attention.rules import AttentionRules
 from ..ops.conv.on_gpu import ConvOnGpu
 from ..ops.conv.rules import ConvRules
 from ..ops.elementwise.on_gpu import ElementwiseOnGpu
@@ -39,6 +40,7 @@ OPS: dict[type, Row] = {
     Softmax: Row(SoftmaxRules, kept_bytes=kept_bytes),
     LayerNorm: Row(LayerNormRules, kept_bytes=kept_bytes),
     RMSNorm: Row(RMSNormRules, kept_bytes=kept_bytes),
+    Attention: Row(AttentionRules, kept_bytes=kept_bytes),
 }
 
 
