@@ -1,0 +1,1 @@
+"""Scores the verdicts on Reduce, Softmax, the norms and Attention."""
