@@ -108,7 +108,8 @@ class LongGenes(_AimedGenes):
     def __init__(self, random: Random, name: str, length: int) -> None:
         super().__init__(random)
         self._square = False
-        self._preferred[name] = length
+        # A sum of one sign grows with the axis, until it overflows or swallows its terms.
+        self._preferred |= {name: length, "data": random.choice(("normal", "normal", "positive"))}
 
     def _draw_size(self, random: Random, name: str, small: int, large: int, boldness: float, alignable: bool) -> int:
         return random.choice((1, 1, 1, 2, 2, 3, 8))

@@ -103,6 +103,8 @@ class Conv(Contraction, sliding.Sliding):
         x, w = draw.given(0), draw.given(1)
         groups, channels, filters = _draw_channels(draw, last)
         odds = {1: 2, 3: 6, 5: 1, 7: 1} if genes.ordinary else {1: 4, 2: 4, 3: 6, 4: 2, 5: 2, 7: 1, 11: 0.3}
+        if ndim == 1 and not genes.ordinary:  # Audio models have long filters.
+            odds |= {31: 1, 65: 1, 128: 1}
         if "filter_size" in draw.choices:
             taps = window.spread("filter_size", draw.parameter("filter_size"), ndim)
         else:

@@ -32,6 +32,11 @@ _KEEP_INTEGERS = (
 
 # Each expression meets each dtype on a matrix that has room for every range of values.
 _EVERY_RANGE = {"ndim": 2, "outer0": 4, "length": ANY_WIDTH, "broadcast": 0, "data": "every range"}
+_IMAGES = {"ndim": 4, "outer0": 2, "outer1": 24, "outer2": 14, "length": 14, "broadcast": 1, "b rank": 0}
+_LAYERS = (
+    {"length": ANY_WIDTH},
+    _IMAGES | {f"a{axis} is 1": 0 for axis in range(4)} | {"b1 is 1": 0, "b2 is 1": 1, "b3 is 1": 1},  # b by channel
+)
 
 
 @dataclass(frozen=True)
@@ -116,7 +121,7 @@ class Elementwise(Op):
     @classmethod
     def _draw(cls, draw: Draw) -> tuple[Self, DrawnInputs]:
         layers = [_EVERY_RANGE | {"expression": text} for text in draw.choices.get("expression", _SWEPT)]
-        draw.genes.layers([*layers, {"length": ANY_WIDTH}])
+        draw.genes.layers([*layers, *_LAYERS])
         op = cls(draw.parameter("expression", _SWEPT))
         count = max(input_count(op.expression, ELEMENTWISE_NAMES), len(draw.shapes))
         if draw.given(0) is not None:

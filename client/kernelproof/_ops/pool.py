@@ -24,6 +24,7 @@ _LAYERS = (
     _IMAGE | {"kind": "avg", "taps": 3, "stride": 1, "padding": 1},  # Inception
     _IMAGE | {"kind": "max", "taps": 3, "stride": 2, "padding": 0, "ceil_mode": True},  # GoogLeNet
     _IMAGE | {"taps": 2, "stride": 1, "padding": 1, "channels": 1, "size": 256},  # a whole image
+    _IMAGE | {"kind": "avg", "global": 1, "channels": 1, "size": 320, "data": "positive"},  # its mean brightness
 )
 
 

@@ -1,6 +1,6 @@
 """A sweep's cases, drawn until they are legal, wanted and cheap.
 
-Most lean to the edges. Among them come the layers of real networks, and cases with one long axis.
+Most lean to the edges. Among them come layers of real networks, cases with one long axis, and twins of other cases.
 """
 
 import contextlib
@@ -17,12 +17,13 @@ from .case import LARGE, Case, build, is_wanted, rebuild
 from .space import Space
 
 # A default sweep has this many cases of each sort, or more layers if each would not otherwise meet each dtype.
-_SHARES = {"edge": 128, "network": 48, "long": 24}
+_SHARES = {"edge": 120, "network": 48, "long": 24, "twin": 8}
 _MOST_ELEMENTS = 150_000
 _MOST_TERMS = 4_000_000
 _AIMED_COST = 2.5  # A layer or a long case may cost this many times more than the limits above.
 _PATIENCE = 200  # rejections in a row, after which the search borrows from accepted cases and spends more
 _HOLD_OUT = 30
+_HOLD_OUT_UNTIL = 200  # By this many cases, each dtype has met all the data that it can.
 _MOST_REJECTIONS = 10_000
 _AIMED_ATTEMPTS = 100
 _MOST_MISSES = 5  # A sort of case is given up once this many in a row could not be drawn.
@@ -41,7 +42,7 @@ def usual_count(space: Space) -> int:
 def generate(space: Space, seed: int) -> Iterator[Case]:
     """Ends only when `where` lets no more through. Raises InvalidArgument if the keywords allow no problem at all."""
     source, shares, drawn = _Source(space, seed), _shares(space), Counter[str]()
-    aimed = {"network": source.network, "long": source.long}
+    aimed = {"network": source.network, "long": source.long, "twin": source.twin}
     misses = Counter({"long": _MOST_MISSES} if space.shapes else {})
     while True:
         sort = min(shares, key=lambda sort: (drawn[sort] + 1) / shares[sort])
@@ -77,7 +78,7 @@ class _Source:
 
     def __init__(self, space: Space, seed: int) -> None:
         self._space, self._random, self._deck = space, Random(f"{space.op_type.__name__} {seed}"), Deck()
-        self._accepted: list[Genome] = []
+        self._accepted: list[Case] = []
         self._met: set[tuple[DType, str]] = set()
         self._sizes: dict[str, None] = {}  # These are the names of all the sizes that the op has drawn, in order.
 
@@ -86,7 +87,7 @@ class _Source:
         for rejections in range(1, _MOST_REJECTIONS + 1):
             known = {}
             if self._accepted and rejections > _PATIENCE:
-                known = {name: gene for name, gene in random.choice(self._accepted).items() if random.random() < 0.7}
+                known = self._most_genes_of(random.choice(self._accepted))
             try:
                 case = self._build(Genes(known, self._fork()))
             except InvalidArgument as error:
@@ -96,10 +97,10 @@ class _Source:
             legal, dtype = True, case.signature.data_dtype
             pairing = dtype, case.pattern if dtype in FLOATS else ""
             # Every fourth case holds out a while for data that its dtype has not met, such as float16 subnormals.
-            if len(self._accepted) % 4 == 3 and pairing in self._met and rejections < _HOLD_OUT:
+            if len(self._accepted) in range(3, _HOLD_OUT_UNTIL, 4) and pairing in self._met and rejections < _HOLD_OUT:
                 continue
             if self._fits(case, max(1, rejections / _PATIENCE)):
-                self._accepted.append(case.genome)
+                self._accepted.append(case)
                 self._met.add(pairing)
                 return case
         return None
@@ -132,6 +133,19 @@ class _Source:
             case = build(self._space, Genes(case.genome | {name: length * length // (outputs - 1)}), case.seed)
         return case if self._fits(case, _AIMED_COST) else None
 
+    def twin(self) -> Case | None:
+        """An earlier case's shapes and dtypes with other parameters, for a cache whose key lacks one."""
+        if not self._accepted:
+            return None
+        earlier = self._random.choice(self._accepted)
+        genes = Genes(earlier.genome, self._fork())
+        build(self._space, genes, 0)
+        sizes = {name: earlier.genome[name] for name in genes.sizes}
+        case = self._build(Genes(self._most_genes_of(earlier) | sizes, self._fork()))
+        new, old = case.signature, earlier.signature
+        alike = (new.inputs, new.outputs) == (old.inputs, old.outputs)
+        return case if alike and new.op != old.op and is_wanted(self._space, case) else None
+
     def large(self, longest: int) -> Case | None:
         genes = NetworkGenes(self._fork(), self._deck)
         layer = self._build(genes)
@@ -146,6 +160,9 @@ class _Source:
         if any(placement.length > 1.5 * LARGE for placement in (*case.placements, *case.out_placements)):
             return None
         return dataclasses.replace(case, period=_LARGE_PERIOD)
+
+    def _most_genes_of(self, case: Case) -> Genome:
+        return {name: gene for name, gene in case.genome.items() if self._random.random() < 0.7}
 
     def _fork(self) -> Random:
         """Each case has its own generator, so that what one draws for its memory does not change the next."""

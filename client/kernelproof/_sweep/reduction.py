@@ -67,6 +67,7 @@ def _shrunk(bench: Bench, space: Space, found: Trial) -> Trial:
             budget -= _cost(trial)
             if _has_cause_of(trial, found):
                 failing[case] = trial
+                _drop_larger_files(failing)
             else:
                 passing.add(case)
         return case in failing
@@ -76,6 +77,14 @@ def _shrunk(bench: Bench, space: Space, found: Trial) -> Trial:
         budget = _BUDGET
         case = next(filter(still_fails, (dataclasses.replace(case, period=period) for period in _PERIODS)), case)
     return failing[case]
+
+
+def _drop_larger_files(failing: dict[Case, Trial]) -> None:
+    """A simulator's files may be huge, and only one of the smallest cases is kept in the end."""
+    smallest = min(case.size for case in failing)
+    for case, trial in failing.items():
+        if trial.files and case.size > smallest:
+            failing[case] = dataclasses.replace(trial, files=None)
 
 
 def _cost(trial: Trial) -> int:

@@ -22,6 +22,7 @@ from tests.support.shipped_bugs import channels, refusing
 
 RELU = kp.Elementwise("relu")
 SEEDS = range(5)
+ONE_QUICK_SEED = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[1:])]
 
 # A kernel with any of these limits is found if a default sweep has a case past it.
 LIMITS = {
@@ -57,6 +58,7 @@ BUGS = {
 }
 
 
+@functools.cache
 def default_cases(op, seed):
     space = make_space(op)
     return [case.signature for case in itertools.islice(generate(space, seed), usual_count(space))]
@@ -67,15 +69,14 @@ def local(kernel):
     return functools.wraps(kernel)(lambda *arguments, **keywords: kernel(*arguments, **keywords))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", ONE_QUICK_SEED)
 def test_a_default_sweep_goes_past_each_limit(seed):
-    cases = functools.cache(default_cases)
     missed = [
         name
         for name, (op, is_past) in LIMITS.items()
         if not any(
             is_past(case.op, case.outputs[0].shape, *(spec.shape for spec in case.specs.values()))
-            for case in cases(op, seed)
+            for case in default_cases(op, seed)
         )
     ]
     assert not missed
@@ -118,7 +119,7 @@ def test_reused_tensors_show_a_stale_cache():
     assert_found(bugs.packs_weights_once, 0, cases=20, shapes=[((1, 2, 5), (2, 2, 3))])
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[1:])])
+@pytest.mark.parametrize("seed", ONE_QUICK_SEED)
 def test_a_case_that_passes_alone_says_so(seed):
     bugs.LAUNCHES.clear()
     result = kp.sweep(bugs.caches_its_launch, RELU, cases=8, seed=seed, dtypes="float32", specials=False)
@@ -126,7 +127,7 @@ def test_a_case_that_passes_alone_says_so(seed):
     assert all("keeps state from earlier calls, such as" in str(failure) for failure in result.failures)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[1:])])
+@pytest.mark.parametrize("seed", ONE_QUICK_SEED)
 def test_shrinking_keeps_the_cause(seed):
     result = kp.sweep(local(bugs.softplus_overflows), kp.Elementwise("softplus"), seed=seed, dtypes="float16", cases=30)
     assert result.failures[0].report.findings[0].kind in ("overflow", "input_range"), str(result)
@@ -160,8 +161,12 @@ def test_rows_stay_dense_and_other_views_do_not():
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
-def test_every_op_has_a_long_axis_and_a_large_case(op):
-    inputs = [spec for case in default_cases(op, 0) for spec in case.specs.values()]
+def test_every_op_has_long_axes_and_a_large_case_and_stays_cheap(op):
+    cases = default_cases(op, 0)
+    inputs = [spec for case in cases for spec in case.specs.values()]
+    # A sweep's time follows its elements and its terms, and these many take under ten seconds.
+    assert sum(spec.size for spec in inputs) < 25e6
+    assert sum(case.own_work.multiply_adds + 8 * case.own_work.steps for case in cases) < 600e6
     assert sum(max(spec.shape, default=1) >= 2**16 for spec in inputs) >= 10
     assert LARGE < next(generate_large(make_space(op), 0)).largest < 1.5 * LARGE
 

@@ -15,6 +15,7 @@ def torch():
     return torch
 
 
+@pytest.mark.slow
 def test_pytorchs_conv_passes_but_where_it_contradicts_itself(torch):
     """On some CPUs oneDNN has real faults, and docs/sweep.md shows them. They are far beyond any rounding."""
     conv = record_of(kp.Conv).in_pytorch
@@ -29,9 +30,10 @@ def test_pytorchs_conv_passes_but_where_it_contradicts_itself(torch):
         assert worst.actual != pytest.approx(in_float64, rel=0.05, abs=0.05, nan_ok=True), str(failure)
 
 
+@pytest.mark.parametrize("cases", [60, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("op", [kp.Pool, kp.Elementwise, kp.TopK])
-def test_pytorch_passes(op):
-    result = kp.sweep(record_of(op).in_pytorch, op, tensors="torch")
+def test_pytorch_passes(op, cases):
+    result = kp.sweep(record_of(op).in_pytorch, op, cases=cases, tensors="torch")
     assert result, str(result)
     assert result.ran >= 50
 
