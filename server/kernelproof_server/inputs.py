@@ -2,18 +2,21 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
-from kernelproof._cuda_tensors import CudaTensor
+from kernelproof._cuda_tensors import CudaTensor, as_cuda_tensor
 from kernelproof._dtypes import Array
 from kernelproof._fill import BLOCK, Fill, write_fill
 from kernelproof._tensors import Tensor, as_array
 
+from .arrays.buffers import view_at
 from .backend import Checkpoint, Inputs, Sources, carry_on
 from .cores import usable_cores
 
 _FILL_STEP = 1 << 20
+_LARGEST_BASE = 32 << 20  # bytes
 _MOST_THREADS = 8  # more only contend for the interpreter
 
 
@@ -23,8 +26,20 @@ def host_inputs(sources: Sources, checkpoint: Checkpoint = carry_on) -> Inputs:
 
 def on_host(tensor: Tensor, checkpoint: Checkpoint = carry_on) -> Array:
     if isinstance(tensor, CudaTensor):
-        return as_array("tensor", tensor.given)
+        return _with_surroundings(tensor)
     return _make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor
+
+
+def _with_surroundings(tensor: CudaTensor) -> Array:
+    """Copies a view with the tensor that it is part of, if that is small, so that ignored strides can be named."""
+    given: Any = tensor.given
+    base = getattr(given, "_base", getattr(given, "base", None))  # PyTorch and CuPy name it differently.
+    whole = None if base is None else as_cuda_tensor(base)
+    if whole is None or not whole.is_dense or math.prod(whole.shape) * whole.dtype.itemsize > _LARGEST_BASE:
+        return as_array("tensor", given)
+    memory = as_array("tensor", base).reshape(-1).view(np.uint8)
+    strides = tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)
+    return view_at(memory, tensor.address - whole.address, tensor.dtype, tensor.shape, strides)
 
 
 def _make(fill: Fill, checkpoint: Checkpoint) -> Array:

@@ -63,6 +63,8 @@ class Conv(Contraction, sliding.Sliding):
         named = self._shapes(shapes)
         x, w = named["x"], named["w"]
         window.check_rank(x)
+        if len(w) == len(x) + 1:
+            raise InvalidArgument(f"x: expected {len(w)} axes, like w, got {x}; for one image, pass x[None]")
         if len(w) != len(x):
             raise refuse("w", f"a shape of {len(x)} axes, like that of x", w)
         channels_last = self.layout == "channels_last"

@@ -83,8 +83,12 @@ def _without_run(reference: Terms, order: Order, run: range, index: Index, part:
 def _name_run(noun: str, start: int, stop: int, size: int) -> str:
     if start > 0 and stop < size:
         return f"{noun} {start} of {size}" if stop == start + 1 else f"{noun} {start} to {stop - 1} of {size}"
-    many = noun.replace(" (", "s (") if "(" in noun else noun + "s"
-    return f"the {'last' if start else 'first'} {noun if stop - start == 1 else f'{stop - start} {many}'} of {size}"
+    run = noun if stop - start == 1 else f"{stop - start} {plural(noun)}"
+    return f"the {'last' if start else 'first'} {run} of {size}"
+
+
+def plural(noun: str) -> str:
+    return noun.replace(" (", "s (") if "(" in noun else noun + "s"
 
 
 def may_lack_terms(failure: Failure) -> bool:

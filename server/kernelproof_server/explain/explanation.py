@@ -1,5 +1,6 @@
 """Explains failing values in three steps: cheaper arithmetic, known mistakes, then where the other errors lie."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,13 +13,17 @@ from ..compare.sample import Sample
 from ..compare.scan import Scan
 from ..families.expectation import Expectation
 from ..numerics.arithmetic import Arithmetic
+from .accumulators import accumulators
 from .failure import Failure
+from .input_range import InputRange
 from .location import Location
+from .misread import misread_inputs
 from .precisions.narrow_steps import overflowing_steps
 from .precisions.precision import Precision
-from .rearranged import layout_mistake
+from .rearranged import encoding_mistake, layout_mistake
 from .rescan import rescan
 from .specials import misrounded_ties, special_values
+from .steps import other_steps
 
 _FOUND_BY_RESEMBLANCE = ("transform", "fast_math", "half_accumulate", "long_sum", "narrow_steps")
 
@@ -70,6 +75,8 @@ def explain(failure: Failure, widened: bool, by_tolerance: bool) -> Explanation:
         if cheaper or failure.allow or widened:
             failure = _resampled(failure, scan)
             causes = causes or _known_mistakes(failure)
+            if any(cause.kind == "other_function" for cause in _whole(causes)):  # That is what they resembled.
+                cheaper = {kind: each for kind, each in cheaper.items() if kind not in ("narrow_steps", "fast_math")}
         else:
             failure = original
     causes, locations = _with_location(failure, causes)
@@ -129,20 +136,31 @@ def _known_mistakes(failure: Failure) -> list[Finding]:
     if certain := misrounded_ties(failure) or overflowing_steps(failure):
         return [certain]
     many = failure.scan.stats.mismatches > failure.actual.size / 50
-    if not (many and not failure.blank and failure.displaced and (layout := layout_mistake(failure))):
-        return failure.first_fit(failure.rules.mistakes(failure))
-    alternatives = failure.rules.mistakes if failure.sample.few_distinct else failure.rules.shifts
-    whole = [finding for finding in failure.first_fit(alternatives(failure)) if "partial" not in finding.details]
-    return [*(finding for finding in whole if finding.kind != "layout"), layout]
+    if many and (encoding := encoding_mistake(failure)):
+        return [encoding]
+    if many and not failure.blank and failure.displaced and (layout := layout_mistake(failure)):
+        alternatives = failure.rules.mistakes if failure.sample.few_distinct else failure.rules.shifts
+        whole = [finding for finding in _whole(failure.first_fit(alternatives(failure))) if finding.kind != "layout"]
+        return whole + (_whole(failure.first_fit(misread_inputs(failure, views_only=True))) or [layout])
+    own = failure.first_fit(failure.rules.mistakes(failure))
+    if _whole(own) or not failure.sample.actual.any():  # Far too many mistakes give nothing but zeros.
+        return own
+    general = failure.first_fit(itertools.chain(other_steps(failure), accumulators(failure), misread_inputs(failure)))
+    return _whole(general) or own
+
+
+def _whole(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if "partial" not in finding.details]
 
 
 def _with_location(failure: Failure, causes: list[Finding]) -> tuple[list[Finding], list[Finding]]:
-    stats, specials = failure.scan.stats, special_values(failure)
+    stats, inputs = failure.scan.stats, InputRange(failure)
+    specials = special_values(failure, inputs)
     only_specials = stats.nan_mismatches + stats.inf_mismatches == stats.mismatches
-    explained = bool(causes) or any(
-        finding.details.get("dropped") or "input" in finding.details for finding in specials
-    )
-    locations = Location(failure).findings(cause_named=explained)
+    computed = bool(_whole(causes)) or any("input" in finding.details for finding in specials)
+    explained = computed or bool(causes) or any(finding.details.get("dropped") for finding in specials)
+    locations = Location(failure, inputs).findings(cause_named=explained)
+    locations = [finding for finding in locations if not (computed and finding.kind == "unwritten")]
     if only_specials and not explained and locations and "start" in locations[0].details:
         return [locations[0], *specials], locations[1:]  # The buffer was filled with NaN beforehand.
     if only_specials:

@@ -3,8 +3,9 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from ..numerics.functions import evaluate
 from ..numerics.interval import Interval
 from .failure import Failure, Hypothesis
 
-_MOST_NODES = 48  # the candidates grow as the square of the tree
+MOST_NODES = 48  # the candidates grow as the square of the tree
+
+Mutation = tuple[Node, str, float]  # another tree, the kind of mistake, and its number of rivals
 
 # These functions are mistaken for one another. `a`, `b` and `c` are their arguments.
 _LOOKALIKES = {
@@ -25,7 +28,7 @@ _LOOKALIKES = {
     "gelu_tanh": ("gelu(a)", "a * sigmoid(1.702 * a)"),
     "sigmoid": ("clip(a / 6 + 0.5, 0, 1)", "clip(0.2 * a + 0.5, 0, 1)", "sigmoid(-a)"),
     "relu": ("clip(a, 0, 6)", "leaky_relu(a, 0.01)"),
-    "leaky_relu": ("relu(a)",),
+    "leaky_relu": ("relu(a)", "max(a, b * a)"),
     "elu": ("relu(a)",),
     "softplus": ("relu(a)",),
     "floor": ("min(ceil(a), 0) + max(floor(a), 0)", "floor(a + 0.5)"),
@@ -58,16 +61,19 @@ _COMMON_CONSTANTS = (0.0, 0.01, 0.02, 0.1, 0.2, 0.25, 0.3, 0.5, 1.0, 2.0, 6.0, m
 
 
 def function_mistakes(failure: Failure) -> Iterator[Hypothesis]:
-    expectation, probe = failure.expectation, failure.probe
-    tree, names = expectation.expression, expectation.input_names
-    if tree is None or sum(1 for _ in walk(tree)) > _MOST_NODES:
-        return
-    values = expectation.expression_inputs(probe.index)
-    mutations = list(_mutations(tree, failure))
-    predicted = np.empty((len(mutations), len(probe.actual)))
-    for row, (other, _, _) in zip(predicted, mutations, strict=True):
-        row[:] = evaluate(other, values)
-    for other, kind, rivals in itertools.compress(mutations, probe.fits(predicted)):
+    tree = failure.expectation.expression
+    if tree is not None and sum(1 for _ in walk(tree)) <= MOST_NODES:
+        yield from fitting(failure, _mutations(tree, failure))
+
+
+def fitting(failure: Failure, mutations: Iterable[Mutation]) -> Iterator[Hypothesis]:
+    """Yields a hypothesis for each tree that comes near the first few mismatches."""
+    expectation, probe, listed = failure.expectation, failure.probe, list(mutations)
+    tree, names = expectation.expression or Input(0), expectation.input_names
+    predicted = np.empty((len(listed), len(probe.actual)))
+    for row, (other, _, _) in zip(predicted, listed, strict=True):
+        row[:] = evaluate(other, failure.probe_inputs)
+    for other, kind, rivals in itertools.compress(listed, probe.fits(predicted)):
         text, due = to_text(other, names), to_text(tree, names)
         finding = wrong(kind, f"The output matches {_IN_WORDS.get(text, text)}, not {due}.", expression=text)
         yield Hypothesis(finding, partial(_interval, expectation.with_expression(other)), rivals)
@@ -77,41 +83,39 @@ def _interval(expectation: Expectation, sample: Sample) -> Interval:
     return expectation.interval(sample.index)
 
 
-def _mutations(node: Node, failure: Failure) -> Iterator[tuple[Node, str, float]]:
+def _mutations(node: Node, failure: Failure) -> Iterator[Mutation]:
     """Yields the trees that are one mistake away, the likeliest first, each with its kind and its number of rivals."""
-    yield from _mutated(node, _likely)
+    yield from mutated(node, _likely)
     leaves = list(dict.fromkeys(leaf for leaf in walk(node) if isinstance(leaf, Input)))
     for one, other in itertools.combinations(leaves, 2):
-        yield _substituted(node, {one: other, other: one}), "other_function", 2
+        yield substituted(node, {one: other, other: one}), "other_function", 2
     yield Input(0), "other_function", 1
     if not failure.lone:
-        yield from _mutated(node, _other_constants)
+        yield from mutated(node, _other_constants)
     if not failure.lone and failure.sample.actual[failure.sample.bad].any():  # far too many give zero somewhere
-        yield from _mutated(node, _other_functions)
+        yield from mutated(node, _other_functions)
 
 
-def _mutated(
-    node: Node, changes: Callable[[Apply], Iterator[tuple[Node, str, float]]]
-) -> Iterator[tuple[Node, str, float]]:
+def mutated(node: Node, changes: Callable[[Apply], Iterator[Mutation]]) -> Iterator[Mutation]:
     if not isinstance(node, Apply):
         return
     yield from changes(node)
     for slot, argument in enumerate(node.arguments):
-        for other, kind, rivals in _mutated(argument, changes):
-            yield _with_argument(node, slot, other), kind, rivals
+        for other, kind, rivals in mutated(argument, changes):
+            yield with_argument(node, slot, other), kind, rivals
 
 
-def _likely(node: Apply) -> Iterator[tuple[Node, str, float]]:
+def _likely(node: Apply) -> Iterator[Mutation]:
     first, arguments = node.arguments[0], {Input(slot): each for slot, each in enumerate(node.arguments)}
     for text in _LOOKALIKES.get(node.function, ()):
-        yield _substituted(_parsed(text), arguments), "other_function", 1
+        yield substituted(_parsed(text), arguments), "other_function", 1
     for argument in node.arguments:
         if not isinstance(argument, Number):
             yield argument, "other_function", 2
     if node.function in ("sub", "div", "pow"):
         yield Apply(node.function, node.arguments[::-1]), "other_function", 1
     if isinstance(first, Apply):  # the two steps in the other order
-        yield _with_argument(first, 0, _with_argument(node, 0, first.arguments[0])), "other_function", 2
+        yield with_argument(first, 0, with_argument(node, 0, first.arguments[0])), "other_function", 2
 
 
 @functools.cache
@@ -119,25 +123,25 @@ def _parsed(text: str) -> Node:
     return parse("expression", text, ELEMENTWISE_NAMES)
 
 
-def _other_functions(node: Apply) -> Iterator[tuple[Node, str, float]]:
+def _other_functions(node: Apply) -> Iterator[Mutation]:
     for name, arity in ARITY.items():
         if name != node.function and arity in (1, len(node.arguments)):
             yield Apply(name, node.arguments[:arity]), "other_function", len(ARITY)
 
 
-def _other_constants(node: Apply) -> Iterator[tuple[Node, str, float]]:
+def _other_constants(node: Apply) -> Iterator[Mutation]:
     for slot, argument in enumerate(node.arguments):
         if isinstance(argument, Number):
             kind = "parameter" if node.function in ("leaky_relu", "elu", "clip") else "other_function"
             for value in _COMMON_CONSTANTS:
-                yield _with_argument(node, slot, Number(value)), kind, len(_COMMON_CONSTANTS)
+                yield with_argument(node, slot, Number(value)), kind, len(_COMMON_CONSTANTS)
 
 
-def _with_argument(node: Apply, slot: int, argument: Node) -> Apply:
+def with_argument(node: Apply, slot: int, argument: Node) -> Apply:
     return Apply(node.function, (*node.arguments[:slot], argument, *node.arguments[slot + 1 :]))
 
 
-def _substituted(node: Node, inputs: Mapping[Input, Node]) -> Node:
-    if isinstance(node, Apply):
-        return Apply(node.function, tuple(_substituted(child, inputs) for child in node.arguments))
-    return inputs.get(node, node) if isinstance(node, Input) else node
+def substituted(node: Node, parts: Mapping[Any, Node]) -> Node:
+    if node in parts or not isinstance(node, Apply):
+        return parts.get(node, node)
+    return Apply(node.function, tuple(substituted(child, parts) for child in node.arguments))

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .rules import Rules
 
 _MOST_TERMS = 1 << 22  # that one hypothesis reads, unless a single element has more
+_LARGER_SAMPLE = 4096
 _LEAST_BITS, _PARTIAL_BITS, _CONCLUSIVE_BITS = 2, 24, 200  # of evidence: for a fit, for one in part, to stop searching
 
 
@@ -43,6 +44,7 @@ class Hypothesis(NamedTuple):
     rivals: float = 1  # it was picked from this many to fit the output, and needs that much more evidence
     quick: Callable[[Sample], Array] | None = None  # the predicted values alone, where that is cheaper
     terms: int = 0  # that it reads for each element
+    closely_only: bool = False  # It was fitted, so it could roughly match many other causes.
 
 
 class Budget:
@@ -88,6 +90,18 @@ class Failure:
     def probe(self) -> Sample:
         """Returns the few mismatches on which each hypothesis is tried first. Nearly all hypotheses end there."""
         return self.sample.mismatches(min(self._affordable_elements, 3))
+
+    @cached_property
+    def larger_sample(self) -> Sample:
+        """Returns enough elements to show how errors depend on the inputs, where their terms are few."""
+        if self.expectation.term_count > LONG_SUM:
+            return self.sample
+        return Sample.of_failure(self.expectation, self.actual, self.scan, _LARGER_SAMPLE)
+
+    @cached_property
+    def probe_inputs(self) -> list[Array]:
+        """Returns the inputs of the expression, or of the epilogue, at the probe."""
+        return self.expectation.expression_inputs(self.probe.index)
 
     @property
     def for_reading_terms(self) -> "Failure":
@@ -150,8 +164,11 @@ class Failure:
             bits = evidence.sum() - math.log2(hypothesis.rivals)
             if hits[bad].mean() < 0.97 or bits < _LEAST_BITS:
                 continue
+            strict = sample.hits(interval, strictly=True)
+            if hypothesis.closely_only and not strict.all():
+                continue
             if hits.mean() >= 0.99 and sample.no_worse(interval.value):
-                closely = sample.hits(interval, strictly=True).mean() > 0.8
+                closely = strict.mean() > 0.8
                 whole[finding.kind] = (
                     finding if closely else replace(finding, details=finding.details | {"roughly": True})
                 )

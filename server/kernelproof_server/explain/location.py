@@ -15,17 +15,20 @@ from ..compare.ratio_codes import AT_BOUND
 from ..numerics.formats import is_float
 from ..numerics.interval import bound_ratio
 from .failure import Failure
+from .input_range import InputRange
 from .patterns import describe_positions, span
 from .unwritten import filler, unwritten
 
 _PART = 1 << 22  # elements that are masked at a time
 _FLAT_WINDOW = 1 << 16  # of memory, searched for a period
+_LARGE_ERROR = 16  # bounds; rounding is a likelier cause of smaller errors than a race is
 _BY_CHANCE = -12  # A pattern is reported if the log2 of its odds of fitting by chance is below this.
 
 
 @dataclass(frozen=True, eq=False)
 class Location:
     failure: Failure
+    inputs: InputRange
 
     def findings(self, cause_named: bool) -> list[Finding]:
         """Returns the findings that locate the mismatches. If their cause is named, only a pattern is reported."""
@@ -36,15 +39,32 @@ class Location:
             blank = None
         in_order = (blank, region) if filler(self.failure) is not None or not region else (region, blank)
         found = [finding for finding in in_order if finding]
+        if cause_named:
+            return found
         tail = blank is not None and "start" in blank.details
+        if by_input := self._by_input(beside_a_pattern=tail or region is not None):
+            # A value that stands in for the results of certain inputs was written.
+            return [*found, by_input] if tail else [by_input, *filter(None, [region])]
         scattered = self.codes.size >= 8 and self.count <= max(min(3, self.codes.size // 4), self.codes.size // 20)
-        if scattered and not region and not cause_named and (self.count == 1 or not tail):
-            found.insert(len(found) if tail else 0, self._isolated())
-        if found or cause_named:
+        if scattered and not region and (self.count == 1 or not tail):
+            found.insert(len(found) if tail or self.count > 3 else 0, self._isolated())
+        if found:
             return found
         where = "all over the output" if self.count > 3 else f"from {self._first} on" if self.count > 1 else self._first
-        message = f"No known mistake reproduces the errors in {self._share}, {where}."
+        message = f"No known mistake reproduces the errors in {self._share}, {where}.{self._where_tight}"
         return [wrong("region", message, pattern=EVERYWHERE, count=self.count)]
+
+    def _by_input(self, beside_a_pattern: bool) -> Finding | None:
+        """A wrong row or channel may have results or a broadcast input of its own, and those are not to blame."""
+        shared = self.inputs.shared
+        if shared and beside_a_pattern and (shared.quantity.is_result or "value" in shared.details):
+            return None
+        return self.inputs.finding()
+
+    @property
+    def _where_tight(self) -> str:
+        shared = self.inputs.shared
+        return f" They exceed the bound {shared.where}, and would not show elsewhere." if shared else ""
 
     @property
     def codes(self) -> Array:
@@ -137,7 +157,9 @@ class Location:
         bit = self._flipped_bit()
         flipped = "" if bit is None else f", with bit {bit} flipped"
         subject = "One element is" if self.count == 1 else f"{self.count:,} scattered elements are"
-        message = f"{subject} wrong ({listed}){flipped}: a race or the hardware may be the cause."
+        large = bit is not None or self.failure.scan.stats.max_bound_ratio > _LARGE_ERROR
+        guess = ": a race or the hardware may be the cause" if large and not self.inputs.shared else ""
+        message = f"{subject} wrong ({listed}){flipped}{guess}.{self._where_tight}"
         return wrong("isolated", message, count=self.count, indices=places, flipped_bit=bit)
 
     def _flipped_bit(self) -> int | None:

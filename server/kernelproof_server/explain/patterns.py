@@ -54,7 +54,7 @@ def describe_positions(name: str, hit: Array, group: int, periodic_only: bool = 
             offer(f"{{}} from {first:,} on", size - first, size)
         if count <= 4:
             offer(f"{{}} {_listed(where)}", count, float(size) ** count, several=count > 1)
-        elif size <= 1000:
+        elif size <= 1000 and 2 * count <= size:
             text = _naming(name, f"{count:,} of the {size:,} {{}}", several=True)
             patterns.append(Pattern(text, count / size, 2.0**size, solid=False))
     return min(patterns, key=lambda pattern: np.log2(pattern.rivals) + 4 * count * np.log2(pattern.share), default=None)

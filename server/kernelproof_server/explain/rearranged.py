@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from kernelproof._arguments import Shape
-from kernelproof._dtypes import Array
+from kernelproof._dtypes import BFLOAT16, FLOAT16, Array
 from kernelproof._report import Finding
 
 from ..arrays.quantiles import distinct, median
@@ -16,12 +16,22 @@ from ..compare import causes
 from ..compare.findings import wrong
 from ..compare.sample import Sample
 from ..families.selection import TermSelection
+from ..numerics.formats import format_of
 from ..numerics.interval import Interval, bound_ratio
 from ..numerics.sums import LONG_SUM
 from .failure import Failure, Hypothesis
 
 _LONGEST_SHIFT = 1 << 14  # how far from its place a shifted value is looked for
 _MOST_PERMUTED_AXES = 5
+_LIKE_NCHW8C = "with each block innermost, as in nChw8c"
+
+BLOCKS = (4, 8, 16, 32, 64)
+# The bits of each of these types are mistaken for those of the other.
+SAME_SIZE = {
+    np.dtype(one): np.dtype(other)
+    for pair in ((FLOAT16, BFLOAT16), (np.int8, np.uint8))
+    for one, other in (pair, pair[::-1])
+}
 
 # A placement gives the flat offset to which each element's value went, negative if it fell off the end.
 Placement = Callable[[Index], Array]
@@ -71,7 +81,7 @@ def layout_mistake(failure: Failure) -> Finding | None:
     due = sample.expected[sample.bad & np.isfinite(sample.expected)]
     if not due.size or np.ptp(due) <= 16 * median(probe.width) or (np.abs(probe.error) < 4 * probe.width).all():
         return None
-    candidates = [*_permutations(failure), *_shifts(failure, probe)]
+    candidates = [*_permutations(failure), *_shifts(failure, probe), *_packings(failure)]
     offsets = np.array([place(probe.index) for _, place, _ in candidates]).reshape(-1, len(probe.actual))
     inside = (offsets >= 0) & (offsets < failure.actual.size)
     distance = np.abs(widen(failure.actual.flat[offsets * inside]) - probe.expected)
@@ -88,6 +98,54 @@ def layout_mistake(failure: Failure) -> Finding | None:
         if enough and found.mean() >= 0.99 and min(inside.mean(), inside[sample.bad].mean()) >= 0.4:
             return finding
     return None
+
+
+def encoding_mistake(failure: Failure) -> Finding | None:
+    """Finds that the output's bits are the right values in another encoding."""
+    sample, stored = failure.sample, failure.actual[failure.sample.index]
+    readings = {"with their bytes swapped": stored.byteswap()} if stored.itemsize > 1 else {}
+    if (other := SAME_SIZE.get(stored.dtype)) is not None:
+        readings[f"as the bits of {other.name}, not of {stored.dtype.name}"] = stored.view(other)
+    for how, read in readings.items():
+        coarser = min(format_of(read.dtype), sample.output, key=lambda each: each.bits)
+        right = bound_ratio(sample.interval, widen(read), coarser) <= 2
+        closer = ~(np.abs(widen(read) - sample.expected) > np.abs(sample.error) / 4)[sample.bad]
+        if right.all() and closer.mean() > 0.9 and sample.evidence(right).sum() >= 8:
+            return wrong("layout", f"The right values are stored {how}.")
+    return None
+
+
+def _packings(failure: Failure) -> Iterator[tuple[Finding, Placement, float]]:
+    """Yields the ways in which accelerators pack a tensor: in blocks of an axis, in pairs, or with padded rows."""
+    shape, names = failure.actual.shape, failure.signature.axis_names
+    for axis, block in blockings(shape):
+        message = f"The right values are stored in blocks of {block} along {names[axis]}, {_LIKE_NCHW8C}."
+        yield wrong("layout", message, axis=axis, block=block), _in_blocks(shape, axis, block), 16
+    if failure.actual.itemsize < 4:
+        finding = wrong("layout", "The right values are stored with the two of each pair swapped.")
+        yield finding, lambda index: np.ravel_multi_index(index, shape) ^ 1, 1
+    rounded_up = (-(-shape[-1] // block) * block for block in (*BLOCKS, 128))
+    for pitch in {*rounded_up, *shape[-2:]} - {shape[-1]} if len(shape) > 1 else ():
+        message = f"The right values are stored with {pitch} elements from one row to the next, not {shape[-1]}."
+        yield wrong("layout", message, pitch=pitch), _with_pitch(shape, pitch), 8
+
+
+def blockings(shape: Shape) -> Iterator[tuple[int, int]]:
+    """Yields each axis and block size for which moving the blocks innermost changes the order."""
+    for axis, block in itertools.product(range(len(shape) - 1), BLOCKS):
+        if shape[axis] > block and not shape[axis] % block and math.prod(shape[axis + 1 :]) > 1:
+            yield axis, block
+
+
+def _in_blocks(shape: Shape, axis: int, block: int) -> Placement:
+    blocked = (*shape[:axis], shape[axis] // block, *shape[axis + 1 :], block)
+    return lambda index: np.ravel_multi_index(
+        (*index[:axis], index[axis] // block, *index[axis + 1 :], index[axis] % block), blocked
+    )
+
+
+def _with_pitch(shape: Shape, pitch: int) -> Placement:
+    return lambda index: np.ravel_multi_index(index[:-1], shape[:-1]) * pitch + index[-1]
 
 
 def _scaled(factor: float) -> Callable[[Sample], Interval]:
@@ -169,9 +227,3 @@ def _shifts(failure: Failure, probe: Sample) -> Iterator[tuple[Finding, Placemen
     for step in filter(None, values[np.lexsort((np.abs(values), -votes))[:2]].tolist()):
         finding = wrong("layout", f"The right values are shifted by {step:+d} in memory.", offset=step)
         yield finding, lambda index, step=step: np.ravel_multi_index(index, shape) + step, 4 * _LONGEST_SHIFT  # type: ignore[misc]
-
-
-def memory_order(tensor: Array) -> Array | None:
-    """Returns what a kernel sees if it reads a permuted tensor's memory as contiguous, or None for other tensors."""
-    dense = tensor.transpose(np.argsort(tensor.strides, kind="stable")[::-1])
-    return dense.reshape(tensor.shape) if dense.flags.c_contiguous and not tensor.flags.c_contiguous else None

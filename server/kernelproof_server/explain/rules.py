@@ -31,6 +31,7 @@ class Rules(ABC):
     signature: Signature[Any]
     inputs: Inputs
 
+    result_name: ClassVar[str] = "the right result"
     precisions: ClassVar[tuple[type[Precision], ...]] = PRECISIONS
 
     @abstractmethod

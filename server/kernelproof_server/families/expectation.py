@@ -42,6 +42,15 @@ class Expectation(ABC):
     def expression_inputs(self, index: Index) -> list[Array]:
         raise NotImplementedError
 
+    @property
+    def broadcast_count(self) -> int:
+        """Returns how many of the op's last inputs are broadcast over the output."""
+        return 0
+
+    def values(self, index: Index) -> Array:
+        """Returns the reference at chosen elements, which may be quicker than their intervals."""
+        return self.interval(index).value
+
     def with_expression(self, tree: Node) -> Self:
         raise NotImplementedError
 

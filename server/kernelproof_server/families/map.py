@@ -16,6 +16,7 @@ from ..numerics.chains import is_link, with_merged_divisions
 from ..numerics.expression import Operand, expression_interval, main_path, step_argument, step_result
 from ..numerics.formats import Format
 from ..numerics.function_errors import ACCURACY
+from ..numerics.functions import evaluate
 from ..numerics.interval import Interval
 from .expectation import LEAN_TILE_BYTES, TILE_BYTES, Expectation, read_operands
 
@@ -44,6 +45,13 @@ class MapExpectation(Expectation):
 
     def expression_inputs(self, index: Index) -> list[Array]:
         return [widen(tensor[index]) for tensor in self.inputs]
+
+    @property
+    def broadcast_count(self) -> int:
+        return len(self.inputs)
+
+    def values(self, index: Index) -> Array:
+        return evaluate(self.tree, self.expression_inputs(index))
 
     def with_expression(self, tree: Node) -> Self:
         return replace(self, tree=tree)

@@ -57,6 +57,13 @@ class SumExpectation(Expectation):
         y = replace(self, epilogue=None).interval(index).value
         return [y, *(widen(extra[index]) for extra in self.extras)]
 
+    @property
+    def broadcast_count(self) -> int:
+        return len(self.extras)
+
+    def values(self, index: Index) -> Array:
+        return self.values_of(index, self.sums(index).total)
+
     def with_expression(self, tree: Node) -> Self:
         return replace(self, epilogue=tree)
 

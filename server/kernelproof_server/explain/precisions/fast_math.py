@@ -7,6 +7,7 @@ argument, so that close arguments get close errors; or they run up to the limit,
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from ...numerics.formats import FLOAT32
 from ...numerics.function_errors import ACCURACY, SFU
 from ...numerics.functions import evaluate
 from ..failure import Failure
+from ..input_range import InputRange
+from ..steps import slight_changes
 from .precision import Precision
 
 _PAIRS = 64
@@ -36,7 +39,9 @@ class FastMath(Precision):
     def reproduced(self) -> Cause | None:
         """Tries an allowed approximation before the known mistakes, since it may look like a slight one."""
         slight = self.allowed and self.failure.scan.stats.max_bound_ratio < 16
-        return fast_math(self.failure, proven=self.failure.sample.few_distinct) if slight else None
+        if not slight or self.failure.first_fit(slight_changes(self.failure)):
+            return None
+        return fast_math(self.failure, proven=self.failure.sample.few_distinct)
 
     def resembled(self) -> Cause | None:
         return fast_math(self.failure)
@@ -57,7 +62,11 @@ def fast_math(failure: Failure, proven: bool = False) -> Cause | None:
         return None
     names = sorted({step.function for step in steps})
     message = f"The errors are those of a fast approximation of {' or '.join(names)}, such as a GPU's own."
-    return Cause(imprecise("fast_math", message, functions=names), cheaper.arithmetic)
+    details: dict[str, Any] = {"functions": names}
+    if shared := InputRange(failure).shared:
+        message += f" They exceed the usual bound {shared.where}."
+        details |= {"input": shared.quantity.name, **shared.details}
+    return Cause(imprecise("fast_math", message, **details), cheaper.arithmetic)
 
 
 def has_arguments_of_its_own(failure: Failure, offsets: Array, in_part: Callable[[Array], Array]) -> bool:
@@ -84,13 +93,19 @@ def _approximable(failure: Failure) -> list[Apply]:
 
 
 def _looks_approximated(failure: Failure, cheaper: Expectation, steps: list[Apply]) -> bool:
-    sample = Sample.of_failure(failure.expectation, failure.actual, failure.scan, most=4096)
+    sample = failure.larger_sample
     if is_erratic(sample):
         return False
-    if _reaches_limit(sample, sample.under(cheaper)):
+    if _have_cancelled(sample) or _reaches_limit(sample, sample.under(cheaper)):
         return True
     inputs = failure.expectation.expression_inputs(sample.index)
     return any(_errors_follow_argument(sample, evaluate(step.arguments[0], inputs)) for step in steps[:4])
+
+
+def _have_cancelled(sample: Sample) -> bool:
+    """Returns whether the last bits of many mismatches are all 0, as in a difference of two values near 1."""
+    values = np.unique(sample.actual[sample.bad & np.isfinite(sample.actual)])
+    return len(values) >= 12 and not (values / sample.output.ulp(values) % 4).any()
 
 
 def is_erratic(sample: Sample) -> bool:

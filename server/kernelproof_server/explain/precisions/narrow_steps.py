@@ -12,7 +12,6 @@ from kernelproof._report import Finding
 
 from ...compare.causes import Cause
 from ...compare.findings import imprecise, wrong
-from ...compare.sample import Sample
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.formats import FLOAT16, FLOAT32, format_of
 from ...numerics.formulas import FORMULAS
@@ -56,7 +55,7 @@ def _narrow_steps(failure: Failure) -> Cause | None:
     misrounded = stats.count - sum(list(stats.ulp_histogram.values())[:2])
     if failure.lone and (misrounded <= stats.mismatches or arithmetic.storage.bits > FLOAT32.bits):
         return None  # narrow steps would have moved other results too
-    if is_erratic(Sample.of_failure(failure.expectation, failure.actual, failure.scan, most=4096)):
+    if is_erratic(failure.larger_sample):
         return None
     if arithmetic.storage.bits < FLOAT16.bits and fast_math(failure):  # an approximation errs less than such a step
         return None

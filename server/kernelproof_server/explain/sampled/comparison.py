@@ -1,5 +1,6 @@
 """Holds an output to a sampled bound, and after a failure tries mistakes first and cheaper arithmetic second."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,8 +21,9 @@ from ...numerics.everywhere import representable
 from ...numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Format, format_of, is_float
 from ..explanation import Explanation, explain
 from ..failure import Budget, Failure
+from ..misread import ignored_views, misread
 from .cheaper import Cheaper, cast_down, cheaper_kinds, tf32
-from .rules import SampledRules
+from .rules import SampledRules, Variant
 from .variants import VariantSearch
 
 # Further batches of runs are made only for an output that nearly passes. The first has errors of their true size,
@@ -87,13 +89,19 @@ class SampledComparison:
             return found
         whole = replace(expectation, narrowed=False)
         search = VariantSearch(whole, self.values, whole.formula.near(scan.worst[0].index))
-        if (mistake := search.first_fit(self.rules.variants())) is None:
+        if (mistake := search.first_fit(itertools.chain(self._misread_views(), self.rules.variants()))) is None:
             return found
         others = [cause for cause in found.causes if "roughly" not in cause.details]
         locations = [finding for finding in found.locations if not is_everywhere(finding)]
         # Several steps can give one common factor, so that goes before the guess at which of them it was.
         causes = sorted([mistake, *others], key=lambda cause: cause.kind != "scale")
         return found._replace(causes=causes, locations=locations)
+
+    def _misread_views(self) -> Iterator[Variant]:
+        given = {slot: tensor for slot, tensor in enumerate(self.rules.inputs) if isinstance(tensor, np.ndarray)}
+        for changed, words, _ in ignored_views(given):
+            finding, rules = misread(self.rules, changed, words)
+            yield Variant(finding, rules.formula())
 
     def _could_be_noise(self, cause: Finding) -> bool:
         """Returns whether rounding can mimic a mistake: a rounded constant scales, and a narrow sum loses terms."""

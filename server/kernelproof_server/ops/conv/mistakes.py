@@ -33,7 +33,6 @@ def conv_mistakes(failure: Failure, windows: WindowMistakes) -> Iterator[Hypothe
     if failure.widespread and failure.displaced:
         yield from _misread_filters(windows, reference)
         yield from _misread_groups(windows, reference)
-        yield from windows.input_layouts("x", "w")
     yield from of_terms
     yield from function_mistakes(failure)
 
@@ -74,11 +73,6 @@ def _misread_filters(mistakes: WindowMistakes, reference: ConvReference) -> Iter
             "filter_flipped", f"The output matches the filter flipped in its {names[axis]} axis.", axis=axis
         )
         yield mistakes.with_reference(finding, w=np.flip(reference.w, axis))
-    channel = reference.w.ndim - 1 if reference.geometry.channels_last else 1
-    for pair, what in (((0, channel), "input and output channels"), (tuple(wide[-2:]), "rows and columns")):
-        if len(pair) == 2 and reference.w.shape[pair[0]] == reference.w.shape[pair[1]] > 1:
-            finding = wrong("layout", f"The output matches w with its {what} transposed.", tensor="w", axes=pair)
-            yield mistakes.with_reference(finding, w=reference.w.swapaxes(*pair))
 
 
 def _misread_groups(mistakes: WindowMistakes, reference: ConvReference) -> Iterator[Hypothesis]:

@@ -15,7 +15,6 @@ from ...families.map import MapExpectation
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.everywhere import never_negative
 from ...numerics.formats import format_of
-from .mistakes import misread_inputs
 
 _IDENTITY_IF_POSITIVE = ("relu", "abs", "leaky_relu", "elu")
 
@@ -26,10 +25,7 @@ class ElementwiseRules(Rules):
         return MapExpectation(self.shape, arithmetic, self._tree, operands, format_of(self.signature.data_dtype))
 
     def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
-        assert isinstance(failure.expectation, MapExpectation)
-        yield from with_scale(failure, function_mistakes(failure))
-        if failure.widespread:
-            yield from misread_inputs(failure, failure.expectation)
+        return with_scale(failure, function_mistakes(failure))
 
     def wrong_shapes(self) -> Iterator[tuple[str, Shape]]:
         return (("one input's shape, without broadcasting,", spec.shape) for spec in self.signature.inputs if spec)

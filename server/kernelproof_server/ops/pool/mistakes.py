@@ -42,8 +42,6 @@ def _cells_read(failure: Failure, windows: WindowMistakes, reference: PoolRefere
     if reference.is_long:  # Its budget lasts for few hypotheses, so the likeliest go first.
         yield from dropped
     yield from windows
-    if failure.widespread and failure.displaced:
-        yield from windows.input_layouts("x")
     yield from dropped
 
 

@@ -23,6 +23,8 @@ from .reference import PoolReference
 
 
 class PoolRules(WindowRules):
+    result_name = "the window's right result"
+
     @property
     def reference(self) -> PoolReference:
         return PoolReference(self.geometry, self.input(0), self.signature.op.kind, self.signature.op.count_include_pad)

@@ -13,7 +13,7 @@ from ...arrays.picking import same, spread
 from ...arrays.tiling import split, widen
 from ...cancellation import checkpoint
 from ...compare.findings import counted, position, wrong
-from ...numerics.formats import Format, format_of
+from ...numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Format, format_of
 from .choice import TopKChoice, ranked
 from .reference import top_values
 
@@ -26,6 +26,8 @@ def explain_topk(choice: TopKChoice, values_right: bool, output: Format) -> list
             return sortable(values)
         return output.round(widen(values))
 
+    if padded := _zeros_past_the_end(choice):
+        return [padded]
     if choice.indices is not None:
         valid = ~choice.out_of_range.any(axis=-1) & ~choice.repeated
         pointing = np.ones_like(valid)
@@ -47,6 +49,7 @@ def _explain_choice(choice: TopKChoice, stored: Callable[[Array], Array], by_ind
     read = sortable if by_index else stored
     chosen, best = read(choice.pointed if choice.values is None or by_index else choice.values), read(choice.best)
     wrong_set = _rows_differ(ranked(chosen, op.largest), best)
+    narrow = _narrow_keys(choice, chosen, best)
     if not wrong_set.any():
         unsorted = _rows_differ(chosen, best)
         if not op.sorted or not unsorted.any():
@@ -58,7 +61,8 @@ def _explain_choice(choice: TopKChoice, stored: Callable[[Array], Array], by_ind
             findings.append(_inverted(op.largest))
         if np.array_equal(chosen[chosen == chosen], best[best == best]):
             findings.insert(0, wrong("nan", f"NaN ranks highest, but is out of place in {_rows(unsorted)}.", row=row))
-        return findings
+        message = f"In {_rows(unsorted)}, the order is right only if keys are compared in {narrow}."
+        return [wrong("selection", message, row=row, precision=narrow), *findings] if narrow else findings
 
     row = _first(wrong_set)
     offsets = np.flatnonzero(wrong_set)
@@ -81,10 +85,42 @@ def _explain_choice(choice: TopKChoice, stored: Callable[[Array], Array], by_ind
     # Values this close may have been compared in fewer bits, and then any choice among them can come out.
     close = len(x) == 1 and abs(float(left_out) - float(worst)) < abs(float(worst)) * 2.0**-7
     message = f"In {_rows(wrong_set)}, {left_out:{form}} was left out although it beats the chosen {worst:{form}}."
-    findings.insert(
-        0 if close else len(findings), wrong("selection", message, row=row, left_out=left_out, chosen=worst)
-    )
+    details = {"row": row, "left_out": left_out, "chosen": worst}
+    if narrow:
+        message, details = f"{message[:-1]}, as if keys were compared in {narrow}.", details | {"precision": narrow}
+    findings.insert(0 if close or narrow else len(findings), wrong("selection", message, **details))
     return findings
+
+
+def _zeros_past_the_end(choice: TopKChoice) -> Finding | None:
+    """Finds rows that were padded with zeros, and not with the worst value, so that those zeros were chosen."""
+    if choice.values is None or choice.indices is None or not choice.out_of_range.any():
+        return None
+    past, best = choice.indices >= choice.x.shape[-1], widen(choice.best)
+    zeros_win = ((best[..., -1] <= 0) if choice.op.largest else (best[..., -1] >= 0)) | ~past.any(axis=-1)
+    if (past != choice.out_of_range).any() or choice.values[past].any() or not zeros_win.all():
+        return None
+    message = f"Zeros from past the row's end were chosen in {_rows(past.any(axis=-1))}: pad with the worst value."
+    return wrong("padding", message, mode="zeros", row=_first(past.any(axis=-1)))
+
+
+def _narrow_keys(choice: TopKChoice, chosen: Array, best: Array) -> str | None:
+    """Returns the widest narrow type in which the chosen values tie with the best ones, if there is one."""
+    op, differs = choice.op, _rows_differ(chosen, best)
+    if not differs.any():
+        return None
+    rows = np.argwhere(differs)[:16] if differs.ndim else [()]
+    got, due = (widen(np.array([each[tuple(row)] for row in rows])) for each in (chosen, best))
+    got = got if op.sorted else ranked(got, op.largest)
+    for narrow in (FLOAT32, FLOAT16, BFLOAT16):
+        for key in (narrow.round, narrow.truncate):
+            keys, steps = key(got), np.diff(got) * (1 if op.largest else -1)
+            tied = (keys[:, 1:] == keys[:, :-1]) & (steps != 0)
+            # A kernel that puts several such ties in their right order can tell them apart.
+            told_apart = op.sorted and np.count_nonzero(tied) >= 4 and (steps[tied] < 0).all()
+            if np.isfinite(keys).all() and (keys == key(due)).all() and not same(got, due).all() and not told_apart:
+                return narrow.name
+    return None
 
 
 def _holds(row: Array, values: Array, stored: Callable[[Array], Array]) -> bool:

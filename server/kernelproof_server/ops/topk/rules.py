@@ -36,7 +36,9 @@ class TopKRules(Rules):
         # A wrong choice explains the wrong values, unless whole rows are misplaced or were never written.
         patterns = [finding for finding in found.locations if not is_everywhere(finding)]
         first = [finding for finding in (*found.causes, *patterns) if finding.kind in ("layout", "unwritten")]
-        first = first if of_choice[0].kind in ("indices", "selection") else []
+        first = (
+            first if of_choice[0].kind in ("indices", "selection") and "precision" not in of_choice[0].details else []
+        )
         regions = [finding for finding in patterns if finding.kind == "region" and self._across_rows(finding)]
         return found._replace(causes=[*first, *of_choice], locations=regions)
 

@@ -1,8 +1,9 @@
 """Lists mistakes in which cells a Conv or a Pool reads: its padding, stride, dilation and window."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,14 @@ from kernelproof._dtypes import Array
 from kernelproof._ops.window import Axis
 from kernelproof._report import Finding
 
-from ...arrays.tiling import Box, Index
+from ...arrays.tiling import Box, Index, positions
 from ...compare.findings import wrong
 from ...explain.failure import Failure, Hypothesis
-from ...explain.rearranged import memory_order
 from ...explain.terms import OfTerms, with_reference, with_terms
 from ...families.selection import TermSelection
 from ...families.sum import SumExpectation
 from ...families.terms import ReadTerms
-from .cells import channels_first, spatial_names
+from .cells import channels_first, in_layout, spatial_names
 from .gather import Border
 from .reference import WindowTerms
 
@@ -40,6 +40,9 @@ class WindowMistakes:
     def __iter__(self) -> Iterator[Hypothesis]:
         if self._borders_hit:
             yield from self._padding_contents()
+            yield from self._clamped_starts()
+        if not self.failure.lone:
+            yield from self._skipped_edges()
         slides = any(axis.outputs > 1 or axis.taps != axis.size for axis in self._axes)
         if slides and self.failure.widespread and self.failure.displaced:
             yield from self.padding_amounts()
@@ -56,29 +59,15 @@ class WindowMistakes:
     def with_reference(self, finding: Finding, **changes: Any) -> Hypothesis:
         return with_reference(self.expectation, finding, **changes)
 
-    def input_layouts(self, *names: str) -> Iterator[Hypothesis]:
-        """Yields each of the named inputs read without its strides, or in the other layout."""
-        channels_last = self.reference.geometry.channels_last
-        other, (source, target) = ("channels_first", (-1, 1)) if channels_last else ("channels_last", (1, -1))
-        for name in names:
-            tensor = getattr(self.reference, name)
-            misread, how = memory_order(tensor), "it were contiguous, with its strides ignored"
-            if tensor.flags.c_contiguous:
-                misread = np.moveaxis(tensor.reshape(np.moveaxis(tensor, source, target).shape), target, source)
-                how = f"its memory were {other}"
-            if misread is not None:
-                finding = wrong("layout", f"The output matches {name} read as if {how}.", tensor=name)
-                yield self.with_reference(finding, **{name: misread})
-
     @property
     def _axes(self) -> tuple[Axis, ...]:
         return self.reference.geometry.axes
 
-    def _with_axes(self, finding: Finding, axes: Sequence[Axis]) -> Iterator[Hypothesis]:
+    def _with_axes(self, finding: Finding, axes: Sequence[Axis], **changes: Any) -> Iterator[Hypothesis]:
         geometry = self.reference.geometry._replace(axes=tuple(axes))
-        yield self.with_reference(finding, geometry=geometry)
+        yield self.with_reference(finding, geometry=geometry, **changes)
         if self.reference.has_divisor:  # The divisor may still be the right one.
-            yield self.with_terms(finding, self.reference.changed(geometry=geometry).terms)
+            yield self.with_terms(finding, self.reference.changed(geometry=geometry, **changes).terms)
 
     @cached_property
     def _borders_hit(self) -> list[str]:
@@ -123,6 +112,42 @@ class WindowMistakes:
         if np.isfinite(value) and value:
             yield self.with_terms(finding(f"the value {value:g}", "constant"), filled(value), rivals=2.0**24)
 
+    def _clamped_starts(self) -> Iterator[Hypothesis]:
+        """Supposes that a window that would start in the padding starts at the first cell."""
+        reference, geometry = self.reference, self.reference.geometry
+        unpadded = tuple(axis._replace(stride=1, before=0) for axis in self._axes)
+        moved, fill = reference.changed(geometry=geometry._replace(axes=unpadded)), reference.padding_value
+
+        def terms(index: Index, part: Box, keeps_end: bool) -> Array:
+            batch, channel, *outputs = channels_first(geometry, index)
+            starts = [output * axis.stride - axis.before for axis, output in zip(self._axes, outputs, strict=True)]
+            read = moved.terms(in_layout(geometry, (batch, channel, *(start.clip(0) for start in starts))), part)
+            for number, (axis, start) in enumerate(zip(self._axes, starts, strict=True), 1) if keeps_end else ():
+                reach = (axis.span + np.minimum(start, 0)).reshape(-1, *[1] * len(part))
+                read = np.where(positions(part, number) * axis.dilation < reach, read, fill)
+            return read
+
+        if any("before" in border for border in self._borders_hit):
+            finding = wrong("padding", "The output matches windows whose start is clamped to x.", mode="clamped")
+            yield from (self.with_terms(finding, partial(terms, keeps_end=keeps), 2) for keeps in (True, False))
+
+    def _skipped_edges(self) -> Iterator[Hypothesis]:
+        """Supposes a bounds check that is off by one, and takes the first or the last cells for padding."""
+        geometry, rank = self.reference.geometry, len(self._axes)
+        choices = dict.fromkeys([*((axis,) for axis in range(rank)), tuple(range(rank))])
+        for (end, kept), chosen in itertools.product((("first", slice(1, None)), ("last", slice(-1))), choices):
+            if any(min(self._axes[axis].size, self._axes[axis].outputs) < 2 for axis in chosen):
+                continue  # A lone window has only dropped terms.
+            axes = list(self._axes)
+            for at in chosen:
+                before, after = axes[at].before + (end == "first"), axes[at].after + (end == "last")
+                axes[at] = axes[at]._replace(size=axes[at].size - 1, before=before, after=after)
+            parts = (slice(None), slice(None), *(kept if at in chosen else slice(None) for at in range(rank)))
+            x = self.reference.x[in_layout(geometry, parts)]
+            names = " and ".join(spatial_names(rank)[at] for at in chosen)
+            message = f"The output matches x with its {end} {names} skipped, as by a bounds check that is off by one."
+            yield from self._with_axes(wrong("padding", message, skipped=f"{end} {names}"), axes, x=x)
+
     def padding_amounts(self) -> Iterator[Hypothesis]:
         rules: list[Callable[[Axis, Axis], int]] = [
             lambda axis, _: axis.after,
@@ -165,6 +190,10 @@ class WindowMistakes:
                 used, due = (tuple(getattr(axis, field) for axis in each) for each in (axes, self._axes))
                 message = f"The output matches {name}={_folded(used)}, not {name}={_folded(due)}."
                 yield from self._with_axes(wrong("parameter", message, parameter=name, value=used), axes)
+                if field == "dilation" and set(used) == {1} and any(axis.before for axis in axes):
+                    narrower = [new._replace(before=new.before // old) for new, old in zip(axes, due, strict=True)]
+                    message = f"{message[:-1]}, in its padding too."
+                    yield from self._with_axes(wrong("parameter", message, parameter=name, value=used), narrower)
 
     def _variants(self, field: str, rules: list[Callable[[Axis, Axis], int]]) -> Iterator[tuple[Axis, ...]]:
         """Applies each rule to every axis, then the first few to one at a time. A rule also sees the mirror axis."""

@@ -1,6 +1,7 @@
 """Describes the terms of an op whose elements each read a window of the input."""
 
 import math
+from typing import Any
 
 from kernelproof._ops.window import Geometry
 
@@ -12,6 +13,11 @@ class WindowTerms(Terms):
     """Describes terms whose axes are the channels that one element reads, then the taps."""
 
     geometry: Geometry
+
+    @property
+    def padding_value(self) -> Any:
+        """Returns the term that changes no result."""
+        return 0
 
     @property
     def units(self) -> list[Unit]:
