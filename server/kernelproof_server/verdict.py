@@ -87,8 +87,9 @@ class Judge:
         exact = isinstance(found.expectation, Selection) and self._due_format.holds(format_of(signature.data_dtype))
         detects_any_error = exact and not (self.tolerance or self.criteria.ulps or scan.all_zero or found.cheaper)
         rank = len(signature.outputs[0].shape)
+        findings = [*malformed, *map(self._with_advice, found.findings)]
         return Judgement(
-            findings=self._by_severity([*malformed, *found.findings]) + tuple(notes(self.rules, scan)),
+            findings=self._by_severity(findings) + tuple(notes(self.rules, scan)),
             stats=replace(scan.stats, resolution=0.0) if detects_any_error else scan.stats,
             worst=tuple(replace(element, index=element.index[:rank]) for element in scan.worst),
             error_map=scan.error_map or error_map(scan.codes, signature.axis_names, bool(scan.stats.mismatches)),
@@ -183,6 +184,10 @@ class Judge:
 
     def _narrow_dtype(self, output: Format) -> list[Finding]:
         return [] if output.holds(self._due_format) else [causes.narrow_output(output, self._due_format, "its dtype")]
+
+    def _with_advice(self, finding: Finding) -> Finding:
+        advice = self.rules.advice(finding)
+        return finding if advice is None else replace(finding, message=f"{finding.message} {advice}")
 
     def _by_severity(self, findings: list[Finding]) -> tuple[Finding, ...]:
         """Puts the gravest first. Each kind of cheaper arithmetic appears once, and only as a note if it is allowed."""

@@ -19,10 +19,7 @@ class Cause(NamedTuple):
 
 
 def tf32(rounding: str) -> Finding:
-    message = (
-        f"The output matches TF32 arithmetic, with operands {rounding} to 10 bits: PyTorch does this on a GPU unless "
-        "torch.backends.cudnn.allow_tf32 is False, and precision='tf32' declares it."
-    )
+    message = f"The output matches TF32 arithmetic, with operands {rounding} to 10 bits; precision='tf32' declares it."
     return imprecise("tf32", message, operands=rounding)
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
+from kernelproof._report import Finding
 from kernelproof._signature import Signature
 
 from ..arrays.tiling import Box
@@ -66,6 +67,10 @@ class Rules(ABC):
         """Yields a sentence for each way in which these inputs would hide a fault."""
         if is_constant(self.input(0)):
             yield "All values of x are equal, which hides mistakes in indexing."
+
+    def advice(self, finding: Finding) -> str | None:
+        """Returns a sentence to add to a finding, such as the switch that makes this op's libraries do it."""
+        return None
 
     def uses_tf32(self, allowed: bool) -> bool:
         """Returns whether float32 operands may be rounded to TF32, given whether the caller allows that."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from kernelproof._report import Finding
+
 from ...explain.failure import Failure, Hypothesis
 from ...explain.precisions import PRECISIONS
 from ...explain.rearranged import with_scale
@@ -23,6 +25,10 @@ class ConvRules(WindowRules):
 
     def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
         return with_scale(failure, conv_mistakes(failure, self.windows(failure)))
+
+    def advice(self, finding: Finding) -> str | None:
+        switch = "PyTorch does this on a GPU unless torch.backends.cudnn.allow_tf32 is False."
+        return switch if finding.kind == "tf32" else None
 
     def weak_inputs(self) -> Iterator[str]:
         if is_constant(self.input(1)):
