@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def hosts_of(views: Sequence["View | None"]) -> list[Array | None]:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Gives host arrays when indexed. Any key but an index array for each leading axis copies the tensor, once."""
+    """Gives host arrays when indexed. Any key but index arrays followed by slices copies the tensor, once."""
 
     gpu: Accelerator
     tensor: CudaTensor
@@ -100,16 +101,16 @@ class View:
 
     def __getitem__(self, key: Any) -> Array:
         index = key if isinstance(key, tuple) else (key,)
-        if len(index) > 1 and isinstance(index[0], np.ndarray) and all(isinstance(part, slice) for part in index[1:]):
-            sides = (np.arange(*part.indices(size)) for part, size in zip(index[1:], self.shape[1:], strict=True))
-            index = key if self._read_on_host else np.ix_(index[0], *sides)
-        if self._read_on_host or not all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in index):
+        chosen = list(takewhile(lambda part: isinstance(part, np.ndarray) and part.dtype.kind == "i", index))
+        slices = index[len(chosen) :]
+        if self._read_on_host or not chosen or not all(isinstance(part, slice) for part in slices):
             return np.asarray(self.host[key])
         steps = self.tensor.strides
-        first, *rest = sorted((part * step for part, step in zip(index, steps, strict=False)), key=np.size)
+        first, *rest = sorted((part * step for part, step in zip(chosen, steps, strict=False)), key=np.size)
         offsets = np.asarray(sum(rest, first), INT64)  # the small parts are added first
-        if len(index) < self.ndim:
-            offsets = np.add.outer(offsets, _offsets(self.shape[len(index) :], steps[len(index) :]))
+        for axis in range(len(chosen), self.ndim):
+            part = index[axis] if axis < len(index) else slice(None)
+            offsets = np.add.outer(offsets, np.arange(*part.indices(self.shape[axis])) * steps[axis])
         if not offsets.size:
             return np.empty(offsets.shape, self.dtype)
         memory, address = self.gpu.mapped(offsets.size * (INT64.itemsize + self.dtype.itemsize))
@@ -135,9 +136,3 @@ class View:
     def _derived(self, shape: Shape, strides: Shape, same_change: Callable[[Array], Array]) -> "View":
         from_host = (lambda: same_change(self.host)) if self._read_on_host else None
         return View(self.gpu, replace(self.tensor, shape=shape, strides=strides), from_host)
-
-
-def _offsets(shape: Shape, strides: Shape) -> Array:
-    return np.asarray(
-        reduce(np.add.outer, (np.arange(size) * stride for size, stride in zip(shape, strides, strict=True)))
-    )

@@ -7,16 +7,11 @@ from typing import cast
 from kernelproof._cuda_tensors import dense_strides
 
 from ...cuda.program import ceil_div
-from ...gpu_reference.launches import DTYPES, THREADS, launch, op_source
+from ...gpu_reference.launches import DTYPES, launch, op_source
+from ...gpu_reference.products import product_tile
 from ...gpu_reference.reference import GpuReference, Part
 from ...gpu_reference.views import View
 from ...ops.windows.gpu_fields import axis_fields, image_fields, stride_fields
-
-_CONV_TILES = (  # by how many filters a group has
-    {"FILTERS": 1, "OWN_PLACES": 1, "OWN_FILTERS": 1},
-    {"FILTERS": 8, "OWN_PLACES": 2, "OWN_FILTERS": 4},
-    {"FILTERS": 64, "OWN_PLACES": 8, "OWN_FILTERS": 4},
-)
 
 
 class ConvOnGpu(GpuReference):
@@ -35,9 +30,8 @@ class ConvOnGpu(GpuReference):
         gpu, geometry, x, w = self.gpu, self.rules.signature.geometry, self.input(0).tensor, self.input(1).tensor
         groups, shape = geometry.groups, geometry.output_shape
         filters, plane = geometry.out_channels // groups, math.prod(axis.outputs for axis in geometry.axes)
-        tile = _CONV_TILES[(filters >= 3) + (filters >= 24)]
-        code = op_source("conv", DTYPE=DTYPES.index(x.dtype), **tile)
-        block_places = THREADS * tile["OWN_PLACES"] * tile["OWN_FILTERS"] // tile["FILTERS"]
+        tile = product_tile(filters)
+        code = op_source("conv", DTYPE=DTYPES.index(x.dtype), **tile.defines)
         for images, sums, part in self.batches(2):
             places = len(images) * plane
             fields = (
@@ -51,7 +45,5 @@ class ConvOnGpu(GpuReference):
                     *stride_fields(geometry, dense_strides(shape)),
                 ),
             )
-            launch(
-                gpu, code, "conv", ceil_div(places, block_places) * groups * ceil_div(filters, tile["FILTERS"]), fields
-            )
+            launch(gpu, code, "conv", ceil_div(places, tile.rows) * groups * ceil_div(filters, tile.columns), fields)
             yield part
