@@ -46,9 +46,13 @@ class Contraction(Op):
         except InvalidArgument as error:
             raise InvalidArgument(f"{error}; pass x, w, bias or None, then the extras") from None
         for name, shape in extras.items():
-            pairs = zip(reversed(shape), reversed(output), strict=False)
-            if len(shape) > len(output) or any(size not in (1, full) for size, full in pairs):
-                raise refuse(name, f"a shape that broadcasts to the output's, {output}", shape)
+            self._check_broadcasts(name, shape, output)
+
+    @staticmethod
+    def _check_broadcasts(name: str, shape: Shape, output: Shape) -> None:
+        pairs = zip(reversed(shape), reversed(output), strict=False)
+        if len(shape) > len(output) or any(size not in (1, full) for size, full in pairs):
+            raise refuse(name, f"a shape that broadcasts to the output's, {output}", shape)
 
     def _data_dtype(self, specs: Specs) -> DType:
         dtype = super()._data_dtype({name: specs[name] for name in ("x", "w")})

@@ -1,8 +1,8 @@
 """Plans densify.cu."""
 
-import math
-
+from kernelproof._arguments import Shape
 from kernelproof._cuda_tensors import CudaTensor
+from kernelproof._tensors import TensorSpec, spec_of
 
 from .program import Buffer, Launch, Program, Record, ceil_div, source
 
@@ -12,8 +12,13 @@ _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "u64", 16: "double2"}
 
 
 def plan_densify(tensor: CudaTensor) -> Program:
-    shape, strides, count = tensor.shape or (1,), tensor.strides or (1,), math.prod(tensor.shape)
-    code = source("densify.cu", WORD=_WORDS[tensor.dtype.itemsize], RANK=len(shape))
-    arguments = (Buffer("output"), Record((tensor.address, count, *shape, *strides)))
-    blocks = min(ceil_div(count, _THREADS), _MOST_BLOCKS)
-    return Program([Launch(code, "densify", blocks, _THREADS, arguments)] if count else [])
+    spec = spec_of(tensor)
+    return Program([strided_copy(tensor.address, Buffer("output"), spec, tensor.strides)] if spec.size else [])
+
+
+def strided_copy(origin: Buffer | int, to: Buffer, spec: TensorSpec, strides: Shape) -> Launch:
+    """`origin` is a program's buffer or an address. The tensor must not be empty."""
+    shape, strides = spec.shape or (1,), strides or (1,)
+    code = source("densify.cu", WORD=_WORDS[spec.dtype.itemsize], RANK=len(shape))
+    arguments = (to, Record((origin, spec.size, *shape, *strides)))
+    return Launch(code, "densify", min(ceil_div(spec.size, _THREADS), _MOST_BLOCKS), _THREADS, arguments)

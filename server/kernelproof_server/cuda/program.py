@@ -97,6 +97,19 @@ class Launch(NamedTuple):
     arguments: tuple[Argument, ...]
     shared_bytes: int = 0
 
+    def reading(self, inputs: Sequence[Buffer]) -> "Launch":
+        """Returns this launch with other buffers in place of its inputs, so that one op can use another's kernels."""
+
+        def redirected(value: Any) -> Any:
+            if isinstance(value, Record):
+                return Record(tuple(map(redirected, value.fields)))
+            if isinstance(value, TensorMap):
+                return value._replace(buffer=redirected(value.buffer))
+            is_input = isinstance(value, Buffer) and value.role == "input"
+            return inputs[value.number]._replace(offset=value.offset) if is_input else value
+
+        return self._replace(arguments=tuple(map(redirected, self.arguments)))
+
 
 @dataclass
 class Program:
