@@ -19,6 +19,8 @@ from .findings import EVERYWHERE, wrong
 from .sample import spread_index
 from .term_sample import LONGEST_SUM, TermSample, common_factor
 
+_BLOCKS = (8, 16, 32, 64, 128)  # A loop that takes this many terms at a time may lose its last block.
+
 
 def faults_within_bound(expectation: Expectation, actual: Array) -> Iterator[Cause]:
     """Yields each cheaper arithmetic that hides within a sum's bound, and last perhaps a mistake.
@@ -123,8 +125,13 @@ def _small_mistakes(sample: TermSample) -> Iterator[tuple[Finding, Array]]:
     by_tap = sample.terms.reshape(*sample.terms.shape[:2], -1)
     for end, which in ((-1, "last"), (0, "first")):
         yield causes.dropped_terms(f"the {which} term of each sum"), -by_tap[:, end, end]
-        yield causes.dropped_terms(f"the {which} tap"), -by_tap[:, :, end].sum(axis=1)
-        yield causes.dropped_terms(f"the {which} input channel"), -by_tap[:, end].sum(axis=1)
+        if sample.terms.ndim > 2:  # Terms on one axis are not those of a window.
+            yield causes.dropped_terms(f"the {which} tap"), -by_tap[:, :, end].sum(axis=1)
+            yield causes.dropped_terms(f"the {which} input channel"), -by_tap[:, end].sum(axis=1)
+    count = sample.expectation.term_count
+    for tail in sorted({count % block or block for block in _BLOCKS} - {1}) if sample.terms.ndim == 2 else ():
+        if tail < count:
+            yield causes.dropped_terms(f"the last {tail} terms of {count}"), -sample.terms[:, -tail:].sum(axis=1)
     if (bias := sample.expectation.reference.bias_at(sample.index)) is not None:
         yield causes.bias("left out"), -bias
         yield causes.bias("added twice"), bias

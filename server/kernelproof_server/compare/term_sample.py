@@ -20,6 +20,8 @@ from .recheck import rechecked_ratios
 
 LONGEST_SUM = 1 << 22  # beyond this, even one element's terms are too many to hold
 _UNIT = FLOAT32.unit
+_VARIED = 0.01  # With this share of it left beside an offset, a change has a pattern of its own.
+_FEWEST_DISTINCT = 4  # Fewer errors than this follow some pattern by chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +156,9 @@ class TermSample:
 
     def follows(self, change: Array) -> bool:
         """Returns whether the errors are those that this change to the sum would give."""
+        # Equal sums share their rounding, so they are one piece of evidence whatever bias is added to each.
+        if len(np.unique((self.sums.total + 1j * change).astype(np.complex64))) < _FEWEST_DISTINCT:
+            return False
         if not self._matches(self.error, self.effect(change), self.expected):
             return False
         if np.nansum(np.abs(self.effect(change))) > 16 * np.nansum(np.abs(self.error)):
@@ -179,10 +184,16 @@ class TermSample:
         usable = np.isfinite(error + predicted + expected + self.size) & (self.size > 0)
         _, distinct = np.unique(expected[usable].astype(np.float32), return_index=True)
         error, predicted, expected = ((part / self.size)[usable][distinct] for part in (error, predicted, expected))
-        if len(error) < 4 or not expected.any():
+        if len(error) < _FEWEST_DISTINCT or not expected.any():
             return False
         unit = expected / np.linalg.norm(expected)
         error, predicted = error - unit * (unit @ error), predicted - unit * (unit @ predicted)
+        # Truncation also gives an offset, where partial sums grow and cancel. Only the rest of a change is evidence.
+        level = (1 / self.size)[usable][distinct]
+        level -= unit * (unit @ level)
+        level /= np.linalg.norm(level)
+        if np.linalg.norm(varying := predicted - level * (level @ predicted)) > _VARIED * np.linalg.norm(predicted):
+            error, predicted = error - level * (level @ error), varying
         # Errors that few elements carry are few pieces of evidence, however many elements there are.
         carriers = np.abs(error).sum() ** 2 / (error @ error)
         left = np.linalg.norm(error - predicted) / np.linalg.norm(error)

@@ -22,6 +22,16 @@ def tf32_products(x: Array, w: Array, ways: Iterable[str] = tuple(TF32_ROUNDINGS
     nan = np.isnan(x) | np.isnan(w)
     operands = [operand.astype(FLOAT32).view(np.uint32) for operand in (x, w)]
     for name in ways:
-        x, w = (((bits + TF32_ROUNDINGS[name](bits)) & ~np.uint32(2 * _HALF - 1)).view(FLOAT32) for bits in operands)
+        x, w = (_shortened(bits, name) for bits in operands)
         products = np.multiply(x, w, dtype=FLOAT64)
         yield name, np.where(nan, np.nan, products) if nan.any() else products
+
+
+def to_tf32(values: Array, way: str) -> Array:
+    """Returns float32 values in TF32, as float64."""
+    return np.where(np.isnan(values), np.nan, _shortened(values.astype(FLOAT32).view(np.uint32), way).astype(FLOAT64))
+
+
+def _shortened(bits: Array, way: str) -> Array:
+    raised: Array = bits + TF32_ROUNDINGS[way](bits)
+    return (raised & ~np.uint32(2 * _HALF - 1)).view(FLOAT32)

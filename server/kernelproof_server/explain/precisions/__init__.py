@@ -14,6 +14,7 @@ from .truncation import Truncation
 
 # They are tried in this order, the most exact tests first.
 PRECISIONS: tuple[type[Precision], ...] = (
+    LongSum,
     FlushedSubnormals,
     Saturation,
     Truncation,
@@ -21,7 +22,6 @@ PRECISIONS: tuple[type[Precision], ...] = (
     Tf32,
     NarrowSteps,
     NarrowOutput,
-    LongSum,
     HalfAccumulate,
     FastMath,
 )

@@ -24,6 +24,7 @@ from ...numerics.partial_sums import orders
 from .half_schemes import Scheme, term_by_term
 from .half_search import HalfSearch
 from .precision import Precision
+from .split_k import split_in_16_bits
 
 
 class HalfAccumulate(Precision):
@@ -37,7 +38,8 @@ class HalfAccumulate(Precision):
     def resembled(self) -> Cause | None:
         if (replayed := self._replayed(surely=False)) or not self._sums:
             return replayed
-        split, transform = self._sums.split_somewhere(), self.failure.precisions.get("transform")
+        split = self._sums.split_somewhere() or self._split
+        transform = self.failure.precisions.get("transform")
         # A 16-bit transform has noise of the same size.
         if split and transform and (transform.resembled() or (transform.allowed and transform.allowance())):
             return None
@@ -48,6 +50,8 @@ class HalfAccumulate(Precision):
 
     def outweighs(self, mistakes: list[Finding]) -> bool:
         """Outweighs a rough fit of a common factor or of dropped terms, which a stalled 16-bit sum mimics."""
+        if all(each.kind == "scale" for each in mistakes) and self._split:  # Equal sums all err alike.
+            return True
         rough = all(each.kind in ("scale", "dropped_terms") and "roughly" in each.details for each in mistakes)
         return rough and self._replayed(surely=True) is not None
 
@@ -56,6 +60,10 @@ class HalfAccumulate(Precision):
         gross_and_lone = failure.lone and stats.max_bound_ratio > 256
         rare = stats.mismatches < min(failure.actual.size / 500, 8)
         return None if rare or gross_and_lone or failure.blank or not self._sums else self._sums.identify(surely)
+
+    @cached_property
+    def _split(self) -> Cause | None:
+        return split_in_16_bits(self.failure, self._sums.expectation) if self._sums else None
 
     @cached_property
     def _sums(self) -> "HalfSums | None":

@@ -17,6 +17,7 @@ from ...numerics.formats import format_of
 from ...numerics.sums import LONG_SUM
 from ..failure import Failure
 from .precision import Precision
+from .tensor_cores import truncating_accumulator
 
 _CLOSE = 1 / 16  # of its error and of its value: how near a replay must come.
 
@@ -25,17 +26,16 @@ class LongSum(Precision):
     kind = "long_sum"
 
     def reproduced(self) -> Cause | None:
-        return None if self.arithmetic.noisy else _one_accumulator(self.failure)
+        expectation = self.failure.expectation
+        if not isinstance(expectation, SumExpectation) or not expectation.reference.is_long:
+            return None
+        if self.arithmetic.noisy or self.arithmetic.compute.bits > 24:
+            return None
+        return _one_accumulator(self.failure, expectation) or truncating_accumulator(self.failure, expectation)
 
 
-def _one_accumulator(failure: Failure) -> Cause | None:
-    expectation, sample, probe = failure.expectation, failure.sample, failure.probe
-    if (
-        not isinstance(expectation, SumExpectation)
-        or not expectation.reference.is_long
-        or expectation.arithmetic.compute.bits > 24
-    ):
-        return None
+def _one_accumulator(failure: Failure, expectation: SumExpectation) -> Cause | None:
+    sample, probe = failure.sample, failure.probe
     count, sums = expectation.term_count, probe.sums(expectation)
     error = np.abs(probe.error / expectation.slope(probe.index, sums))
     size = np.sqrt(count) * sums.norm  # at least the sum of the terms' magnitudes
