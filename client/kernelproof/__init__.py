@@ -1,4 +1,4 @@
-"""Verify Conv, Pool, Elementwise and TopK kernels against a float64 reference, and run them on a GPU."""
+"""Verify Conv, Matmul, Pool, Elementwise and TopK kernels against a float64 reference, and run them on a GPU."""
 
 from ._client import Client, assert_correct, run, verify
 from ._errors import (
@@ -11,7 +11,7 @@ from ._errors import (
     Unavailable,
 )
 from ._fill import Fill
-from ._ops import Attention, Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
+from ._ops import Attention, Conv, Elementwise, LayerNorm, Matmul, Pool, Reduce, RMSNorm, Softmax, TopK
 from ._report import Report
 from ._sweep import SweepResult, sweep
 from ._tls import Tls
@@ -28,6 +28,7 @@ __all__ = [
     "Fill",
     "InvalidArgument",
     "LayerNorm",
+    "Matmul",
     "Pool",
     "RMSNorm",
     "Reduce",

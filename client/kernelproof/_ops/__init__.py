@@ -4,6 +4,7 @@ from .._arguments import refuse
 from .attention import Attention
 from .conv import Conv
 from .elementwise import Elementwise
+from .matmul import Matmul
 from .norms import LayerNorm, RMSNorm
 from .op import Op
 from .pool import Pool
@@ -17,6 +18,7 @@ __all__ = [
     "Conv",
     "Elementwise",
     "LayerNorm",
+    "Matmul",
     "Op",
     "Pool",
     "RMSNorm",
@@ -29,6 +31,7 @@ __all__ = [
 # The keys are the ops' names on the command line and in JSON.
 OPS: dict[str, type[Op]] = {
     "conv": Conv,
+    "matmul": Matmul,
     "pool": Pool,
     "elementwise": Elementwise,
     "topk": TopK,

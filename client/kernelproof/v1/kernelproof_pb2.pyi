@@ -165,6 +165,38 @@ class ConvRequest(_message.Message):
     device: str
     def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., w: _Optional[_Union[Tensor, _Mapping]] = ..., bias: _Optional[_Union[Tensor, _Mapping]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., stride: _Optional[_Iterable[int]] = ..., padding: _Optional[_Union[Padding, _Mapping]] = ..., dilation: _Optional[_Iterable[int]] = ..., groups: _Optional[int] = ..., layout: _Optional[_Union[Layout, str]] = ..., precision: _Optional[_Union[ConvRequest.Precision, str]] = ..., epilogue: _Optional[_Union[Expression, _Mapping]] = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
 
+class MatmulRequest(_message.Message):
+    __slots__ = ("x", "w", "bias", "extras", "transpose_x", "transpose_w", "precision", "epilogue", "out_dtype", "device")
+    class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PRECISION_UNSPECIFIED: _ClassVar[MatmulRequest.Precision]
+        PRECISION_IEEE: _ClassVar[MatmulRequest.Precision]
+        PRECISION_TF32: _ClassVar[MatmulRequest.Precision]
+    PRECISION_UNSPECIFIED: MatmulRequest.Precision
+    PRECISION_IEEE: MatmulRequest.Precision
+    PRECISION_TF32: MatmulRequest.Precision
+    X_FIELD_NUMBER: _ClassVar[int]
+    W_FIELD_NUMBER: _ClassVar[int]
+    BIAS_FIELD_NUMBER: _ClassVar[int]
+    EXTRAS_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_X_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_W_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    EPILOGUE_FIELD_NUMBER: _ClassVar[int]
+    OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    x: Tensor
+    w: Tensor
+    bias: Tensor
+    extras: _containers.RepeatedCompositeFieldContainer[Tensor]
+    transpose_x: bool
+    transpose_w: bool
+    precision: MatmulRequest.Precision
+    epilogue: Expression
+    out_dtype: Dtype
+    device: str
+    def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., w: _Optional[_Union[Tensor, _Mapping]] = ..., bias: _Optional[_Union[Tensor, _Mapping]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., transpose_x: bool = ..., transpose_w: bool = ..., precision: _Optional[_Union[MatmulRequest.Precision, str]] = ..., epilogue: _Optional[_Union[Expression, _Mapping]] = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
+
 class PoolRequest(_message.Message):
     __slots__ = ("x", "kind", "window", "stride", "padding", "dilation", "ceil_mode", "count_include_pad", "return_indices", "layout", "out_dtype", "device")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -358,11 +390,12 @@ class AttentionRequest(_message.Message):
     def __init__(self, q: _Optional[_Union[Tensor, _Mapping]] = ..., k: _Optional[_Union[Tensor, _Mapping]] = ..., v: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., scale: _Optional[float] = ..., causal: _Optional[_Union[AttentionRequest.Causal, str]] = ..., window: _Optional[int] = ..., softcap: _Optional[float] = ..., layout: _Optional[_Union[AttentionRequest.Layout, str]] = ..., return_lse: bool = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
     CONV_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
+    MATMUL_FIELD_NUMBER: _ClassVar[int]
     REDUCE_FIELD_NUMBER: _ClassVar[int]
     SOFTMAX_FIELD_NUMBER: _ClassVar[int]
     LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
@@ -372,12 +405,13 @@ class RunRequest(_message.Message):
     pool: PoolRequest
     elementwise: ElementwiseRequest
     top_k: TopKRequest
+    matmul: MatmulRequest
     reduce: ReduceRequest
     softmax: SoftmaxRequest
     layer_norm: LayerNormRequest
     rms_norm: RMSNormRequest
     attention: AttentionRequest
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("values", "indices", "execution", "further")
@@ -459,7 +493,7 @@ class Device(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., host: _Optional[str] = ..., driver: _Optional[str] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm", "attention", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "reduce", "softmax", "layer_norm", "rms_norm", "attention", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
     class Reference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFERENCE_UNSPECIFIED: _ClassVar[VerifyRequest.Reference]
@@ -495,6 +529,7 @@ class VerifyRequest(_message.Message):
     POOL_FIELD_NUMBER: _ClassVar[int]
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
+    MATMUL_FIELD_NUMBER: _ClassVar[int]
     REDUCE_FIELD_NUMBER: _ClassVar[int]
     SOFTMAX_FIELD_NUMBER: _ClassVar[int]
     LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
@@ -511,6 +546,7 @@ class VerifyRequest(_message.Message):
     pool: PoolRequest
     elementwise: ElementwiseRequest
     top_k: TopKRequest
+    matmul: MatmulRequest
     reduce: ReduceRequest
     softmax: SoftmaxRequest
     layer_norm: LayerNormRequest
@@ -523,7 +559,7 @@ class VerifyRequest(_message.Message):
     atol: float
     reference: VerifyRequest.Reference
     ulps: float
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
 
 class VerifyResponse(_message.Message):
     __slots__ = ("report",)
@@ -705,11 +741,12 @@ class GetInfoResponse(_message.Message):
 class RunStreamRequest(_message.Message):
     __slots__ = ("header", "chunk")
     class Header(_message.Message):
-        __slots__ = ("conv", "pool", "elementwise", "top_k", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
+        __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
         CONV_FIELD_NUMBER: _ClassVar[int]
         POOL_FIELD_NUMBER: _ClassVar[int]
         ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
         TOP_K_FIELD_NUMBER: _ClassVar[int]
+        MATMUL_FIELD_NUMBER: _ClassVar[int]
         REDUCE_FIELD_NUMBER: _ClassVar[int]
         SOFTMAX_FIELD_NUMBER: _ClassVar[int]
         LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
@@ -719,12 +756,13 @@ class RunStreamRequest(_message.Message):
         pool: PoolRequest
         elementwise: ElementwiseRequest
         top_k: TopKRequest
+        matmul: MatmulRequest
         reduce: ReduceRequest
         softmax: SoftmaxRequest
         layer_norm: LayerNormRequest
         rms_norm: RMSNormRequest
         attention: AttentionRequest
-        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
+        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     header: RunStreamRequest.Header

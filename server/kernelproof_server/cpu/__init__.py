@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelproof._call import Execution
 from kernelproof._errors import InvalidArgument
-from kernelproof._ops import Conv, Elementwise, LayerNorm, Op, Pool, Reduce, RMSNorm, Softmax, TopK
+from kernelproof._ops import Conv, Elementwise, LayerNorm, Matmul, Op, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 
@@ -19,6 +19,7 @@ from ..backend import Checkpoint, Sources, carry_on, host_device
 from ..inputs import host_inputs
 from .conv import conv, conv_copies
 from .elementwise import elementwise
+from .matmul import matmul
 from .normalize import layer_norm, rms_norm, softmax
 from .pool import pool, pool_copies
 from .reduce import reduce
@@ -32,6 +33,7 @@ class Kernel(NamedTuple):
 
 KERNELS: dict[type[Op], Kernel] = {
     Conv: Kernel(conv, conv_copies),
+    Matmul: Kernel(matmul, lambda _: 0),
     Pool: Kernel(pool, pool_copies),
     Elementwise: Kernel(elementwise),
     TopK: Kernel(topk, topk_copies),

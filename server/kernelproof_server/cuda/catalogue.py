@@ -4,14 +4,15 @@ import functools
 from typing import Any
 
 from kernelproof._errors import InvalidArgument
-from kernelproof._ops import Conv, Elementwise, LayerNorm, Op, Pool, Reduce, RMSNorm, Softmax, TopK
+from kernelproof._ops import Conv, Elementwise, LayerNorm, Matmul, Op, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._signature import Signature
 
-from . import conv, elementwise, normalize, pool, reduce, topk
+from . import conv, elementwise, matmul, normalize, pool, reduce, topk
 from .program import Planner, Program, Target
 
 KERNELS: dict[type[Op], dict[str, Planner]] = {
     Conv: conv.KERNELS,
+    Matmul: matmul.KERNELS,
     Pool: pool.KERNELS,
     Elementwise: elementwise.KERNELS,
     TopK: topk.KERNELS,

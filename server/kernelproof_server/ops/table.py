@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kernelproof._ops import Attention, Conv, Elementwise, LayerNorm, Pool, Reduce, RMSNorm, Softmax, TopK
+from kernelproof._ops import Attention, Conv, Elementwise, LayerNorm, Matmul, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._signature import Signature
 from kernelproof._tensors import TensorSpec
 
@@ -15,6 +15,8 @@ from ..ops.conv.on_gpu import ConvOnGpu
 from ..ops.conv.rules import ConvRules
 from ..ops.elementwise.on_gpu import ElementwiseOnGpu
 from ..ops.elementwise.rules import ElementwiseRules
+from ..ops.matmul.on_gpu import MatmulOnGpu
+from ..ops.matmul.rules import MatmulRules
 from ..ops.norms.rules import LayerNormRules, RMSNormRules
 from ..ops.pool.on_gpu import PoolOnGpu
 from ..ops.pool.rules import PoolRules
@@ -33,6 +35,7 @@ class Row(NamedTuple):
 
 OPS: dict[type, Row] = {
     Conv: Row(ConvRules, ConvOnGpu),
+    Matmul: Row(MatmulRules, MatmulOnGpu),
     Pool: Row(PoolRules, PoolOnGpu),
     Elementwise: Row(ElementwiseRules, ElementwiseOnGpu),
     TopK: Row(TopKRules, TopKOnGpu),

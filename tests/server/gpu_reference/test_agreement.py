@@ -276,3 +276,20 @@ def test_integers_beside_a_float(same_report, integer):
     a, b = normal(30, 40, dtype="float16"), (np.arange(40) % 3 * 1501).astype(integer)
     assert same_report(kp.Elementwise("a * b"), a, b)
     assert not same_report(kp.Elementwise("a * b"), a, b, actual=a.copy())
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        (kp.Matmul(), [(70, 37), (37, 66), (66,)]),
+        (kp.Matmul(True, True), [(3, 1, 150, 5), (2, 9, 150), (5, 1)]),
+        (kp.Matmul(epilogue="relu(y + a)"), [(3, 140, 20), (20,), (), (3, 1)]),
+        (kp.Matmul(), [(33,), (33, 30)]),
+        (kp.Matmul(), [(33,), (33,), ()]),
+    ],
+)
+def test_matmul_in_parts(same_report, monkeypatch, op, shapes):
+    monkeypatch.setattr(reference, "_PART", 25)
+    inputs = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    assert same_report(op, *inputs)
+    assert not same_report(op, *inputs, actual=CPU.run(op, *inputs) + np.float32(1))
