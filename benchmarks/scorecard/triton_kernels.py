@@ -70,6 +70,34 @@ def _elementwise(first, second, third, out, size, function: tl.constexpr):
     tl.store(out + offsets, y, offsets < size)
 
 
+_SIZES_AND_STRIDES = ["m", "n", "k", "x_batch", "x_row", "x_term", "w_batch", "w_term", "w_column"]
+
+
+@triton.jit(do_not_specialize=_SIZES_AND_STRIDES)
+def _matmul(x, w, bias, out, m, n, k, x_batch, x_row, x_term, w_batch, w_term, w_column, precision: tl.constexpr):
+    """Computes a tile of 64 x 64 outputs, with one accumulator for all of K."""
+    rows = (tl.program_id(0) * 64 + tl.arange(0, 64))[:, None]
+    columns = (tl.program_id(1) * 64 + tl.arange(0, 64))[None, :]
+    matrix, total = tl.program_id(2), tl.zeros((64, 64), tl.float32)
+    for start in range(0, k, 32):
+        terms = start + tl.arange(0, 32)
+        a = tl.load(x + matrix * x_batch + rows * x_row + terms[None, :] * x_term, (rows < m) & (terms[None, :] < k), 0)
+        inside = (columns < n) & (terms[:, None] < k)
+        b = tl.load(w + matrix * w_batch + terms[:, None] * w_term + columns * w_column, inside, 0)
+        total = tl.dot(a, b, total, input_precision=precision)
+    total += tl.load(bias + columns, columns < n, 0)
+    tl.store(out + (matrix * m + rows) * n + columns, total, (rows < m) & (columns < n))
+
+
+def matmul(x, w, bias, precision):
+    (*batch, m, k), n = x.shape, w.shape[-1]
+    out, count = x.new_empty((*batch, m, n)), math.prod(batch)
+    strides = (*x.expand(count, m, k).stride(), *w.expand(count, k, n).stride())
+    grid = (triton.cdiv(m, 64), triton.cdiv(n, 64), count)
+    _matmul[grid](x, w, x.new_zeros(n) if bias is None else bias, out, m, n, k, *strides, precision)
+    return out
+
+
 def on_gpu(plain):
     case, sliding = plain.case, plain.sliding
     if case.dtype == FLOAT64:
