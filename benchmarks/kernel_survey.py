@@ -3,11 +3,11 @@
 import argparse
 from collections.abc import Iterator
 
-from kernelproof import TopK
+from kernelproof import Matmul, TopK
 from kernelproof._problem import Problem
 from kernelproof_cli.bench.kernels import measure_kernels
 from kernelproof_cli.bench.table import print_results
-from kernelproof_cli.fills import normal_fill
+from kernelproof_cli.fills import filled, normal_fill
 from kernelproof_cli.ops.conv import LAYERS, conv_problems
 from kernelproof_cli.ops.pool import pool_problems
 
@@ -39,6 +39,20 @@ CONV_GROUPS = {
     "small-channels_first": (SMALL_GROUPS, "float16", "ieee", "channels_first"),
     "float64": (FLOAT64, "float64", "ieee", "channels_last"),
 }
+# x and w as they are stored, then transpose_x and transpose_w.
+MATMULS = {
+    "projection": ((3584, 3584), (4608, 3584), False, True),
+    "short sums": ((12288, 1024), (4096, 1024), False, True),
+    "small model": ((1792, 2560), (1024, 2560), False, True),
+    "decoding": ((24, 12288), (5120, 12288), False, True),
+    "long sums": ((320, 57344), (192, 57344), False, True),
+    "ragged": ((1048, 3800), (952, 3800), False, True),
+    "w not transposed": ((4096, 4096), (4096, 4096), False, False),
+    "weight gradient": ((8192, 3072), (8192, 1024), True, False),
+    "attention scores": ((64, 1024, 128), (64, 1024, 128), False, True),
+    "attention values": ((64, 1024, 1024), (64, 1024, 128), False, False),
+    "odd K": ((2048, 2047), (2048, 2047), False, True),
+}
 # kind, x in channels_first order, window, stride and padding.
 POOLS = {
     "avg 32/32": ("avg", (16, 256, 64, 64), 32, 32, 0),
@@ -59,6 +73,8 @@ TOPKS = (
 def grouped_problems() -> Iterator[tuple[str, Problem]]:
     for group, settings in CONV_GROUPS.items():
         yield from conv_problems(group, *settings)
+    for name, (x, w, *transposes) in MATMULS.items():
+        yield "matmul", filled(name, Matmul(*transposes), [x, w], "bfloat16")
     yield from pool_problems(POOLS)
     for shape, k, axis in TOPKS:
         name = f"{k} along axis {axis} of {' x '.join(map(str, shape))}"

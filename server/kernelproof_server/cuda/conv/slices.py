@@ -30,11 +30,13 @@ def destination(program: Program, signature: Signature[Conv], slices: int) -> De
     geometry, size = signature.geometry, signature.outputs[0].size
     operands = [signature.input(0), signature.input(1)]
     bare = signature_of(replace(signature.op, epilogue=None), operands, signature.compute_dtype)
-    sums, run = program.scratch(slices * bare.outputs[0].nbytes), math.gcd(size, 4)
+    # Many slices come with few outputs, so latency sets the time: more threads each keep more loads in flight.
+    run, in_flight = (math.gcd(size, 4), 8) if slices <= 8 else (math.gcd(size, 2), 32)
+    sums = program.scratch(slices * bare.outputs[0].nbytes)
     outputs = tuple(axis.outputs for axis in geometry.axes)
     divisors = (*divisor(geometry.out_channels), *divisor(math.prod(outputs)))
     problem = struct(np.int32, *pixel_grid(geometry.batch, outputs), *divisors, slices)
-    code = conv_source("conv_slices.cu", signature, RUN=run)
+    code = conv_source("conv_slices.cu", signature, RUN=run, IN_FLIGHT=in_flight)
     arguments = (sums, problem, output_record(signature))
     finish = Launch(code, "conv_slices", ceil_div(size, _THREADS * run), _THREADS, arguments)
     return Destination(bare, output_record(bare, sums), (finish,))

@@ -1,8 +1,9 @@
 // Finishes a Conv whose blocks have each summed a slice of the terms. It adds the slices in their own order, so the
-// result is the same on every run. Defines: RUN (outputs to a thread), and those of conv_output.cuh.
+// result is the same on every run. Defines: RUN (outputs to a thread), IN_FLIGHT (slices loaded at a time), and those
+// of conv_output.cuh.
 #include "conv_output.cuh"
 
-constexpr int THREADS = 128, IN_FLIGHT = 8;
+constexpr int THREADS = 128;
 
 struct Problem {
   PixelGrid grid;

@@ -31,28 +31,6 @@ struct Problem {
   Divisor filter_tiles, groups, channel_steps, row_loads, taps_h;
 };
 
-// One side's position in a ring of buffers, each with a barrier for "full" and one for "empty".
-struct Ring {
-  u32 buffers, barriers;
-  int stages, pitch, stage = 0, parity = 0;
-
-  DEVICE u32 buffer() const { return buffers + stage * pitch; }
-  DEVICE Barrier full() const { return {barriers + 16 * stage}; }
-  DEVICE Barrier empty() const { return {barriers + 16 * stage + 8}; }
-  DEVICE void advance() {
-    if (++stage == stages) stage = 0, parity ^= 1;
-  }
-  DEVICE void skip(int count) {
-    stage += count;
-    parity ^= stage / stages & 1;
-    stage %= stages;
-  }
-  DEVICE void claim(int bytes) const {
-    empty().await(parity ^ 1);
-    full().arrive_expecting(bytes);
-  }
-};
-
 struct Work {
   int group, first_filter, first_pixel;
 
@@ -134,9 +112,6 @@ DEVICE void multiply(Sums& sums, const Problem& p, Ring& x, Ring& w, int x_offse
 }
 
 using Staged = OutputTile<STORE_PIXELS, 64, 128>;
-
-// A thread holds the sums of this filter, and of the one 8 further on.
-DEVICE int own_row() { return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4; }
 
 // Registers need constant indices, so each part has code of its own.
 template <int FIRST = 0> DEVICE void stage_part(const Staged& staged, const Sums& sums, int part) {

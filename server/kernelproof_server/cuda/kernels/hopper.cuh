@@ -11,6 +11,11 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
   DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  DEVICE void arrive_in_block(int rank_in_cluster) const {
+    asm volatile(
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; }"
+        ::"r"(address), "r"(rank_in_cluster) : "memory");
+  }
   DEVICE void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
@@ -23,9 +28,35 @@ struct Barrier {
   }
 };
 
+// One side's position in a ring of buffers, each with a barrier for "full" and one for "empty".
+struct Ring {
+  u32 buffers, barriers;
+  int stages, pitch, stage = 0, parity = 0;
+
+  DEVICE u32 buffer() const { return buffers + stage * pitch; }
+  DEVICE Barrier full() const { return {barriers + 16 * stage}; }
+  DEVICE Barrier empty() const { return {barriers + 16 * stage + 8}; }
+  DEVICE void advance() {
+    if (++stage == stages) stage = 0, parity ^= 1;
+  }
+  DEVICE void skip(int count) {
+    stage += count;
+    parity ^= stage / stages & 1;
+    stage %= stages;
+  }
+  DEVICE void claim(int bytes) const {
+    empty().await(parity ^ 1);
+    full().arrive_expecting(bytes);
+  }
+};
+
 // Lets TMA and wgmma see what this thread has written to shared memory.
 DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void sync_warpgroup(int id) { asm volatile("bar.sync %0, 128;" ::"r"(id + 1) : "memory"); }
+// Also lets the other blocks see the barriers that this one has initialised.
+DEVICE void sync_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
 DEVICE void pass_turn(int id) { asm volatile("bar.arrive %0, 256;" ::"r"(id + 3) : "memory"); }
 DEVICE void await_turn(int id) { asm volatile("bar.sync %0, 256;" ::"r"(id + 3) : "memory"); }
 template <int COUNT> DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
@@ -37,6 +68,30 @@ DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%
 DEVICE void load_box(u32 to, const TensorMap& map, Barrier full, int i, int j, int k) {
   asm volatile(TMA("3d", "") "[%0], [%1, {%3, %4, %5}], [%2];"
                ::"r"(to), "l"(&map), "r"(full.address), "r"(i), "r"(j), "r"(k) : "memory");
+}
+
+// Loads a box to the same place in each block of the cluster that has a bit in `blocks`, and tells each one's barrier.
+DEVICE void multicast_box(u32 to, const TensorMap& map, Barrier full, int i, int j, int k, u16 blocks) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+               "[%0], [%1, {%3, %4, %5}], [%2], %6;"
+               ::"r"(to), "l"(&map), "r"(full.address), "r"(i), "r"(j), "r"(k), "h"(blocks) : "memory");
+}
+
+// What lies outside the tensor is not stored.
+DEVICE void store_box(const TensorMap& map, u32 from, int i, int j, int k) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];"
+               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(from), "r"(i), "r"(j), "r"(k) : "memory");
+}
+
+// Waits until all but this thread's last PENDING stores have read their shared memory.
+template <int PENDING> DEVICE void await_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// A warp stores four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row.
+DEVICE void store_matrices(u32 row, const u32 (&pairs)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(row), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
 }
 
 // Loads a run of pixels that starts at window origin `at` of image n, each moved by `tap`. x, y, z are w, h, d.
@@ -105,17 +160,24 @@ template <int COUNT> DEVICE void pin(u32 (&operand)[COUNT]) {
   asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %2, 0; wgmma.mma_async.sync.aligned.m64n" #N DEPTH_AND_TYPES \
                " {" NAMES_##N "}, %0, %1, keep, 1, 1" TAIL "; }"                                          \
                : "+l"(a), "+l"(b), "+r"(keep), SUMS_##N)
-#define WGMMA_OF_WIDTH(N)                                                              \
-  if constexpr (2 * COUNT == N) {                                                      \
-    if constexpr (is_same<T, float>) WGMMA(N, "k8.f32.tf32.tf32", "");                 \
-    else if constexpr (is_same<T, f16> && B_TRANSPOSED) WGMMA(N, "k16.f32.f16.f16", ", 0, 1"); \
-    else if constexpr (is_same<T, f16>) WGMMA(N, "k16.f32.f16.f16", ", 0, 0");         \
-    else if constexpr (B_TRANSPOSED) WGMMA(N, "k16.f32.bf16.bf16", ", 0, 1");          \
-    else WGMMA(N, "k16.f32.bf16.bf16", ", 0, 0");                                      \
+#define WGMMA_IN_ANY_ORDER(N, DEPTH_AND_TYPES)                                      \
+  if constexpr (A_TRANSPOSED && B_TRANSPOSED) WGMMA(N, DEPTH_AND_TYPES, ", 1, 1"); \
+  else if constexpr (A_TRANSPOSED) WGMMA(N, DEPTH_AND_TYPES, ", 1, 0");            \
+  else if constexpr (B_TRANSPOSED) WGMMA(N, DEPTH_AND_TYPES, ", 0, 1");            \
+  else WGMMA(N, DEPTH_AND_TYPES, ", 0, 0");
+#define WGMMA_OF_WIDTH(N)                                                            \
+  if constexpr (2 * COUNT == N) {                                                    \
+    if constexpr (is_same<T, float>) WGMMA(N, "k8.f32.tf32.tf32", "");               \
+    else if constexpr (is_same<T, f16>) { WGMMA_IN_ANY_ORDER(N, "k16.f32.f16.f16") } \
+    else { WGMMA_IN_ANY_ORDER(N, "k16.f32.bf16.bf16") }                              \
   }
 
+// A thread holds the sums of this row, and of the one 8 further on.
+DEVICE int own_row() { return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4; }
+
 // sums[64][N] = keep * sums + a[64][32 bytes] . b[N][32 bytes]. Warp w holds rows from 16 w, laid out as in mma.sync.
-template <class T, bool B_TRANSPOSED, int COUNT> DEVICE void wgmma(float (&sums)[COUNT], u64 a, u64 b, int keep) {
+template <class T, bool B_TRANSPOSED, bool A_TRANSPOSED = false, int COUNT>
+DEVICE void wgmma(float (&sums)[COUNT], u64 a, u64 b, int keep) {
   WGMMA_OF_WIDTH(32) WGMMA_OF_WIDTH(64) WGMMA_OF_WIDTH(96) WGMMA_OF_WIDTH(128)
   WGMMA_OF_WIDTH(160) WGMMA_OF_WIDTH(192) WGMMA_OF_WIDTH(224) WGMMA_OF_WIDTH(256)
 }

@@ -1,0 +1,247 @@
+// A 16-bit Matmul as a persistent GEMM on Hopper. One warp feeds a ring of shared memory through TMA, and each other
+// warpgroup multiplies 64 rows of x by the tile's columns of w. wgmma reads either operand in either order, so nothing
+// is transposed first.
+//
+// The blocks of a cluster work on neighbouring tiles. Each loads a part of the operands that they share, for them all.
+// If tiles are too few to fill the GPU, each block takes one slice of K.
+//
+// Defines: WARPGROUPS, COLUMNS, CLUSTER_ROWS and CLUSTER_COLUMNS (tiles along each side of a cluster), X_TERMS_LAST and
+// W_TERMS_LAST (K is the operand's last axis), STORE_BY_TMA (a 16-bit output in whole chunks, with no epilogue),
+// STORE_IN_PAIRS (a float32 output with an even N and no epilogue), and those of conv_output.cuh.
+#include "conv_output.cuh"
+#include "hopper.cuh"
+
+constexpr int ROWS = 64 * WARPGROUPS, CONSUMERS = 128 * WARPGROUPS, CLUSTER = CLUSTER_ROWS * CLUSTER_COLUMNS;
+constexpr int STEP = 64, ROW_BYTES = 128, SQUARE_BYTES = STEP * ROW_BYTES;
+constexpr int X_BYTES = ROWS * ROW_BYTES, STAGE_BYTES = X_BYTES + COLUMNS * ROW_BYTES;
+constexpr int MAX_STAGES = 16, WARP_STAGING_BYTES = 4096;
+
+struct Problem {
+  PixelGrid grid;
+  int m, x_is_batched, w_is_batched, tiles, clusters_down, clusters_across, band;
+  int steps, slice_steps, stages, loaded_bytes;
+};
+
+DEVICE int row_in_cluster() { return blockIdx.x % CLUSTER_ROWS; }
+DEVICE int column_in_cluster() { return blockIdx.x % CLUSTER / CLUSTER_ROWS; }
+DEVICE int first_step(const Problem& p) { return SLICED ? blockIdx.y * p.slice_steps : 0; }
+DEVICE int own_steps(const Problem& p) { return min(p.slice_steps, p.steps - first_step(p)); }
+
+// Tiles are numbered down a band of rows and then across it, so that the running blocks share their operands in L2.
+struct Tile {
+  int matrix, row, column;
+
+  DEVICE Tile(const Problem& p, u32 number) {
+    const u32 in_a_matrix = p.clusters_down * p.clusters_across, in_a_band = p.band * p.clusters_across;
+    const u32 cluster = number / CLUSTER % in_a_matrix, top = cluster / in_a_band * p.band, rest = cluster % in_a_band;
+    const u32 height = min(p.band, p.clusters_down - top);
+    matrix = number / CLUSTER / in_a_matrix;
+    row = ((top + rest % height) * CLUSTER_ROWS + row_in_cluster()) * ROWS;
+    column = (rest / height * CLUSTER_COLUMNS + column_in_cluster()) * COLUMNS;
+  }
+};
+
+// Loads part `share` of one step of SIZE rows or columns, into each of the `blocks` that share them.
+template <int SIZE, int SHARERS, bool TERMS_LAST>
+DEVICE void load_share(u32 to, const TensorMap& map, Barrier full, int first, int term, int matrix, int share,
+                       u16 blocks) {
+  const auto load = [&](u32 offset, int inner, int outer) {
+    if (SHARERS == 1) load_box(to + offset, map, full, inner, outer, matrix);
+    else multicast_box(to + offset, map, full, inner, outer, matrix, blocks);
+  };
+  const int skipped = share * ((TERMS_LAST ? SIZE : STEP) / SHARERS);
+  if constexpr (TERMS_LAST) {
+    load(skipped * ROW_BYTES, term, first + skipped);
+  } else {
+#pragma unroll
+    for (int square = 0; square < SIZE / STEP; ++square)
+      load(square * SQUARE_BYTES + skipped * ROW_BYTES, first + square * STEP, term + skipped);
+  }
+}
+
+DEVICE void produce(const TensorMap& x_map, const TensorMap& w_map, const Problem& p, Ring ring) {
+  const u16 same_rows = (CLUSTER_COLUMNS == 1 ? 1 : 1 | 1 << CLUSTER_ROWS) << row_in_cluster();
+  const u16 same_columns = ((1 << CLUSTER_ROWS) - 1) << column_in_cluster() * CLUSTER_ROWS;
+  for (int number = blockIdx.x; number < p.tiles; number += gridDim.x) {
+    const Tile tile(p, number);
+    for (int step = first_step(p); step < first_step(p) + own_steps(p); ++step, ring.advance()) {
+      ring.claim(p.loaded_bytes);
+      load_share<ROWS, CLUSTER_COLUMNS, X_TERMS_LAST>(ring.buffer(), x_map, ring.full(), tile.row, step * STEP,
+                                                      tile.matrix * p.x_is_batched, column_in_cluster(), same_rows);
+      load_share<COLUMNS, CLUSTER_ROWS, W_TERMS_LAST>(ring.buffer() + X_BYTES, w_map, ring.full(), tile.column,
+                                                      step * STEP, tile.matrix * p.w_is_batched, row_in_cluster(),
+                                                      same_columns);
+    }
+  }
+  // The block must outlive the other blocks' last arrivals at its barriers.
+  for (int stage = 0; CLUSTER > 1 && stage < p.stages; ++stage, ring.advance()) ring.empty().await(ring.parity ^ 1);
+}
+
+using Sums = float[COLUMNS / 2];
+
+// A stage is empty once every warp of the cluster has read its own copy.
+DEVICE void release(Barrier empty) {
+  const int lane = threadIdx.x % 32;
+  if (CLUSTER == 1 && lane == 0) empty.arrive();
+  if (CLUSTER > 1 && lane < CLUSTER) empty.arrive_in_block(lane);
+}
+
+DEVICE void multiply(Sums& sums, const Problem& p, Ring& ring, int warpgroup) {
+  // A descriptor counts in units of 16 bytes, and one wgmma takes 16 terms.
+  constexpr int X_ADVANCE = X_TERMS_LAST ? 2 : ROW_BYTES, W_ADVANCE = W_TERMS_LAST ? 2 : ROW_BYTES;
+  Barrier used{};  // It is released one step late, when the wgmma that reads it has finished.
+  for (int step = 0; step < own_steps(p); ++step, ring.advance()) {
+    ring.full().await(ring.parity);
+    const u64 a = matrix_at<ROW_BYTES>(ring.buffer() + warpgroup * SQUARE_BYTES, X_TERMS_LAST ? 16 : SQUARE_BYTES);
+    const u64 b = matrix_at<ROW_BYTES>(ring.buffer() + X_BYTES, W_TERMS_LAST ? 16 : SQUARE_BYTES);
+    begin_wgmma();
+#pragma unroll
+    for (int k = 0; k < STEP / 16; ++k)
+      wgmma<IN, !W_TERMS_LAST, !X_TERMS_LAST>(sums, a + X_ADVANCE * k, b + W_ADVANCE * k, step || k);
+    commit_wgmma();
+    await_wgmma<1>();
+    if (step) release(used);
+    used = ring.empty();
+  }
+  await_wgmma<0>();
+  pin(sums);
+  release(used);
+}
+
+// Each lane reads the bias of every 32nd column while the tile is multiplied, and hands it round afterwards.
+struct Bias {
+  float own[COLUMNS / 32];
+
+  DEVICE Bias(const Output& out, int first_column) {
+    if (out.bias.type == Operand::NONE) return;
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 32; ++i) own[i] = out.bias_of<float>(first_column + 32 * i + threadIdx.x % 32);
+  }
+
+  DEVICE void add_to(Sums& sums) const {
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 4; ++i) {
+      const float bias = __shfl_sync(FULL_WARP, own[i / 8], i / 2 % 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
+      sums[i / 2 * 4 + i % 2] += bias;
+      sums[i / 2 * 4 + i % 2 + 2] += bias;
+    }
+  }
+};
+
+#if STORE_BY_TMA
+// Each warp stages its 16 rows, a box at a time. The last stores go on while it multiplies the next tile.
+DEVICE void store_boxes(const Sums& sums, const TensorMap& y_map, const Tile& tile, u32 staging, int& boxes_stored) {
+  constexpr int BOX = COLUMNS % 64 ? 32 : 64, PITCH = 2 * BOX, BUFFERS = WARP_STAGING_BYTES / (16 * PITCH);
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+#pragma unroll
+  for (int first = 0; first < COLUMNS; first += BOX) {
+    const u32 buffer = staging + warp * WARP_STAGING_BYTES + boxes_stored++ % BUFFERS * 16 * PITCH;
+    if (lane == 0) await_stores<BUFFERS - 1>();
+    __syncwarp();
+#pragma unroll
+    for (int column = 0; column < BOX; column += 16) {
+      const float* own = sums + (first + column) / 2;
+      const u32 pairs[4] = {convert_pair<OUT>(own[0], own[1]), convert_pair<OUT>(own[2], own[3]),
+                            convert_pair<OUT>(own[4], own[5]), convert_pair<OUT>(own[6], own[7])};
+      const u32 offset = lane % 16 * PITCH + 2 * column + lane / 16 * 16;
+      store_matrices(buffer + (offset ^ (offset >> 3 & PITCH - 16)), pairs);
+    }
+    publish_shared();
+    __syncwarp();
+    if (lane == 0) store_box(y_map, buffer, tile.column + first, tile.row + 16 * warp, tile.matrix);
+  }
+}
+#elif STORE_IN_PAIRS
+// Four lanes fill a sector with float32 values, so these need no staging.
+DEVICE void store_pairs(const Sums& sums, const Problem& p, const Output& out, const Tile& tile, int warpgroup) {
+  const int first = tile.column + threadIdx.x % 4 * 2;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = tile.row + 64 * warpgroup + own_row() + 8 * half;
+    float* const to = out.start() + (tile.matrix * p.m + row) * out.channels + first;
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 8; ++i)
+      if (row < p.m && first + 8 * i < out.channels)
+        store_pack(to + 8 * i, Pack<float, 2>{{sums[4 * i + 2 * half], sums[4 * i + 2 * half + 1]}});
+  }
+}
+#else
+constexpr int PART = 32;  // This many columns are staged at a time.
+using Staged = OutputTile<64, PART, 128>;
+
+// Registers need constant indices, so each part has code of its own.
+template <int FIRST = 0> DEVICE void stage_part(const Staged& staged, const Sums& sums, int part) {
+  if (part == FIRST) {
+#pragma unroll
+    for (int i = 0; i < PART / 2; ++i)
+      staged(own_row() + i / 2 % 2 * 8, i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2) = sums[FIRST / 2 + i];
+    asm volatile("// part %0" ::"n"(FIRST) : "memory");  // This keeps the parts from merging into one.
+  } else if constexpr (FIRST + PART < COLUMNS) {
+    stage_part<FIRST + PART>(staged, sums, part);
+  }
+}
+
+DEVICE void store_parts(const Sums& sums, const Problem& p, const Output& out, const Tile& tile, char* staging,
+                        int warpgroup) {
+  const Staged staged{reinterpret_cast<float*>(staging + warpgroup * 4 * WARP_STAGING_BYTES)};
+#pragma unroll 1
+  for (int part = 0; part < COLUMNS; part += PART) {
+    sync_warpgroup(warpgroup);
+    stage_part(staged, sums, part);
+    sync_warpgroup(warpgroup);
+    staged.store(out, threadIdx.x % 128, tile.column + part, out.channels, [&](int own) {
+      const int row = tile.row + 64 * warpgroup + own;
+      Pixel at = p.grid(tile.matrix * p.m + row);
+      at.valid = row < p.m;
+      return at;
+    });
+  }
+}
+#endif
+
+DEVICE void consume(const TensorMap& y_map, const Problem& p, const Output& out, Ring ring, char* staging) {
+  const int warpgroup = __shfl_sync(FULL_WARP, threadIdx.x / 128, 0);
+  [[maybe_unused]] int boxes_stored = 0;
+  Sums sums;
+  for (int number = blockIdx.x; number < p.tiles; number += gridDim.x) {
+    const Tile tile(p, number);
+    const Bias bias(out, tile.column);
+    multiply(sums, p, ring, warpgroup);
+    if (out.bias.type != Operand::NONE) bias.add_to(sums);
+#if STORE_BY_TMA
+    store_boxes(sums, y_map, tile, shared_address(staging), boxes_stored);
+#elif STORE_IN_PAIRS
+    store_pairs(sums, p, out, tile, warpgroup);
+#else
+    store_parts(sums, p, out, tile, staging, warpgroup);
+#endif
+  }
+  if (STORE_BY_TMA) await_stores<0>();
+}
+
+extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, 1)
+#if CLUSTER_ROWS * CLUSTER_COLUMNS > 1
+    __cluster_dims__(CLUSTER, 1, 1)
+#endif
+    matmul_tma(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap w_map,
+               const __grid_constant__ TensorMap y_map, const __grid_constant__ Problem p,
+               const __grid_constant__ Output out) {
+  extern __shared__ __align__(1024) char shared[];
+  char* const staging = shared + p.stages * STAGE_BYTES;
+  const u32 barriers = shared_address(staging) + CONSUMERS / 32 * WARP_STAGING_BYTES;
+  const Ring ring{shared_address(shared), barriers, p.stages, STAGE_BYTES};
+  if (threadIdx.x == CONSUMERS) prefetch(x_map), prefetch(w_map), prefetch(y_map);
+  if (threadIdx.x < 2 * MAX_STAGES) {
+    Barrier{barriers + 8 * threadIdx.x}.init(threadIdx.x % 2 ? CLUSTER * CONSUMERS / 32 : 1);
+    publish_shared();
+  }
+  if (CLUSTER > 1) sync_cluster();
+  else __syncthreads();
+  if (__shfl_sync(FULL_WARP, threadIdx.x, 0) < CONSUMERS) {
+    if (WARPGROUPS > 1) take_registers<232>();
+    consume(y_map, p, out, ring, staging);
+  } else {
+    if (WARPGROUPS > 1) keep_registers<40>();
+    if (threadIdx.x == CONSUMERS) produce(x_map, w_map, p, ring);
+  }
+}
