@@ -161,8 +161,15 @@ def _with_location(failure: Failure, causes: list[Finding]) -> tuple[list[Findin
     explained = computed or bool(causes) or any(finding.details.get("dropped") for finding in specials)
     locations = Location(failure, inputs).findings(cause_named=explained)
     locations = [finding for finding in locations if not (computed and finding.kind == "unwritten")]
-    if only_specials and not explained and locations and "start" in locations[0].details:
-        return [locations[0], *specials], locations[1:]  # The buffer was filled with NaN beforehand.
+    first = locations[0] if locations and only_specials and not explained else None
+    if first and ("start" in first.details or first.kind == "input_range"):
+        return [first, *specials], locations[1:]  # The buffer held NaN beforehand, or certain inputs give it.
+    if (
+        2 * (stats.nan_mismatches + stats.inf_mismatches) < stats.mismatches
+        and not explained
+        and not any(map(is_everywhere, locations))
+    ):
+        return [], locations + specials  # Stale memory holds a few of them by chance.
     if only_specials:
         locations = [finding for finding in locations if not is_everywhere(finding)]
     return (specials + causes if only_specials else causes + specials), locations

@@ -110,7 +110,7 @@ def encoding_mistake(failure: Failure) -> Finding | None:
         coarser = min(format_of(read.dtype), sample.output, key=lambda each: each.bits)
         right = bound_ratio(sample.interval, widen(read), coarser) <= 2
         closer = ~(np.abs(widen(read) - sample.expected) > np.abs(sample.error) / 4)[sample.bad]
-        if right.all() and closer.mean() > 0.9 and sample.evidence(right).sum() >= 8:
+        if right.mean() > 0.95 and closer.mean() > 0.9 and sample.evidence(right).sum() >= 8:
             return wrong("layout", f"The right values are stored {how}.")
     return None
 

@@ -63,7 +63,8 @@ def unwritten(failure: Failure, first: int, hit: list[Array]) -> Finding | None:
         return None
     where = position(np.unravel_index(first, actual.shape))
     message = f"The value {holds} stands in {count:,} of {counted(actual.size, 'element')}, from {where} on"
-    return wrong("unwritten", f"{message}, as if nothing was written there.", count=count, value=value)
+    how = "as if nothing was written there" if value == 0 or np.isnan(value) else "in place of different results"
+    return wrong("unwritten", f"{message}, {how}.", count=count, value=value)
 
 
 def _is_unwritten(tail: _Tail, actual: Array, count: int, value: float | None) -> bool:

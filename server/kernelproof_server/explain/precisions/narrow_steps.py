@@ -63,7 +63,7 @@ def _narrow_steps(failure: Failure) -> Cause | None:
     where = " or ".join(names) or "the expression"
     specs = (*failure.signature.inputs, *failure.signature.outputs)
     narrowest = min((format_of(spec.dtype) for spec in specs if spec), key=lambda each: each.bits)
-    narrow, what = (narrowest, "steps") if narrowest.bits < FLOAT32.bits else (FLOAT32, "constants")
+    narrow, what = (narrowest, "steps") if narrowest.bits <= FLOAT32.bits else (FLOAT32, "constants")
     message = f"The output matches {where} with its inner {what} rounded to {narrow.name}."
     return Cause(imprecise("narrow_steps", message, functions=names, precision=narrow.name), cheaper)
 

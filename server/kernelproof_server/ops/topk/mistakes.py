@@ -86,10 +86,24 @@ def _explain_choice(choice: TopKChoice, stored: Callable[[Array], Array], by_ind
     close = len(x) == 1 and abs(float(left_out) - float(worst)) < abs(float(worst)) * 2.0**-7
     message = f"In {_rows(wrong_set)}, {left_out:{form}} was left out although it beats the chosen {worst:{form}}."
     details = {"row": row, "left_out": left_out, "chosen": worst}
+    if not narrow and (start := _start_of_the_left_out(x, [best[row] for row in rows], picked, read)):
+        message += f" In each row that was examined, such a value lies at position {start:,} or later."
+        details |= {"start": start}
     if narrow:
         message, details = f"{message[:-1]}, as if keys were compared in {narrow}.", details | {"precision": narrow}
     findings.insert(0 if close or narrow else len(findings), wrong("selection", message, **details))
     return findings
+
+
+def _start_of_the_left_out(x: list[Array], best: list[Array], picked: Array, read: Callable[[Array], Array]) -> int:
+    """Returns where the rows' best values that were left out begin, if that is too late for chance, or else 0."""
+    if len(x) < 4:
+        return 0
+    places = [
+        int(np.argmax(read(cells) == due[np.argmin(same(due, got))]))
+        for cells, due, got in zip(x, best, picked, strict=True)
+    ]
+    return min(places) if (1 - min(places) / len(x[0])) ** len(x) < 2.0**-10 else 0
 
 
 def _zeros_past_the_end(choice: TopKChoice) -> Finding | None:
@@ -147,10 +161,13 @@ def _explain_indices(choice: TopKChoice, fine: Array) -> Finding:
     }
     fault, rows = next((fault, rows) for fault, rows in faults.items() if rows.any())
     given, axis, shape = choice.indices.astype(np.int64), choice.op.axis, choice.restore(choice.x).shape
-    within_x = (given >= 0) & (given < choice.x.size)
+    strides = [math.prod(shape[each + 1 :]) for each in range(len(shape))]
+    stride = strides.pop(axis)
+    row_starts = np.tensordot(np.array(strides, np.int64), np.indices(given.shape[:-1]), 1)
+    along, off_row = np.divmod(given - row_starts[..., None], stride)
     conventions = {
         "they count from 1": given - 1,
-        "they are flat offsets into x": np.where(within_x, given // math.prod(shape[axis + 1 :]) % length, -1),
+        "they are flat offsets into x": np.where(off_row, -1, along),
         "they count from the end": length - 1 - given,
         "they are negative, counted from the end": given + length,
     }
@@ -158,6 +175,8 @@ def _explain_indices(choice: TopKChoice, fine: Array) -> Finding:
         conventions["they are in reverse order"] = given[..., ::-1]
     fitting = (name for name, mended in conventions.items() if choice.accepts(mended))
     convention = None if choice.indices_right else next(fitting, None)
+    if convention is None and 0 <= given.min() <= given.max() < 1 << 16 and given.size * math.log2(length / 2**16) > 10:
+        convention = "they are all below 65,536, as if held in 16 bits"
     message = f"The indices {fault} in {_rows(rows)}" + (f": {convention}." if convention else ".")
     return wrong("indices", message, row=_first(rows), rows=int(np.count_nonzero(rows)), convention=convention)
 

@@ -31,6 +31,10 @@ class TopKRules(Rules):
         if values_right and choice.indices_right:
             return found
         of_choice = explain_topk(choice, values_right, found.expectation.arithmetic.output)
+        if of_choice and not self.signature.op.sorted:  # Any reordering of a row gives the same set.
+            found = found._replace(causes=[cause for cause in found.causes if "tensor" not in cause.details])
+        if of_choice and not found.causes and all(map(is_everywhere, found.locations)):
+            return found._replace(causes=of_choice, locations=[])
         if not of_choice or (choice.indices_right and indices is not None):
             return found._replace(locations=[*found.locations, *of_choice])
         # A wrong choice explains the wrong values, unless whole rows are misplaced or were never written.
