@@ -97,8 +97,6 @@ def _explain_choice(choice: TopKChoice, stored: Callable[[Array], Array], by_ind
 
 def _start_of_the_left_out(x: list[Array], best: list[Array], picked: Array, read: Callable[[Array], Array]) -> int:
     """Returns where the rows' best values that were left out begin, if that is too late for chance, or else 0."""
-    if len(x) < 4:
-        return 0
     places = [
         int(np.argmax(read(cells) == due[np.argmin(same(due, got))]))
         for cells, due, got in zip(x, best, picked, strict=True)
