@@ -15,7 +15,7 @@ ALIGNMENTS = ("top_left", "bottom_right")
 LAYOUTS = ("bhsd", "bshd")
 _STEPS_A_SCORE = 16  # Only a verdict does this work, and it computes each score that many times.
 _BOOL: DType = np.dtype("bool")
-_AXIS_NAMES = {"b": "batch", "h": "head", "s": "query", "d": "channel"}
+_AXIS_NAMES = {"b": "batch", "h": "head", "s": "token", "d": "channel"}
 
 _PLAIN = {"scale": None, "window": None, "softcap": None, "mask": False, "batch": 1, "values differ": 0}
 _LAYERS = (
@@ -133,7 +133,7 @@ class Attention(Op):
         [values] = super()._outputs(specs, out_dtype)
         rows = self._sizes(*self._in_order(specs)).scores[:3]
         lse = TensorSpec(rows, FLOAT64 if specs["q"].dtype == FLOAT64 else FLOAT32)
-        return (values, Output("lse", lse, ("batch", "head", "query"))) if self.return_lse else (values,)
+        return (values, Output("lse", lse, ("batch", "head", "token"))) if self.return_lse else (values,)
 
     def _axis_names(self, rank: int) -> tuple[str, ...]:
         return tuple(_AXIS_NAMES[letter] for letter in self.layout)

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.scorecard import correct
 from benchmarks.scorecard.cases import make_case
+from benchmarks.scorecard.rows import run as rows
 from benchmarks.scorecard.run import score_cheap_seed
 from benchmarks.scorecard.score import score_case
 
@@ -51,3 +52,11 @@ def test_uneven_data_lends_noise_no_winograd_tiles(seed):
     noise = [outcome for outcome in score_cheap_seed(seed, "simulated") if outcome.group == "noise"]
     assert noise
     assert [outcome for outcome in noise if outcome.invented] == []
+
+
+@pytest.mark.torch
+def test_the_ops_along_rows_raise_no_false_alarm_and_name_their_mistakes():
+    outcomes = [outcome for seed in range(10) for outcome in rows.score_seed(seed, ["torch", "own"], with_faults=True)]
+    assert [outcome for outcome in outcomes if outcome.kind is None and outcome.verdict == "wrong"] == []
+    faults = [outcome for outcome in outcomes if outcome.kind]
+    assert sum(fault.named for fault in faults) >= 0.9 * len(faults) > 15
