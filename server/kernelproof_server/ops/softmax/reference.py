@@ -62,4 +62,5 @@ class SoftmaxReference:
 
 
 def _minus(noise: Noise, values: Array, top: Array, error: Array) -> Array:
-    return np.asarray(noise.rounded(noise.shifted(values - top, error), noise.roundings.steps))
+    """A narrow step rounds first, since many of these differences fit it exactly."""
+    return np.asarray(noise.shifted(noise.rounded(values - top, noise.roundings.steps), error))
