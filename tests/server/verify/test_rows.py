@@ -128,6 +128,14 @@ def test_a_softmax_in_16_bit_steps_is_imprecise_though_most_of_it_underflows(dty
     assert outcome(kp.Softmax(), x, actual=y) == ("imprecise", "narrow_steps")
 
 
+def test_narrow_steps_that_look_like_stochastic_rounding_pass_once_allowed():
+    x = normal(77, 100, dtype=BF16, mean=100)
+    shifted = (x - x.max(-1, keepdims=True)).astype(np.float32)
+    y = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True).astype(BF16))
+    assert kp.verify(kp.Softmax(log=True), x, actual=y.astype(BF16)).verdict == "imprecise"
+    assert kp.verify(kp.Softmax(log=True), x, actual=y.astype(BF16), allow="narrow_steps")
+
+
 def test_inputs_beyond_a_narrower_types_range_are_not_taken_for_cast_down():
     inputs = [X * 1e12, *AFFINE]
     kp.assert_correct(kp.LayerNorm(), *inputs, actual=outputs(kp.LayerNorm(), inputs))

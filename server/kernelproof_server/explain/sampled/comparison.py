@@ -56,9 +56,11 @@ class SampledComparison:
             not failed.scan.stats.mismatches and not failed.cheaper
         ):  # The rms is only just over, and no element shows it.
             return self._passed(expectation, None)
-        if failed.scan.stats.mismatches and (found := self._under_cheaper_variant(expectation, failed)):
+        if not failed.scan.stats.mismatches:
+            return self._as_allowed(expectation, failed)
+        if found := self._under_cheaper_variant(expectation, failed):
             return found
-        if not failed.scan.stats.mismatches or not all(map(self._could_be_noise, failed.causes)):
+        if not all(map(self._could_be_noise, failed.causes)):
             return failed
         return self._under_cheaper_arithmetic(expectation, failed) or failed
 
@@ -109,6 +111,15 @@ class SampledComparison:
         if cause.kind == "scale":
             return abs(cause.details["factor"] - 1) < faint or "roughly" in cause.details or self.values.size < _FEW
         return "partial" in cause.details
+
+    def _as_allowed(self, strict: Sampled, rounded: Explanation) -> Explanation:
+        """A narrow step can look like another rounding of the output, so a kind that is allowed gets the credit."""
+
+        def is_allowed(found: Explanation) -> bool:
+            return not found.scan.stats.mismatches and all(finding.kind in self.allow for finding in found.cheaper)
+
+        found = self._under_cheaper_arithmetic(strict, rounded) if self.allow and not is_allowed(rounded) else None
+        return found if found and is_allowed(found) else rounded
 
     def _under_cheaper_variant(self, strict: Sampled, failed: Explanation) -> Explanation | None:
         if (variant := self.rules.cheaper_variant(self.values, failed.causes)) is None:
