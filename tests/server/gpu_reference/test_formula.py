@@ -10,10 +10,11 @@ from kernelproof_cli.suite import built_in_suite
 from kernelproof_server.compare.scan import Tolerance
 from kernelproof_server.gpu_reference.formulas import formula_for, formula_of_test
 from kernelproof_server.gpu_reference.launches import kernel_source, op_source
+from kernelproof_server.gpu_reference.products import product_tile
 from kernelproof_server.inputs import host_inputs
 from kernelproof_server.numerics.arithmetic import default_arithmetic
 from kernelproof_server.numerics.formats import format_of
-from kernelproof_server.ops.table import rules_for
+from kernelproof_server.ops.table import OPS, rules_for
 from tests.support.kernels import signature
 
 
@@ -27,7 +28,7 @@ def formula(op, *inputs, tolerance=None):
 
 def test_every_bound_in_the_suite_can_be_traced():
     for problem in built_in_suite():
-        if not isinstance(problem.op, kp.TopK) and "channels_last" not in problem.name:
+        if OPS[type(problem.op)].on_gpu and not isinstance(problem.op, kp.TopK) and "channels_last" not in problem.name:
             assert "operands[1]" in formula(problem.op, *problem.inputs).text, problem.name
 
 
@@ -52,7 +53,8 @@ def test_the_kernels_compile(arch):
         for each in chosen[:: 1 + 3 * (arch == "sm_80")]
     ]
     sources += [kernel_source("everywhere.cu", formula_of_test(lambda values: values == np.rint(values)).text)]
-    sources += [op_source("conv", DTYPE=2, FILTERS=64, OWN_PLACES=8, OWN_FILTERS=4)]
+    sources += [op_source("conv", DTYPE=2, **product_tile(64).defines)]
+    sources += [op_source("matmul", DTYPE=3, BATCH_AXES=1, **product_tile(8).defines)]
     sources += [op_source("pool", DTYPE=2), op_source("topk"), kernel_source("gather.cu")]
     for source in sources:
         assert cubin_path(source, arch).stat().st_size > 1000
