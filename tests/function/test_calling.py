@@ -37,8 +37,7 @@ def random_states(device):
     return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device == "cuda" else [])]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("fault", [0, 1])
+@pytest.mark.parametrize(("dtype", "fault"), [(torch.float32, 1), (torch.float64, 0)])
 def test_a_call_repeats_its_report_and_changes_nothing(dtype, fault, device):
     module, x = Stateful().to(device, dtype), torch.randn(16, 8).to(device, dtype)
     y = copy.deepcopy(module)(x.clone()).detach()

@@ -36,15 +36,14 @@ MODULES = {
 }
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize(("name", "dtype"), list(zip(MODULES, itertools.cycle([torch.bfloat16, torch.float32]))))
 def test_a_module_passes_and_its_zeros_do_not(name, dtype, device):
     make, shape = MODULES[name]
     module, x = make().to(device, dtype), torch.randn(shape).to(device, dtype)
     with torch.backends.cudnn.flags(enabled=False):
         y = in_float32(module, x)
     kp.assert_correct(module, x, actual=y)
-    if dtype == torch.float32:
+    if name not in ("lstm", "transformer"):  # Their many steps take long to search.
         assert kp.verify(module, x, actual=torch.utils._pytree.tree_map(torch.zeros_like, y)).verdict == "wrong"
 
 

@@ -89,7 +89,7 @@ class Sampled(Expectation):
             can_err = np.count_nonzero((errors > 0) | ((sigma > 0) & (sigma < np.inf)))
             return int(np.count_nonzero(bad)), float(np.square(errors, out=errors).sum()), int(can_err)
 
-        bad, squares, count = np.sum(in_parallel(add_up, split(self.shape)), axis=0)
+        bad, squares, count = np.sum(in_parallel(add_up, self.boxes()), axis=0)
         return Fit(int(bad), math.sqrt(squares / max(count, 1)), self.rms_limit)
 
     def is_far_from(self, actual: Array) -> bool:
