@@ -210,3 +210,8 @@ def test_arithmetic_on_whole_numbers_is_exact():
 def test_a_single_named_op_gets_that_ops_verdict(module, problem):
     x = torch.randn(2, 4, 9, 9)
     assert kp.assert_correct(module, x, actual=module(x)).problem.startswith(problem)
+
+
+def test_a_single_product_gets_matmuls_verdict():
+    x, w = torch.randn(5, 40), torch.randn(40, 6)
+    assert kp.assert_correct(torch.matmul, x, w, actual=x @ w).problem.startswith("Matmul()")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from kernelproof._ops import Conv, Op, Pool
+from kernelproof._ops import Conv, Matmul, Op, Pool
 
 from .graph import Step, given
 
@@ -35,6 +35,8 @@ def _op_of(step: Step) -> Op | None:
     }
     if step.name == "convolution" and not arguments["transposed"]:
         return Conv(**{name: arguments[name] for name in ("stride", "padding", "dilation", "groups")})
+    if step.name in ("mm", "bmm") and "out_dtype" not in arguments:
+        return Matmul()
     for rank in (2, 3):
         is_pool = step.name in (f"avg_pool{rank}d", f"max_pool{rank}d_with_indices")
         if is_pool and len(step.spec.shape) == rank + 2 and not arguments.get("divisor_override"):
