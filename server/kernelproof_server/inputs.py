@@ -26,17 +26,18 @@ def host_inputs(sources: Sources, checkpoint: Checkpoint = carry_on) -> Inputs:
 
 def on_host(tensor: Tensor, checkpoint: Checkpoint = carry_on) -> Array:
     if isinstance(tensor, CudaTensor):
-        return _with_surroundings(tensor)
+        view = with_its_base(tensor)
+        return as_array("tensor", tensor.given) if view is None else view
     return _make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor
 
 
-def _with_surroundings(tensor: CudaTensor) -> Array:
+def with_its_base(tensor: CudaTensor) -> Array | None:
     """Copies a view with the tensor that it is part of, if that is small, so that ignored strides can be named."""
     given: Any = tensor.given
     base = getattr(given, "_base", getattr(given, "base", None))  # PyTorch and CuPy name it differently.
     whole = None if base is None else as_cuda_tensor(base)
     if whole is None or not whole.is_dense or math.prod(whole.shape) * whole.dtype.itemsize > _LARGEST_BASE:
-        return as_array("tensor", given)
+        return None
     memory = as_array("tensor", base).reshape(-1).view(np.uint8)
     strides = tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)
     return view_at(memory, tensor.address - whole.address, tensor.dtype, tensor.shape, strides)
@@ -45,7 +46,7 @@ def _with_surroundings(tensor: CudaTensor) -> Array:
 def _make(fill: Fill, checkpoint: Checkpoint) -> Array:
     flat = np.empty(math.prod(fill.shape), fill.dtype)
     threads = min(math.ceil(flat.size / _FILL_STEP), usable_cores(), _MOST_THREADS)
-    block = BLOCK * (8 if threads > 2 else 1)  # between short NumPy calls, threads only queue for the GIL
+    block = BLOCK * (4 if threads > 2 else 1)  # between short NumPy calls, threads only queue for the GIL
 
     def write_share(thread: int) -> None:
         for first in range(thread * _FILL_STEP, flat.size, threads * _FILL_STEP):

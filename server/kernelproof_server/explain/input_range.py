@@ -185,8 +185,9 @@ class InputRange:
 
     def _share(self, inside: Array) -> float:
         """Returns the share of the output in a set. A sample may have missed a rare one, so one more is counted."""
-        typical = self._sample.typical
-        partial = np.count_nonzero(typical) < self.failure.actual.size
+        sample = self._sample
+        partial = np.count_nonzero(sample.typical) < self.failure.actual.size
+        typical = sample.typical & (sample.bad | np.isfinite(sample.expected))  # No error shows in a NaN.
         return float((np.count_nonzero(inside & typical) + partial) / (np.count_nonzero(typical) + partial))
 
     def _stand_out(self, shared: Shared) -> bool:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .rules import Rules
 
 _LARGEST_COPY = 1 << 22  # elements; a larger input is tried only in the arrangements that a view can give
+_COST_OF_A_COPY = 2  # terms, for each element
 _MOST_PERMUTED_AXES = 4
 
 Changed = dict[int, Array]  # inputs, by their slots
@@ -49,10 +50,14 @@ def misread_inputs(failure: Failure, views_only: bool = False) -> Iterator[Hypot
     ):
         # An expectation of known values is computed whole, and a copy is made whole.
         whole = 8 * isinstance(expectation, KnownValues)
-        cost = sum((whole + (not np.may_share_memory(new, given[slot]))) * new.size for slot, new in changed.items())
-        if failure.budget.spend(cost):
-            finding, other = misread(rules, changed, words)
-            yield supposing(finding, other.expect(expectation.arithmetic), rivals)
+        cost = sum(
+            (whole + _COST_OF_A_COPY * (not np.may_share_memory(new, given[slot]))) * new.size
+            for slot, new in changed.items()
+        )
+        if not failure.budget.spend(cost + expectation.term_count):
+            return
+        finding, other = misread(rules, changed, words)
+        yield supposing(finding, other.expect(expectation.arithmetic), rivals)
 
 
 def misread(rules: AnyRules, changed: Changed, words: str) -> tuple[Finding, AnyRules]:

@@ -10,13 +10,13 @@ def in_pytorch(op, q, k, v, mask=None):
     import torch
 
     q, k, v = (tensor.transpose(1, 2) if op.layout == "bshd" else tensor for tensor in (q, k, v))
-    kept = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool)
+    kept = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
     own = k.shape[2] - q.shape[2] if op.causal == "bottom_right" else 0
     kept = kept.tril(own) if op.causal else kept
     kept = kept.triu(own - op.window + 1) if op.window else kept
     if mask is not None and mask.dtype == torch.bool:
         kept, mask = kept & mask, None
-    added = torch.where(kept, torch.zeros((), dtype=q.dtype) if mask is None else mask, -torch.inf)
+    added = torch.where(kept, q.new_zeros(()) if mask is None else mask, -torch.inf)
     keys, values = (tensor.repeat_interleave(q.shape[1] // k.shape[1], 1) for tensor in (k, v))
     scores = q @ keys.mT * op.scale
     if op.softcap:

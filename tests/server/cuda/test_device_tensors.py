@@ -5,7 +5,7 @@ import pytest
 
 import kernelproof as kp
 from kernelproof._cuda_tensors import CudaTensor
-from kernelproof._dlpack import describe, export
+from kernelproof._dlpack import describe
 from kernelproof_server.cuda import find_gpus
 from kernelproof_server.cuda.densify import plan_densify
 from tests.support.servers import shared_server
@@ -20,7 +20,7 @@ class OnlyDLPack:
 
 def test_a_dlpack_capsule_is_described():
     array = np.zeros((4, 6), np.float16)[1:, ::-2]
-    assert describe(export(array)) == (0, array.ctypes.data, (3, 3), (6, -2), array.dtype)
+    assert describe(array.__dlpack__()) == (0, array.ctypes.data, (3, 3), (6, -2), array.dtype)
 
 
 @pytest.mark.nvrtc

@@ -41,7 +41,7 @@ class WindowMistakes:
         if self._borders_hit:
             yield from self._padding_contents()
             yield from self._clamped_starts()
-        if not self.failure.lone:
+        if not self.failure.lone and self.failure.sample.actual[self.failure.sample.bad].any():
             yield from self._skipped_edges()
         slides = any(axis.outputs > 1 or axis.taps != axis.size for axis in self._axes)
         if slides and self.failure.widespread and self.failure.displaced:
