@@ -41,14 +41,13 @@ _IMPORTS = {"base64.": "base64", "zlib.": "zlib", "ml_dtypes.": "ml_dtypes", "np
 class Snippets:
     """Writes the snippets of one sweep."""
 
-    kernel_name: str
     kernel_import: str
     convention: Convention
     criteria: Criteria
 
     @classmethod
     def of(cls, kernel: object, convention: Convention, criteria: Criteria) -> Self:
-        return cls(*_kernel_name(kernel), convention, criteria)
+        return cls(_kernel_import(kernel), convention, criteria)
 
     def write(self, case: Case, inputs: Arrays, error: BaseException | None) -> str:
         names, tensors = case.op._inputs[: len(inputs)], self.convention.tensors
@@ -67,7 +66,7 @@ class Snippets:
             lines += ["def call():", *(f"    {line}" for line in self._steps(case, names, error, guarded))]
             actual = "call()"
         else:
-            actual = f"{self.kernel_name}({first}{copies})"
+            actual = f"kernel({first}{copies})"
         if isinstance(error, TwoAnswers):
             lines.append('assert all(bits(call()) == bits(call()) for _ in range(10)), "the answers differ"')
         judged = copies if isinstance(case.op, Function) else ", ".join(names)
@@ -82,7 +81,7 @@ class Snippets:
         arguments = [f"{name}_given" if name in case.signature.specs else name for name in names]
         outs = ", ".join(f"{out.name}_given" for out in case.out_placements)
         outs = f"({outs})" if len(case.out_placements) > 1 else outs
-        call = f"{self.kernel_name}({_first_argument(case.op)}{', '.join(arguments)}{f', out={outs}' if outs else ''})"
+        call = f"kernel({_first_argument(case.op)}{', '.join(arguments)}{f', out={outs}' if outs else ''})"
         steps, updates = [], []
         for placement in (*case.placements, *case.out_placements):
             name, values = placement.name, _initial_values(case, placement)
@@ -153,10 +152,11 @@ def _placed(case: Case, placement: Placement, values: str) -> str:
     return f"place({values}, {placement.start}, {placement.strides}, {placement.length}, {poison})"
 
 
-def _kernel_name(kernel: object) -> tuple[str, str]:
+def _kernel_import(kernel: object) -> str:
+    """The line that binds it to `kernel`. Its own name may also be an input's, as k is."""
     module, name = getattr(kernel, "__module__", ""), getattr(kernel, "__name__", "")
     if getattr(sys.modules.get(module), name, None) is not kernel or not name.isidentifier():
-        return "kernel", "# kernel is the function that was swept"
+        return "# kernel is the function that was swept"
     if module == "__main__" or not all(part.isidentifier() for part in module.split(".")):
-        return name, f"# {name} is the function that was swept"
-    return "kernel", f"from {module} import {name}" + " as kernel" * (name != "kernel")
+        return f"kernel = {name}  # the function that was swept"
+    return f"from {module} import {name}" + " as kernel" * (name != "kernel")

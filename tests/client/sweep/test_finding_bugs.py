@@ -46,8 +46,8 @@ BUGS = {
     ],
 }
 # Bugs that no case of 256 input elements shows, broadcasting aside.
-LARGEST = {"one block too few": 2 * 129, "grid too small": 2 * 17_000, "first 1024 only": 1300}
-QUICK = ("channel tail", "ceil_mode cells counted", "unsorted past 32")
+LARGEST = {"one block too few": 2 * 129, "grid too small": 2 * 17_000, "first 1024 only": 2048}
+QUICK = ("unsorted past 32",)
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "conv")) for name in OPS])

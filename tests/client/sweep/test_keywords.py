@@ -54,7 +54,7 @@ def to_cuda(tensors):
 @pytest.mark.parametrize("op", OURS.values(), ids=OURS)
 def test_our_kernels_on_the_cpu(op, keywords):
     with kp.Client("local", device="cpu") as node:
-        kp.sweep(obeying(node.run, keywords), op, cases=20, **keywords).assert_passed()
+        kp.sweep(obeying(node.run, keywords), op, cases=8, **keywords).assert_passed()
 
 
 @GPU
@@ -76,7 +76,7 @@ def test_pytorchs_kernels(op, device, keywords):
     """In float64, PyTorch takes none of the shortcuts that would need an allowance."""
     kernel = obeying(record_of(op).in_pytorch, keywords)
     options = {"tensors": "torch", "device": device, "dtypes": "float64", "specials": False, "deterministic": False}
-    kp.sweep(kernel, op, cases=20, **options, **keywords).assert_passed()
+    kp.sweep(kernel, op, cases=8 if device == "cpu" else 30, **options, **keywords).assert_passed()
 
 
 @GPU

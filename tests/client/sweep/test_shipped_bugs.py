@@ -176,6 +176,7 @@ def test_a_bare_assert_shows_one_line():
     assert re.fullmatch(r"<SweepResult FAIL: 5 Elementwise cases ran.*assert_passed\(\).*>", shown)
 
 
+@pytest.mark.slow
 def test_a_process_that_dies_leaves_its_case():
     script = "import kernelproof as kp, tests.support.shipped_bugs as b; kp.sweep(b.segfaults, kp.Elementwise('relu'))"
     options = {"cwd": ROOT, "env": environment(), "capture_output": True, "text": True}

@@ -126,10 +126,10 @@ def test_a_sweep_that_where_thins_does_not_pass():
     [
         (lambda call: call % 4 == 3, 30, True, 30, 90),
         (lambda call: call >= 150, 3, True, 3, 150),
-        (lambda call: call < 2, 200, False, 2, 2000),
+        pytest.param(lambda call: call < 2, 200, False, 2, 2000, marks=pytest.mark.slow),
         (lambda call: call < 19, 200, False, 19, 2000),
         (lambda call: call < 20, 200, True, 20, 2000),
-        (lambda call: call < 4, 5, False, 4, 2000),
+        pytest.param(lambda call: call < 4, 5, False, 4, 2000, marks=pytest.mark.slow),
         (lambda call: False, 5, False, 0, 200),
     ],
 )
