@@ -11,7 +11,6 @@ from kernelproof._dtypes import Array
 from kernelproof._fill import BLOCK, Fill, write_fill
 from kernelproof._tensors import Tensor, as_array
 
-from .arrays.buffers import view_at
 from .backend import Checkpoint, Inputs, Sources, carry_on
 from .cores import usable_cores
 
@@ -40,7 +39,7 @@ def with_its_base(tensor: CudaTensor) -> Array | None:
         return None
     memory = as_array("tensor", base).reshape(-1).view(np.uint8)
     strides = tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)
-    return view_at(memory, tensor.address - whole.address, tensor.dtype, tensor.shape, strides)
+    return np.ndarray(tensor.shape, tensor.dtype, memory, tensor.address - whole.address, strides)
 
 
 def _make(fill: Fill, checkpoint: Checkpoint) -> Array:

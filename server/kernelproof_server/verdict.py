@@ -86,6 +86,9 @@ class Judge:
         signature, scan = self.rules.signature, found.scan
         exact = isinstance(found.expectation, Selection) and self._due_format.holds(format_of(signature.data_dtype))
         detects_any_error = exact and not (self.tolerance or self.criteria.ulps or scan.all_zero or found.cheaper)
+        if not scan.stats.mismatches and scan.stats.relative_l2 > scan.stats.resolution and not self.tolerance:
+            # A recheck has widened the bounds of sums that cancel, so errors of this size have passed.
+            scan = replace(scan, stats=replace(scan.stats, resolution=float(f"{scan.stats.relative_l2:.4g}")))
         rank = len(signature.outputs[0].shape)
         findings = [*malformed, *map(self._with_advice, found.findings)]
         return Judgement(

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof._arguments import Shape
-from kernelproof._dtypes import Array, DType
+from kernelproof._dtypes import Array
 
 
 def _memory(tensor: Array) -> Array | None:
@@ -39,9 +38,4 @@ def read_from_the_start(tensor: Array) -> Array | None:
     memory = _memory(tensor)
     if memory is None or min(tensor.strides, default=0) < 0 or tensor.ctypes.data == memory.ctypes.data:
         return None
-    return view_at(memory, 0, tensor.dtype, tensor.shape, tensor.strides)
-
-
-def view_at(memory: Array, start: int, dtype: DType, shape: Shape, strides: Shape) -> Array:
-    """Returns a view of flat bytes, which NumPy checks against their bounds. `start` and `strides` count bytes."""
-    return np.ndarray(shape, dtype, memory, start, strides)
+    return np.ndarray(tensor.shape, tensor.dtype, memory, 0, tensor.strides)

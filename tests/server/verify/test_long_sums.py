@@ -145,3 +145,11 @@ def test_a_topk_of_most_of_a_long_row_is_a_stable_sort(k, largest):
     x = np.round(normal(2, 900_001), 1) + normal(2, 900_001, seed=1) * (uniform(2, 900_001) < 0.5)
     _, indices = CPU.run(kp.TopK(k, largest=largest), x)
     np.testing.assert_array_equal(indices, np.argsort(-x if largest else x, kind="stable")[:, :k])
+
+
+def test_a_pass_on_a_sum_that_cancels_says_how_little_it_could_see():
+    signs = np.repeat(np.float32([1, -1]), 1 << 19)
+    x = (1 + np.random.default_rng(0).standard_normal(1 << 20, np.float32) / 10) * signs
+    report = kp.verify(kp.Pool("avg", None), x.reshape(1, 1, 1024, 1024), actual=np.zeros((1, 1, 1, 1), np.float32))
+    assert report.stats.resolution >= 1
+    assert [finding.kind for finding in report.findings] == ["weak_bound"]

@@ -33,10 +33,11 @@ class NarrowSteps(Precision):
         return replace(self.arithmetic, narrow_steps=True)
 
     def outweighs(self, mistakes: list[Finding]) -> bool:
-        """Outweighs a common factor that rounding errors fit by chance: they are few, or it is under one rounding."""
+        """Outweighs a fitted constant, and a common factor that is under one rounding or that few values fit."""
         sample = self.failure.sample
         by_chance = all(
-            each.kind == "scale" and (sample.few_distinct or abs(each.details["factor"] - 1) < sample.output.unit)
+            each.details.get("parameter") == "constant"
+            or (each.kind == "scale" and (sample.few_distinct or abs(each.details["factor"] - 1) < sample.output.unit))
             for each in mistakes
         )
         return by_chance and self.resembled() is not None

@@ -25,7 +25,8 @@ class Truncation(Rounding):
         toward_zero = np.abs(sample.actual) < np.abs(sample.expected)
         if self.few.blank or toward_zero[sample.bad].mean() < 0.6 or not self.explains(cheaper):
             return None
-        if self.left_under(cheaper) and not self.left_under(replace(self.arithmetic, narrow_steps=True)):
+        doubtful = self.left_under(cheaper) or (sample.few_distinct and not self.allowed)
+        if doubtful and not self.left_under(replace(self.arithmetic, narrow_steps=True)):
             return None
         inexact = sample.typical & (sample.error != 0) & np.isfinite(sample.error)
         both_ways = np.count_nonzero(inexact) >= 16 and toward_zero[inexact].mean() < 0.65
