@@ -1,7 +1,9 @@
 """Turns a call's inputs into host arrays."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,21 +27,24 @@ def host_inputs(sources: Sources, checkpoint: Checkpoint = carry_on) -> Inputs:
 
 def on_host(tensor: Tensor, checkpoint: Checkpoint = carry_on) -> Array:
     if isinstance(tensor, CudaTensor):
-        view = with_its_base(tensor)
+        view = with_its_base(tensor, lambda whole: as_array("tensor", whole.given))
         return as_array("tensor", tensor.given) if view is None else view
     return _make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor
 
 
-def with_its_base(tensor: CudaTensor) -> Array | None:
+def with_its_base(tensor: CudaTensor, fetch: Callable[[CudaTensor], Array]) -> Array | None:
     """Copies a view with the tensor that it is part of, if that is small, so that ignored strides can be named."""
     given: Any = tensor.given
     base = getattr(given, "_base", getattr(given, "base", None))  # PyTorch and CuPy name it differently.
     whole = None if base is None else as_cuda_tensor(base)
     if whole is None or not whole.is_dense or math.prod(whole.shape) * whole.dtype.itemsize > _LARGEST_BASE:
         return None
-    memory = as_array("tensor", base).reshape(-1).view(np.uint8)
+    memory = fetch(replace(whole, given=base)).reshape(-1).view(np.uint8)
     strides = tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)
-    return np.ndarray(tensor.shape, tensor.dtype, memory, tensor.address - whole.address, strides)
+    try:
+        return np.ndarray(tensor.shape, tensor.dtype, memory, tensor.address - whole.address, strides)
+    except (TypeError, ValueError):  # as_strided can reach beyond the base.
+        return None
 
 
 def _make(fill: Fill, checkpoint: Checkpoint) -> Array:

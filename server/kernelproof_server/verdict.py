@@ -28,6 +28,7 @@ from .explain.sampled.rules import SampledRules
 from .families.expectation import Expectation
 from .families.sampled import Sampled
 from .families.selection import Selection
+from .families.sum import SumExpectation
 from .numerics.arithmetic import Arithmetic, default_arithmetic
 from .numerics.formats import Format, format_of
 
@@ -86,9 +87,9 @@ class Judge:
         signature, scan = self.rules.signature, found.scan
         exact = isinstance(found.expectation, Selection) and self._due_format.holds(format_of(signature.data_dtype))
         detects_any_error = exact and not (self.tolerance or self.criteria.ulps or scan.all_zero or found.cheaper)
-        if not scan.stats.mismatches and scan.stats.relative_l2 > scan.stats.resolution and not self.tolerance:
-            # A recheck has widened the bounds of sums that cancel, so errors of this size have passed.
-            scan = replace(scan, stats=replace(scan.stats, resolution=float(f"{scan.stats.relative_l2:.4g}")))
+        if isinstance(found.expectation, SumExpectation) and not self.tolerance:
+            found = _with_resolution_after_rechecks(found)
+            scan = found.scan
         rank = len(signature.outputs[0].shape)
         findings = [*malformed, *map(self._with_advice, found.findings)]
         return Judgement(
@@ -199,3 +200,14 @@ class Judge:
         for kind, finding in cheaper.items():
             kept.append(replace(finding, severity="note") if kind in self.criteria.allow else finding)
         return tuple(sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity)))
+
+
+def _with_resolution_after_rechecks(found: Explanation) -> Explanation:
+    """A recheck widens the bounds of sums that cancel, so errors above the first bounds may have passed."""
+    stats = found.scan.stats
+    if stats.mismatches or not stats.relative_l2 > stats.resolution:
+        return found
+    scan = replace(found.scan, stats=replace(stats, resolution=float(f"{stats.relative_l2:.4g}")))
+    message = "The errors are as large as the answer, and rounding can do that here. Try inputs that cancel less."
+    remarks = [note("weak_bound", message)] if stats.relative_l2 >= 0.5 else []
+    return found._replace(scan=scan, locations=[*found.locations, *remarks])

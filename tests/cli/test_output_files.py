@@ -55,7 +55,8 @@ def contents():
         (["sweep", "k.py:k", *RELU, "--junit", "old.xml"], "PASS"),
     ],
 )
-def test_a_write_that_fails_says_so_and_leaves_the_older_file(arguments, printed):
+def test_a_write_that_fails_says_so_and_leaves_the_older_file(arguments, printed, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would leave cut-off bytecode for other tests.
     Path(arguments[-1]).write_text("older")
     before = contents()
     with started(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))) as process:

@@ -111,7 +111,7 @@ def test_members_and_byte_order():
         ("run elementwise x.npy -e relu -o x.npy", ["--output", "also uses"]),
         ("run elementwise x.npy -e relu -o .", ["--output", "folder"]),
         ("run elementwise x.npy -e gleu(a)", ["unknown function", "gelu"]),
-        ("run matmul x.npy", ["OP", "conv"]),
+        ("run fft x.npy", ["OP", "conv"]),
         ("run conv x.npy gone.npy", ["w: cannot read gone.npy"]),
         ("run conv cut.npy w.npy", ["x: ", "cut short"]),
         ("run conv empty.npy w.npy", ["x: ", "numpy.save"]),

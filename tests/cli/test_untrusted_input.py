@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelproof_server.cuda import find_gpus
 from tests.support.cli import assert_refused, kernelproof
 
 COPY = "cp {case}/expected.bin {case}/actual.bin"
@@ -84,7 +85,9 @@ def test_a_changed_input_does_not_match_its_manifest(command):
 
 def test_names_cannot_forge_a_pass():
     edit(CASE, lambda manifest: manifest.update(name=FORGERY))
-    assert_inert(kernelproof("check", CASE / "manifest.json", "--device", "cpu", "--reference", "gpu", "convint8 -F 1"))
+    if not find_gpus():  # The case then fails, and its name is shown with the error.
+        options = "--device", "cpu", "--reference", "gpu"
+        assert_inert(kernelproof("check", CASE / "manifest.json", *options, "convint8 -F 1"))
     skipped = [{"name": FORGERY, "reason": FORGERY}]
     edit(Path("c"), lambda manifest: manifest.update(cases=[FORGERY, CASE.name], skipped=skipped))
     edit(CASE, lambda manifest: manifest["inputs"][0].update(file=FORGERY))

@@ -1,6 +1,5 @@
 """Adds the notes that suit any verdict: inputs or bounds that would hide a fault, and zeros of the other sign."""
 
-import math
 from collections.abc import Iterator
 
 from kernelproof._report import Finding
@@ -18,9 +17,6 @@ def notes(rules: Rules, scan: Scan) -> list[Finding]:
             "so a wrong value there could pass."
         )
         found.append(note("weak_bound", message, count=scan.unlimited))
-    elif not scan.stats.mismatches and 0.5 <= scan.stats.relative_l2 < math.inf and not found:
-        message = "The errors are as large as the answer, which is within rounding here. Try inputs that cancel less."
-        found.append(note("weak_bound", message))
     if scan.signed_zeros:
         message = f"The sign of {counted(scan.signed_zeros, 'zero')} differs from the reference's; the value is equal."
         found.append(note("signed_zero", message, count=scan.signed_zeros))

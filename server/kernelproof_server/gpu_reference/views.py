@@ -66,7 +66,7 @@ class View:
     def host(self) -> Array:
         if self.from_host is not None:
             return self.from_host()
-        view = with_its_base(self.tensor)
+        view = with_its_base(self.tensor, self.gpu.fetch)
         return self.gpu.fetch(self.tensor, pinned=True) if view is None else view
 
     @cached_property
