@@ -85,7 +85,7 @@ def test_a_changed_input_does_not_match_its_manifest(command):
 
 def test_names_cannot_forge_a_pass():
     edit(CASE, lambda manifest: manifest.update(name=FORGERY))
-    if not find_gpus():  # The case then fails, and its name is shown with the error.
+    if not find_gpus()[0]:  # The case then fails, and its name is shown with the error.
         options = "--device", "cpu", "--reference", "gpu"
         assert_inert(kernelproof("check", CASE / "manifest.json", *options, "convint8 -F 1"))
     skipped = [{"name": FORGERY, "reason": FORGERY}]
