@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._ops.sliding import spatial_names
 from kernelproof._ops.window import Geometry
 
 from ...arrays.tiling import Box, Index, widen
@@ -17,7 +18,7 @@ from ...explain.failure import Failure, Hypothesis
 from ...explain.terms import bias_multiples, with_bias
 from ...families.sum import SumExpectation
 from ...families.terms import ReadTerms
-from ..windows.cells import channels_first, in_layout, spatial_names
+from ..windows.cells import channels_first, in_layout
 from ..windows.mistakes import WindowMistakes
 from .reference import ConvReference
 

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from kernelproof._dtypes import INTEGERS, Array
+from kernelproof._ops.sliding import spatial_names
 from kernelproof._ops.window import Geometry
 
 from ...arrays.quantiles import median
@@ -22,7 +23,6 @@ from ...explain.terms import OfTerms, with_divisor, with_reference, with_terms
 from ...families.selection import TermSelection
 from ...families.sum import SumExpectation
 from ...numerics.interval import Interval
-from ..windows.cells import spatial_names
 from ..windows.mistakes import WindowMistakes
 from .reference import PoolReference
 

@@ -122,7 +122,3 @@ def slide(padded: Array, first: int, axes: Sequence[Axis]) -> Array:
         shape.append(axis.taps)
         strides.append(step * axis.dilation * (axis.taps > 1))
     return as_strided(padded, shape, strides, writeable=False)
-
-
-def spatial_names(rank: int) -> tuple[str, ...]:
-    return ("position",) if rank == 1 else ("depth", "row", "column")[-rank:]

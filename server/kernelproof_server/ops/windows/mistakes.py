@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._ops.sliding import spatial_names
 from kernelproof._ops.window import Axis
 from kernelproof._report import Finding
 
@@ -19,7 +20,7 @@ from ...explain.terms import OfTerms, with_reference, with_terms
 from ...families.selection import TermSelection
 from ...families.sum import SumExpectation
 from ...families.terms import ReadTerms
-from .cells import channels_first, in_layout, spatial_names
+from .cells import channels_first, in_layout
 from .gather import Border
 from .reference import WindowTerms
 

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
+from kernelproof._ops.sliding import spatial_names
 from kernelproof._ops.window import Geometry
 
 from ...families.terms import Terms, Unit
-from .cells import spatial_names
 
 
 class WindowTerms(Terms):
