@@ -10,6 +10,7 @@ from ml_dtypes import bfloat16
 import kernelproof as kp
 from benchmarks.scorecard import correct
 from benchmarks.scorecard.references import judge_twice
+from kernelproof._expression import ARITY
 from kernelproof_cli.suite import built_in_suite, reference_cases
 from kernelproof_server.gpu_reference import reference, verdict, views
 from kernelproof_server.numerics.functions import FUNCTIONS
@@ -126,13 +127,15 @@ def test_elementwise_with_broadcasts_and_special_values(same_report):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", bfloat16], ids=lambda dtype: np.dtype(dtype).name)
 @pytest.mark.slow
 def test_every_function(same_report, name, dtype):
-    extra = {"leaky_relu": ", 0.1", "elu": ", 1.5", "clip": ", -1, 2"}.get(name, "")
-    extra = ", b" if name in ("sub", "mul", "div", "pow", "min", "max") else extra
+    extra = {"leaky_relu": ", 0.1", "elu": ", 1.5", "clip": ", -1, 2"}.get(name, ", b" * (ARITY[name] - 1))
     with np.errstate(all="ignore"):
         a = np.concatenate([normal(100) * 4, SPECIALS]).astype(dtype)
     inputs = (a[:, None], a) if "b" in extra else (a,)
-    assert same_report(kp.Elementwise(f"{name}(a{extra})"), *inputs)
-    assert same_report(kp.Elementwise(f"{name}(a * 3{extra})"), *inputs)
+    test = " > 1" if name == "where" else ""
+    by_cpu = None if name in ("lt", "le", "gt", "ge", "eq", "ne") else False  # Their outputs are booleans.
+    assert same_report(kp.Elementwise(f"{name}(a{test}{extra})"), *inputs, by_cpu=by_cpu)
+    # The largest special values overflow in this step, and only the CPU follows both sides of an overflow.
+    assert same_report(kp.Elementwise(f"{name}(a * 3{test}{extra})"), *inputs, by_cpu=None)
 
 
 def test_a_failure_is_explained(same_report):
