@@ -118,3 +118,10 @@ def test_they_travel_over_grpc():
     with kp.Client(shared_server().target) as node:
         assert not node.verify(TIMES, a, b, actual=y, allow="saturation")
         assert node.verify(TIMES, a, b, actual=y, allow="saturation", ulps=3)
+
+
+def test_ulps_widens_a_sampled_bound():
+    op, x = kp.Softmax(), normal(64, 200, dtype=np.float16)
+    low = moved(kp.run(op, x), -3)
+    assert not kp.verify(op, x, actual=low)
+    assert kp.verify(op, x, actual=low, ulps=4)
