@@ -12,7 +12,7 @@ check: .venv/installed-$(GPU_EXTRA)
 	.venv/bin/kernelproof check
 
 test: .venv/installed-test-$(GPU_EXTRA)
-	.venv/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 8 $(ARGS)
 
 .venv/installed-$(GPU_EXTRA): pyproject.toml | .venv/bin/pip
 	.venv/bin/pip install --quiet --editable '.$(if $(GPU_EXTRA),[$(GPU_EXTRA)])'
