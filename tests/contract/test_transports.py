@@ -162,7 +162,11 @@ def test_reports_are_those_of_the_embedded_engine(client, verdict, op, x, option
     def comparable(report):
         assert report.timings["total"] > 0
         report = dataclasses.replace(report, timings={})
-        return json.loads(report.to_json()), str(report)
+        document = json.loads(report.to_json())
+        for name in ("rms_error", "relative_l2") if report.stats else ():
+            # Two processes may add up a norm in different orders, which moves its last bits.
+            document["stats"][name] = f"{getattr(report.stats, name):.10g}"
+        return document, str(report)
 
     report = client.verify(op, x, **options)
     assert report.verdict == verdict
