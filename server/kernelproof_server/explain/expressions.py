@@ -80,7 +80,7 @@ def fitting(failure: Failure, mutations: Iterable[Mutation]) -> Iterator[Hypothe
 
 
 def _interval(expectation: Expectation, sample: Sample) -> Interval:
-    return expectation.interval(sample.index)
+    return sample.interval_under(expectation)
 
 
 def _mutations(node: Node, failure: Failure) -> Iterator[Mutation]:

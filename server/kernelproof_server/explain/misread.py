@@ -23,7 +23,7 @@ from .rearranged import SAME_SIZE, blockings
 if TYPE_CHECKING:
     from .rules import Rules
 
-_LARGEST_COPY = 1 << 22  # elements; a larger input is tried only in the arrangements that a view can give
+_LARGEST_COPY = 1 << 18  # elements; a larger input is tried only in the arrangements that a view can give
 _COST_OF_A_COPY = 2  # terms, for each element
 _MOST_PERMUTED_AXES = 4
 
