@@ -14,6 +14,7 @@ from kernelproof._dtypes import Array
 from kernelproof._ops import name_of
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
+from kernelproof._results import Result, Run
 from kernelproof._signature import Signature
 from kernelproof._sweep.misbehaviour import ChangedInput, Misbehaviour, NoAnswer
 from kernelproof._tensors import TensorSpec, as_array
@@ -25,7 +26,7 @@ from .formats.encoding import decode
 from .formats.lines import Skipped
 from .formats.named_files import inside, sha256
 from .formats.op_document import check_keys, op_to_document
-from .results import Result, Run, interrupted
+from .results import interrupted
 from .tensor_files import raw_bytes, read_raw
 
 MANIFEST = "manifest.json"

@@ -16,10 +16,10 @@ from kernelproof._dtypes import Array
 from kernelproof._errors import outcome_of
 from kernelproof._problem import Problem
 from kernelproof._report import Device
+from kernelproof._results import Result, Run
 
 from .fills import reseeded
 from .output import remark
-from .results import Result, Run
 
 _SECONDS_BETWEEN_PROBES = 1
 

@@ -10,12 +10,13 @@ from kernelproof import Error, InvalidArgument, Unavailable
 from kernelproof._progress import progress_bar
 from kernelproof._report import Device
 from kernelproof._report.text import device_text
+from kernelproof._results import Run
 from kernelproof._targets import parse_target
 
 from .access import LOCAL, Access
 from .checking import Plan, check_device, error_result
 from .output import remark
-from .results import Run, interrupted
+from .results import interrupted
 
 _MOST_AT_ONCE = 256
 _TICK = 0.2

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from .junit import junit_xml
+from kernelproof._results import Run, overall, tally
+from kernelproof._results.junit import junit_xml
+from kernelproof._results.provenance import Provenance
+
 from .output import print_json
-from .provenance import Provenance
-from .results import Run, exit_code, overall, runs_document, tally
+from .results import exit_code, runs_document
 from .results_text import print_runs
 from .writing import write_text
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from kernelproof._printable import printable, printable_lines
 from kernelproof._report.text import figure
+from kernelproof._results import Result, Run, overall, tally
 
 from .output import print_table, say
-from .results import Result, Run, overall, tally
 
 _MOST_IN_FULL = 5
 _MOST_LISTED = 20

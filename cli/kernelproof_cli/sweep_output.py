@@ -10,6 +10,9 @@ from typing import Any
 from kernelproof import SweepResult
 from kernelproof._problem import Problem
 from kernelproof._report import report_document
+from kernelproof._results import Result, Run
+from kernelproof._results.junit import junit_xml
+from kernelproof._results.provenance import Provenance
 from kernelproof._sweep.misbehaviour import error_text
 from kernelproof._sweep.result import Failure, cause_text
 from kernelproof._sweep.trial import Trial
@@ -17,10 +20,8 @@ from kernelproof._sweep.trial import Trial
 from .case_folders import write_cases
 from .command_kernel import CommandKernel, plain_name
 from .formats.op_document import op_to_document
-from .junit import junit_xml
 from .output import print_json, say
-from .provenance import Provenance
-from .results import Result, Run, interrupted
+from .results import interrupted
 from .signals import interrupt_exit_code
 from .writing import write_text
 

@@ -34,6 +34,8 @@ def check(
     """
     from kernelproof._call import as_device
     from kernelproof._criteria import Criteria
+    from kernelproof._results import Result
+    from kernelproof._results.provenance import Provenance
 
     from ..checking import Plan
     from ..destinations import check_destinations
@@ -41,9 +43,7 @@ def check(
     from ..formats import Loaded, load_problems
     from ..formats.op_document import are_op_names
     from ..output import remark
-    from ..provenance import Provenance
     from ..publish import publish
-    from ..results import Result
     from ..suite import built_in_suite, reference_cases
 
     criteria = Criteria(tuple(split_commas(allow)), reference=reference, ulps=ulps)

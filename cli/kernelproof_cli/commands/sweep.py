@@ -61,6 +61,7 @@ def sweep(
     """Find a kernel's bugs on generated problems, and shrink them."""
     from kernelproof import InvalidArgument, __version__
     from kernelproof._criteria import Criteria
+    from kernelproof._results.provenance import Provenance
     from kernelproof._sweep.conduct import conduct
     from kernelproof._sweep.result import Unfinished
     from kernelproof._sweep.space import fitted_to, make_space
@@ -71,7 +72,6 @@ def sweep(
     from ..command_kernel import CommandKernel
     from ..destinations import check_destinations
     from ..output import KernelOutput
-    from ..provenance import Provenance
     from ..python_kernel import imported_files, load_function
     from ..sweep_journal import PROGRESS, FileJournal
     from ..sweep_output import Sweeps, keep_failures, publish_sweeps

@@ -44,13 +44,13 @@ def verify(
     from kernelproof._arguments import refuse
     from kernelproof._criteria import Criteria
     from kernelproof._ops import OPS
+    from kernelproof._results import Result, Run
+    from kernelproof._results.junit import junit_xml
+    from kernelproof._results.provenance import Provenance
 
     from ..destinations import check_destinations
-    from ..junit import junit_xml
     from ..output import say
-    from ..provenance import Provenance
     from ..publish import publish
-    from ..results import Result, Run
     from ..tensor_files import paths_of, read_actual, read_inputs
     from ..writing import write_text
 

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-from kernelproof import __version__
-from kernelproof._criteria import Criteria
+from .._criteria import Criteria
+from .._version import __version__
 
 
 @dataclass(frozen=True)
