@@ -99,16 +99,21 @@ class Launch(NamedTuple):
 
     def reading(self, inputs: Sequence[Buffer]) -> "Launch":
         """Returns this launch with other buffers in place of its inputs, so that one op can use another's kernels."""
+        return self.moved(
+            lambda buffer: inputs[buffer.number]._replace(offset=buffer.offset) if buffer.role == "input" else buffer
+        )
 
-        def redirected(value: Any) -> Any:
+    def moved(self, move: Callable[[Buffer], Buffer]) -> "Launch":
+        """Returns this launch with each of its buffers replaced, those in records and tensor maps included."""
+
+        def replaced(value: Any) -> Any:
             if isinstance(value, Record):
-                return Record(tuple(map(redirected, value.fields)))
+                return Record(tuple(map(replaced, value.fields)))
             if isinstance(value, TensorMap):
-                return value._replace(buffer=redirected(value.buffer))
-            is_input = isinstance(value, Buffer) and value.role == "input"
-            return inputs[value.number]._replace(offset=value.offset) if is_input else value
+                return value._replace(buffer=move(value.buffer))
+            return move(value) if isinstance(value, Buffer) else value
 
-        return self._replace(arguments=tuple(map(redirected, self.arguments)))
+        return self._replace(arguments=tuple(map(replaced, self.arguments)))
 
 
 @dataclass
@@ -126,17 +131,15 @@ class Program:
         return Buffer("scratch", len(self.scratch_bytes) - 1)
 
     def include(self, other: "Program", inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        """Appends the launches of another program, on these buffers. It may pass its own only as plain arguments."""
+        """Appends the launches of another program, on these buffers."""
         scratch = [self.scratch(size, zeroed=number in other.zeroed) for number, size in enumerate(other.scratch_bytes)]
         buffers = {"input": inputs, "output": outputs, "scratch": scratch, "null": [NULL]}
 
-        def moved(argument: Argument) -> Argument:
-            if not isinstance(argument, Buffer):
-                return argument
+        def move(argument: Buffer) -> Buffer:
             buffer = buffers[argument.role][argument.number]
             return buffer._replace(offset=buffer.offset + argument.offset)
 
-        self.launches += [launch._replace(arguments=tuple(map(moved, launch.arguments))) for launch in other.launches]
+        self.launches += [launch.moved(move) for launch in other.launches]
 
 
 # Returns None for a problem that the kernel does not support. The output is never empty, though an input may be.
