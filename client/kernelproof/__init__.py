@@ -11,7 +11,20 @@ from ._errors import (
     Unavailable,
 )
 from ._fill import Fill
-from ._ops import Attention, Conv, Elementwise, LayerNorm, Matmul, Pool, Reduce, RMSNorm, Softmax, TopK
+from ._ops import (
+    Attention,
+    Conv,
+    ConvTranspose,
+    Elementwise,
+    Grad,
+    LayerNorm,
+    Matmul,
+    Pool,
+    Reduce,
+    RMSNorm,
+    Softmax,
+    TopK,
+)
 from ._report import Report
 from ._sweep import SweepResult, sweep
 from ._tls import Tls
@@ -21,11 +34,13 @@ __all__ = [
     "Attention",
     "Client",
     "Conv",
+    "ConvTranspose",
     "DeadlineExceeded",
     "DeviceError",
     "Elementwise",
     "Error",
     "Fill",
+    "Grad",
     "InvalidArgument",
     "LayerNorm",
     "Matmul",

@@ -14,7 +14,7 @@ from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._overlap import refuse_overlap
 from ._report import Report
 from ._signature import check_op, input_names
-from ._tensors import as_data, as_tensor, outputs_in
+from ._tensors import as_data, as_inputs, outputs_in
 from ._timed_engine import TimedEngine
 from ._tls import TlsArgument, as_tls
 from ._transport import NodeInfo, Transport
@@ -140,8 +140,7 @@ class Client:
 
     def _call(self, op: Op, inputs: tuple[object, ...], out_dtype: object) -> Call:
         check_op(op)
-        named = zip(input_names(op, len(inputs)), inputs, strict=True)
-        tensors = tuple(None if value is None else as_tensor(name, value, self._embedded) for name, value in named)
+        tensors = as_inputs(input_names(op, len(inputs)), inputs, op._unread_inputs, self._embedded)
         tensors = op._adapt(inputs, tensors)
         call = Call(op, tensors, as_out_dtype(out_dtype), self._device)
         _ = call.signature  # refuse a malformed call before anything is sent

@@ -27,7 +27,7 @@ def refuse_overlap(call: Call, inputs: Sequence[object], actual: Actual, outputs
     """`inputs` and `outputs` are the caller's own objects, of which `call.inputs` and `actual` may be copies."""
     written = list(filter(None, map(_memory, outputs, actual)))
     for name, read in zip(input_names(call.op, len(inputs)), map(_memory, inputs, call.inputs), strict=True):
-        if read and any(_overlap(read, output) for output in written):
+        if read and name not in call.op._unread_inputs and any(_overlap(read, output) for output in written):
             raise InvalidArgument(
                 f"actual: it shares memory with the input {name}, which the kernel may have overwritten; "
                 f"copy {name} before the kernel runs, and pass that copy as the input"

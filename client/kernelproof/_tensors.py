@@ -2,14 +2,15 @@
 
 import math
 import sys
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arguments import Shape, refuse
+from ._arguments import Shape, as_shape, refuse
 from ._cuda_tensors import CudaTensor, as_cuda_tensor
 from ._dlpack import array_from_dlpack
-from ._dtypes import TENSOR_DTYPES, Array, DType, as_dtype
+from ._dtypes import FLOAT32, FLOATS, TENSOR_DTYPES, Array, DType, as_dtype
 from ._errors import Error, InvalidArgument
 from ._fill import Fill
 
@@ -38,6 +39,21 @@ def spec_of(tensor: Tensor) -> TensorSpec:
 
 def as_tensor(argument: str, value: object, in_place: bool = False) -> Tensor:
     return value if isinstance(value, Fill) else as_data(argument, value, in_place)
+
+
+def as_inputs(
+    names: Sequence[str], values: Sequence[object], unread: Collection[str], in_place: bool
+) -> tuple[Tensor | None, ...]:
+    """An input whose values do not matter becomes a Fill in the first input's dtype, and is never copied."""
+    tensors: list[Tensor | None] = []
+    for name, value in zip(names, values, strict=True):
+        if value is None or name not in unread:
+            tensors.append(None if value is None else as_tensor(name, value, in_place))
+            continue
+        shape = as_shape(name, (value if hasattr(value, "shape") else as_array(name, value)).shape)
+        dtype = getattr(tensors[0], "dtype", FLOAT32)
+        tensors.append(Fill("constant", shape, dtype if dtype in FLOATS else FLOAT32, value=0))
+    return tuple(tensors)
 
 
 def as_data(argument: str, value: object, in_place: bool) -> Array | CudaTensor:

@@ -1,6 +1,7 @@
 """Runs and verifies calls. It is the embedded transport, and all that the gRPC service needs behind it."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Iterator
 
@@ -109,8 +110,9 @@ class Engine:
 
 
 def _sources(call: Call) -> Sources:
-    """With None for each optional input that was left off."""
-    return [*call.inputs, *[None] * (len(call.signature.inputs) - len(call.inputs))]
+    """With None for each optional input that was left off, and for each whose values do not matter."""
+    slots = itertools.zip_longest(call.signature.input_names, call.inputs)
+    return [None if name in call.op._unread_inputs else tensor for name, tensor in slots]
 
 
 def _gpu_index(device: str) -> int | None:

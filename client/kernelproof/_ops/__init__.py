@@ -3,7 +3,9 @@
 from .._arguments import refuse
 from .attention import Attention
 from .conv import Conv
+from .conv_transpose import ConvTranspose
 from .elementwise import Elementwise
+from .grad import Grad
 from .matmul import Matmul
 from .norms import LayerNorm, RMSNorm
 from .op import Op
@@ -16,7 +18,9 @@ __all__ = [
     "OPS",
     "Attention",
     "Conv",
+    "ConvTranspose",
     "Elementwise",
+    "Grad",
     "LayerNorm",
     "Matmul",
     "Op",
@@ -40,6 +44,8 @@ OPS: dict[str, type[Op]] = {
     "layer-norm": LayerNorm,
     "rms-norm": RMSNorm,
     "attention": Attention,
+    "conv-transpose": ConvTranspose,
+    "grad": Grad,
 }
 
 

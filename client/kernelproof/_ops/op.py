@@ -96,6 +96,11 @@ class Op(ABC):
         """These may be None, and a Signature always has slots for them."""
         return ()
 
+    @property
+    def _unread_inputs(self) -> tuple[str, ...]:
+        """Only the shapes of these matter. Their data is not sent, and kernels and references are given None."""
+        return ()
+
     def _shapes(self, shapes: Sequence[GivenShape]) -> dict[str, Shape]:
         """The shapes by name, less those of absent inputs. Raises InvalidArgument if there are too few or too many."""
         variables = self._expression.variables if self._expression else ()
@@ -170,6 +175,10 @@ class Op(ABC):
 
     def _sweep_input(self, name: str, spec: TensorSpec, pattern: str, seed: int) -> Array:
         return make_data(pattern, *spec, seed)
+
+    def _fitted_input(self, name: str, specs: Specs, seed: int) -> Array | None:
+        """Random data for an input whose legal values depend on the shapes, as indices do, or else None."""
+        return None
 
     def _fill_moments(self, name: str, shape: Shape) -> tuple[float, float]:
         """The mean and deviation of the Fill for an input that is given as a shape, which may yet prove illegal."""

@@ -1,6 +1,7 @@
 """What the ops that slide a window share: their flags, their axes' names, their params.txt and their sweeps."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from .._arguments import Shape
@@ -50,10 +51,16 @@ class Sliding(Op):
         params = {key: value for key, value in super()._case_params(specs).items() if not isinstance(value, tuple)}
         params |= {"ndim": len(geometry.axes), "batch": geometry.batch, "channels": geometry.channels}
         params["out_channels"] = geometry.out_channels
-        # There are always three dimensions, so that one loop nest serves every case.
-        axes = dict(zip("dhw", (_UNIT_AXIS, _UNIT_AXIS, *geometry.axes)[-3:], strict=True))
-        params |= {f"{key}_{name}": getattr(axes[name], field) for key, field in _AXIS_KEYS.items() for name in axes}
+        for key, field in _AXIS_KEYS.items():
+            params |= in_three_dimensions(
+                key, [getattr(axis, field) for axis in geometry.axes], getattr(_UNIT_AXIS, field)
+            )
         return params
+
+
+def in_three_dimensions(key: str, values: Sequence[int], neutral: int) -> dict[str, object]:
+    """A params.txt always has three dimensions, so that one loop nest serves every case."""
+    return {f"{key}_{name}": value for name, value in zip("dhw", (neutral, neutral, *values)[-3:], strict=True)}
 
 
 def spatial_names(ndim: int) -> tuple[str, ...]:
@@ -67,8 +74,11 @@ def draw_spatial_ndim(draw: Draw) -> int:
     return len(x) - 2
 
 
-def draw_sliding(draw: Draw, taps: Shape, unit_stride: float) -> tuple[dict[str, Any], Shape]:
-    """Stride, dilation and padding, and sizes that the window fits. `unit_stride` is the odds of 1 against 2."""
+def draw_sliding(draw: Draw, taps: Shape, unit_stride: float, transposed: bool = False) -> tuple[dict[str, Any], Shape]:
+    """Stride, dilation and padding, and sizes that the window fits. `unit_stride` is the odds of 1 against 2.
+
+    A transposed op's window slides over its output, so its input may have any size.
+    """
     genes, ndim = draw.genes, len(taps)
     strides = {1: unit_stride, 2: 1} | ({} if genes.ordinary else {3: 0.6, 4: 0.2, 5: 0.1})
     dilations = {1: 1.0} if genes.ordinary or not genes.weighted("dilated", {0: 3, 1: 2}) else {1: 3, 2: 5, 3: 2}
@@ -83,7 +93,8 @@ def draw_sliding(draw: Draw, taps: Shape, unit_stride: float) -> tuple[dict[str,
     pads: Any = [0] * ndim if isinstance(padding, str) else spread("padding", padding, ndim)
     sizes = []
     for axis, (span, pad) in enumerate(zip(spans, pads, strict=True)):
-        least = 1 if padding == "same" else max(span - (sum(pad) if isinstance(pad, tuple) else 2 * pad), 1)
+        both_sides = sum(pad) if isinstance(pad, tuple) else 2 * pad
+        least = 1 if transposed or padding == "same" else max(span - both_sides, 1)
         sizes.append(least - 1 + genes.size(f"size {axis}", 11 - 2 * ndim, LARGEST_SIDE[ndim]))
     steps = {"stride": stride, "dilation": dilation, "padding": padding}
     if draw.as_written and genes.weighted("folded", {0: 1, 1: 1}):

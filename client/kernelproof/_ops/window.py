@@ -41,7 +41,10 @@ class Axis(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """A Conv or Pool problem with its layout taken apart. For Pool, groups == channels == out_channels."""
+    """A Conv or Pool problem with its layout taken apart. For Pool, groups == channels == out_channels.
+
+    A ConvTranspose has that of the Conv which maps its output to its x, and a gradient has that of its op.
+    """
 
     batch: int
     channels: int
@@ -49,6 +52,15 @@ class Geometry(NamedTuple):
     groups: int
     axes: tuple[Axis, ...]
     channels_last: bool
+
+    @property
+    def input_shape(self) -> Shape:
+        return join_layout(self.batch, self.channels, tuple(axis.size for axis in self.axes), self.channels_last)
+
+    @property
+    def filter_shape(self) -> Shape:
+        taps = tuple(axis.taps for axis in self.axes)
+        return join_layout(self.out_channels, self.channels // self.groups, taps, self.channels_last)
 
     @property
     def output_shape(self) -> Shape:
@@ -75,12 +87,12 @@ def as_layout(value: object) -> str:
     return _LAYOUTS[value.lower()]
 
 
-def as_per_dimension(argument: str, value: Any) -> int | Shape:
+def as_per_dimension(argument: str, value: Any, least: int = 1) -> int | Shape:
     if not is_sequence(value):
-        return integer(argument, value, 1)
+        return integer(argument, value, least)
     if not 1 <= len(value) <= 3:
         raise refuse(argument, "an integer, or one for each of 1 to 3 spatial dimensions", value)
-    return tuple(integer(argument, item, 1) for item in value)
+    return tuple(integer(argument, item, least) for item in value)
 
 
 def as_padding(value: Any) -> Padding:
@@ -115,6 +127,20 @@ def slide(
     padding: Padding,
     ceil_mode: bool = False,
 ) -> tuple[Axis, ...]:
+    axes = padded_axes(sizes, taps, stride, dilation, padding, ceil_mode)
+    for dimension, axis in enumerate(axes):
+        if axis.outputs < 1:
+            raise InvalidArgument(
+                f"{window_argument}: spans {axis.span} cells in spatial dimension {dimension} (dilation included); "
+                f"expected at most the padded size of x, {axis.size + axis.before + axis.after}"
+            )
+    return axes
+
+
+def padded_axes(
+    sizes: Shape, taps: Shape, stride: PerDimension, dilation: PerDimension, padding: Padding, ceil_mode: bool = False
+) -> tuple[Axis, ...]:
+    """The axes, whether or not the window fits them."""
     ndim = len(sizes)
     pads: tuple[Any, ...] = (padding,) * ndim if isinstance(padding, str) else spread("padding", padding, ndim)
     strides: Shape = spread("stride", stride, ndim)
@@ -123,13 +149,7 @@ def slide(
     for dimension, pad in enumerate(pads):
         bare = Axis(sizes[dimension], taps[dimension], strides[dimension], dilations[dimension], 0, 0, ceil_mode)
         before, after = _sides(pad, bare)
-        axis = bare._replace(before=integer("padding", before, 0), after=integer("padding", after, 0))
-        if axis.outputs < 1:
-            raise InvalidArgument(
-                f"{window_argument}: spans {axis.span} cells in spatial dimension {dimension} (dilation included); "
-                f"expected at most the padded size of x, {axis.size + before + after}"
-            )
-        axes.append(axis)
+        axes.append(bare._replace(before=integer("padding", before, 0), after=integer("padding", after, 0)))
     return tuple(axes)
 
 

@@ -71,7 +71,9 @@ class Case:
 
     def _input(self, name: str, spec: TensorSpec, seed: int) -> Array:
         make = self.signature.op._sweep_input
-        if self.period is None or spec.size <= self.period:
+        if (fitted := self.signature.op._fitted_input(name, self.signature.specs, seed)) is not None:
+            values = fitted
+        elif self.period is None or spec.size <= self.period:
             values = make(name, spec, self.pattern, seed)
         else:
             block = make(name, TensorSpec((self.period,), spec.dtype), self.pattern, seed)

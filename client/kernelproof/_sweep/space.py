@@ -54,7 +54,8 @@ def make_space(
     if op_type not in OPS.values():
         known = ", ".join(f"kp.{known.__name__}" for known in OPS.values())
         raise refuse("op", f"one of {known}, or an instance of one", op)
-    example = op_type._example()
+    held = getattr(op, "op", None)
+    example = _example(op_type, () if held is None else (type(held) if isinstance(held, Op) else held,))
     presence = {name: parameters.pop(name) for name in ("bias", *example._optional_inputs) if name in parameters}
     choices = _choices(op, parameters)
     for name, wanted in presence.items():
@@ -82,6 +83,12 @@ def make_space(
     )
 
 
+def _example(op_type: type[Op], held: Sequence[type[Op]]) -> Op:
+    """An op that holds another takes its inputs from that one, so its example holds the class that was chosen."""
+    example: Any = op_type._example()
+    return dataclasses.replace(example, op=held[0]._example()) if held else example
+
+
 def _choices(op: Op | type[Op], keywords: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
     """A class is narrowed by the keywords. An instance pins its parameters, and passes the keywords to any op in it."""
     op_type = type(op) if isinstance(op, Op) else op
@@ -100,7 +107,8 @@ def _choices(op: Op | type[Op], keywords: dict[str, Any]) -> dict[str, tuple[Any
 
 def fitted_to(space: Space, kernel: Callable[..., object], convention: Convention) -> Space:
     """The space with those optional inputs and extras that the kernel has arguments for, unless the caller chose."""
-    example, choices, keywords = space.op_type._example(), dict(space.choices), convention.keywords
+    example = _example(space.op_type, space.choices.get("op", ()))
+    choices, keywords = dict(space.choices), convention.keywords
     counts = range(2, 2 + len(example._inputs))
     if keywords and not any(takes(kernel, count, *keywords) for count in counts):
         raise InvalidArgument("out: expected a kernel that takes the keyword out=, after the op and its inputs")

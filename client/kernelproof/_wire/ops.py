@@ -66,10 +66,18 @@ def read_op(message: Any, max_nodes: int) -> Op:
     parameters: dict[str, Any] = {}
     for field in dataclasses.fields(op_type):
         if field.name == "op":
-            parameters["op"] = read_op(chosen_message(message), max_nodes)
+            parameters["op"] = read_op(_held_message(message), max_nodes)
         elif _is_set(message, field.name) or field.default is dataclasses.MISSING:
             parameters[field.name] = _read_parameter(message, field.name, op_type, max_nodes)
     return op_type(**parameters)
+
+
+def _held_message(holder: Any) -> Any:
+    message = chosen_message(holder)
+    for name in (*_input_fields(message.DESCRIPTOR), "out_dtype", "device"):
+        if _is_set(message, name):
+            raise InvalidArgument(f"op.{name}: expected only parameters here; the rest go in {type(holder).__name__}")
+    return message
 
 
 def input_messages(message: Any, op: Op) -> list[pb.Tensor | None]:

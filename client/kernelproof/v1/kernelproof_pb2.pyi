@@ -165,6 +165,58 @@ class ConvRequest(_message.Message):
     device: str
     def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., w: _Optional[_Union[Tensor, _Mapping]] = ..., bias: _Optional[_Union[Tensor, _Mapping]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., stride: _Optional[_Iterable[int]] = ..., padding: _Optional[_Union[Padding, _Mapping]] = ..., dilation: _Optional[_Iterable[int]] = ..., groups: _Optional[int] = ..., layout: _Optional[_Union[Layout, str]] = ..., precision: _Optional[_Union[ConvRequest.Precision, str]] = ..., epilogue: _Optional[_Union[Expression, _Mapping]] = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
 
+class ConvTransposeRequest(_message.Message):
+    __slots__ = ("x", "w", "bias", "extras", "stride", "padding", "dilation", "groups", "layout", "precision", "epilogue", "output_padding", "out_dtype", "device")
+    X_FIELD_NUMBER: _ClassVar[int]
+    W_FIELD_NUMBER: _ClassVar[int]
+    BIAS_FIELD_NUMBER: _ClassVar[int]
+    EXTRAS_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    EPILOGUE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_PADDING_FIELD_NUMBER: _ClassVar[int]
+    OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    x: Tensor
+    w: Tensor
+    bias: Tensor
+    extras: _containers.RepeatedCompositeFieldContainer[Tensor]
+    stride: _containers.RepeatedScalarFieldContainer[int]
+    padding: Padding
+    dilation: _containers.RepeatedScalarFieldContainer[int]
+    groups: int
+    layout: Layout
+    precision: ConvRequest.Precision
+    epilogue: Expression
+    output_padding: _containers.RepeatedScalarFieldContainer[int]
+    out_dtype: Dtype
+    device: str
+    def __init__(self, x: _Optional[_Union[Tensor, _Mapping]] = ..., w: _Optional[_Union[Tensor, _Mapping]] = ..., bias: _Optional[_Union[Tensor, _Mapping]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., stride: _Optional[_Iterable[int]] = ..., padding: _Optional[_Union[Padding, _Mapping]] = ..., dilation: _Optional[_Iterable[int]] = ..., groups: _Optional[int] = ..., layout: _Optional[_Union[Layout, str]] = ..., precision: _Optional[_Union[ConvRequest.Precision, str]] = ..., epilogue: _Optional[_Union[Expression, _Mapping]] = ..., output_padding: _Optional[_Iterable[int]] = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
+
+class GradRequest(_message.Message):
+    __slots__ = ("dy", "inputs", "conv", "conv_transpose", "pool", "wrt", "out_dtype", "device")
+    DY_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    CONV_FIELD_NUMBER: _ClassVar[int]
+    CONV_TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
+    POOL_FIELD_NUMBER: _ClassVar[int]
+    WRT_FIELD_NUMBER: _ClassVar[int]
+    OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    dy: Tensor
+    inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
+    conv: ConvRequest
+    conv_transpose: ConvTransposeRequest
+    pool: PoolRequest
+    wrt: str
+    out_dtype: Dtype
+    device: str
+    def __init__(self, dy: _Optional[_Union[Tensor, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., conv_transpose: _Optional[_Union[ConvTransposeRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., wrt: _Optional[str] = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
+
 class MatmulRequest(_message.Message):
     __slots__ = ("x", "w", "bias", "extras", "transpose_x", "transpose_w", "precision", "epilogue", "out_dtype", "device")
     class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -390,12 +442,14 @@ class AttentionRequest(_message.Message):
     def __init__(self, q: _Optional[_Union[Tensor, _Mapping]] = ..., k: _Optional[_Union[Tensor, _Mapping]] = ..., v: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., scale: _Optional[float] = ..., causal: _Optional[_Union[AttentionRequest.Causal, str]] = ..., window: _Optional[int] = ..., softcap: _Optional[float] = ..., layout: _Optional[_Union[AttentionRequest.Layout, str]] = ..., return_lse: bool = ..., out_dtype: _Optional[_Union[Dtype, str]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "conv_transpose", "grad", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
     CONV_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     MATMUL_FIELD_NUMBER: _ClassVar[int]
+    CONV_TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
+    GRAD_FIELD_NUMBER: _ClassVar[int]
     REDUCE_FIELD_NUMBER: _ClassVar[int]
     SOFTMAX_FIELD_NUMBER: _ClassVar[int]
     LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
@@ -406,12 +460,14 @@ class RunRequest(_message.Message):
     elementwise: ElementwiseRequest
     top_k: TopKRequest
     matmul: MatmulRequest
+    conv_transpose: ConvTransposeRequest
+    grad: GradRequest
     reduce: ReduceRequest
     softmax: SoftmaxRequest
     layer_norm: LayerNormRequest
     rms_norm: RMSNormRequest
     attention: AttentionRequest
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., conv_transpose: _Optional[_Union[ConvTransposeRequest, _Mapping]] = ..., grad: _Optional[_Union[GradRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("values", "indices", "execution", "further")
@@ -493,7 +549,7 @@ class Device(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., host: _Optional[str] = ..., driver: _Optional[str] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
-    __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "reduce", "softmax", "layer_norm", "rms_norm", "attention", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
+    __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "conv_transpose", "grad", "reduce", "softmax", "layer_norm", "rms_norm", "attention", "actual", "node_kernel", "allow", "rtol", "atol", "reference", "ulps")
     class Reference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFERENCE_UNSPECIFIED: _ClassVar[VerifyRequest.Reference]
@@ -530,6 +586,8 @@ class VerifyRequest(_message.Message):
     ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     MATMUL_FIELD_NUMBER: _ClassVar[int]
+    CONV_TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
+    GRAD_FIELD_NUMBER: _ClassVar[int]
     REDUCE_FIELD_NUMBER: _ClassVar[int]
     SOFTMAX_FIELD_NUMBER: _ClassVar[int]
     LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
@@ -547,6 +605,8 @@ class VerifyRequest(_message.Message):
     elementwise: ElementwiseRequest
     top_k: TopKRequest
     matmul: MatmulRequest
+    conv_transpose: ConvTransposeRequest
+    grad: GradRequest
     reduce: ReduceRequest
     softmax: SoftmaxRequest
     layer_norm: LayerNormRequest
@@ -559,7 +619,7 @@ class VerifyRequest(_message.Message):
     atol: float
     reference: VerifyRequest.Reference
     ulps: float
-    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
+    def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., conv_transpose: _Optional[_Union[ConvTransposeRequest, _Mapping]] = ..., grad: _Optional[_Union[GradRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ..., actual: _Optional[_Union[VerifyRequest.Outputs, _Mapping]] = ..., node_kernel: _Optional[_Union[VerifyRequest.NodeKernel, _Mapping]] = ..., allow: _Optional[_Iterable[str]] = ..., rtol: _Optional[float] = ..., atol: _Optional[float] = ..., reference: _Optional[_Union[VerifyRequest.Reference, str]] = ..., ulps: _Optional[float] = ...) -> None: ...
 
 class VerifyResponse(_message.Message):
     __slots__ = ("report",)
@@ -741,12 +801,14 @@ class GetInfoResponse(_message.Message):
 class RunStreamRequest(_message.Message):
     __slots__ = ("header", "chunk")
     class Header(_message.Message):
-        __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
+        __slots__ = ("conv", "pool", "elementwise", "top_k", "matmul", "conv_transpose", "grad", "reduce", "softmax", "layer_norm", "rms_norm", "attention")
         CONV_FIELD_NUMBER: _ClassVar[int]
         POOL_FIELD_NUMBER: _ClassVar[int]
         ELEMENTWISE_FIELD_NUMBER: _ClassVar[int]
         TOP_K_FIELD_NUMBER: _ClassVar[int]
         MATMUL_FIELD_NUMBER: _ClassVar[int]
+        CONV_TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
+        GRAD_FIELD_NUMBER: _ClassVar[int]
         REDUCE_FIELD_NUMBER: _ClassVar[int]
         SOFTMAX_FIELD_NUMBER: _ClassVar[int]
         LAYER_NORM_FIELD_NUMBER: _ClassVar[int]
@@ -757,12 +819,14 @@ class RunStreamRequest(_message.Message):
         elementwise: ElementwiseRequest
         top_k: TopKRequest
         matmul: MatmulRequest
+        conv_transpose: ConvTransposeRequest
+        grad: GradRequest
         reduce: ReduceRequest
         softmax: SoftmaxRequest
         layer_norm: LayerNormRequest
         rms_norm: RMSNormRequest
         attention: AttentionRequest
-        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
+        def __init__(self, conv: _Optional[_Union[ConvRequest, _Mapping]] = ..., pool: _Optional[_Union[PoolRequest, _Mapping]] = ..., elementwise: _Optional[_Union[ElementwiseRequest, _Mapping]] = ..., top_k: _Optional[_Union[TopKRequest, _Mapping]] = ..., matmul: _Optional[_Union[MatmulRequest, _Mapping]] = ..., conv_transpose: _Optional[_Union[ConvTransposeRequest, _Mapping]] = ..., grad: _Optional[_Union[GradRequest, _Mapping]] = ..., reduce: _Optional[_Union[ReduceRequest, _Mapping]] = ..., softmax: _Optional[_Union[SoftmaxRequest, _Mapping]] = ..., layer_norm: _Optional[_Union[LayerNormRequest, _Mapping]] = ..., rms_norm: _Optional[_Union[RMSNormRequest, _Mapping]] = ..., attention: _Optional[_Union[AttentionRequest, _Mapping]] = ...) -> None: ...
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     header: RunStreamRequest.Header
