@@ -78,7 +78,7 @@ class Client:
         atol: float | None = None,
         ulps: float | None = None,
         out_dtype: object = None,
-        reference: str = "cpu",
+        reference: str = "auto",
     ) -> Report:
         """Judge `actual`, the caller's output of `op` on `inputs`.
 
@@ -110,7 +110,7 @@ class Client:
         atol: float | None = None,
         ulps: float | None = None,
         out_dtype: object = None,
-        reference: str = "cpu",
+        reference: str = "auto",
     ) -> Report:
         """Run the node's own kernel, and judge its output there."""
         return self._judge(self._call(op, inputs, out_dtype), None, _criteria(allow, rtol, atol, ulps, reference))
@@ -161,7 +161,7 @@ def verify(
     atol: float | None = None,
     ulps: float | None = None,
     out_dtype: object = None,
-    reference: str = "cpu",
+    reference: str = "auto",
 ) -> Report:
     """Client.verify, on $KERNELPROOF_SERVER or else in this process."""
     return _shared_client(_default_target()).verify(

@@ -7,7 +7,7 @@ from ._arguments import choice, normalise, real, refuse
 from ._errors import InvalidArgument
 from ._report import IMPRECISE_KINDS, Report
 
-REFERENCES = ("cpu", "gpu", "both")
+REFERENCES = ("auto", "cpu", "gpu", "both")
 
 
 @dataclass(frozen=True)

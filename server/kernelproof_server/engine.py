@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import time
+import warnings
 from collections.abc import Iterator
 
 from kernelproof._call import Actual, Call, Execution, as_device
 from kernelproof._criteria import Criteria
 from kernelproof._cuda_tensors import CudaTensor
-from kernelproof._errors import ResourceExhausted, Unavailable
+from kernelproof._errors import DeviceError, ResourceExhausted, Unavailable
 from kernelproof._report import Report
 from kernelproof._transport import NodeInfo
 from kernelproof._version import __version__
@@ -45,14 +46,19 @@ class Engine:
         self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = carry_on
     ) -> Report:
         signature, started = call.signature, time.perf_counter()
-        device = self._nearest(call.device, (*call.inputs, *(actual or ())))
+        tensors = (*call.inputs, *(actual or ()))
+        device = self._nearest(call.device, tensors)
         backend = self.backend(device) if actual is None else None
+        arguments = signature, _sources(call), backend, actual, criteria, checkpoint
         with _host_memory(), cancelled_by(checkpoint):
-            if criteria.reference == "cpu":
-                done = verify_on_cpu(signature, _sources(call), backend, actual, criteria, checkpoint)
-            else:
-                gpu = self.reference_gpu(device)
-                done = verify_on_gpu(gpu, signature, _sources(call), backend, actual, criteria, checkpoint)
+            done = None
+            if criteria.reference in ("gpu", "both"):
+                with (gpu := self.reference_gpu(device)).sparing_memory():
+                    done = verify_on_gpu(gpu, *arguments)
+            elif criteria.reference == "auto" and (holder := self._holder(device, tensors)):
+                with _or_on_the_cpu(), holder.sparing_memory():
+                    done = verify_on_gpu(holder, *arguments)
+            done = done or verify_on_cpu(*arguments)
         judgement, finished = done.judgement, time.perf_counter()
         timings = {} if done.kernel is None else {"kernel": done.kernel_seconds}
         return Report(
@@ -64,7 +70,7 @@ class Engine:
             error_map=judgement.error_map,
             device=done.device,
             kernel=done.kernel,
-            reference=criteria.reference,
+            reference=judgement.reference,
             timings=timings | {"verify": finished - done.judging_since, "total": finished - started},
         )
 
@@ -100,6 +106,14 @@ class Engine:
             return f"cuda:{holders[0]}"
         return device
 
+    def _holder(self, device: str, tensors: Sources) -> Accelerator | None:
+        """The call's own GPU, if it already holds one of the tensors."""
+        index = _gpu_index(device)
+        if index is None or not any(isinstance(tensor, CudaTensor) and tensor.device == index for tensor in tensors):
+            return None
+        gpu = self._gpus()[0].get(index)
+        return gpu if isinstance(gpu, Accelerator) else None
+
     def _gpus(self) -> tuple[dict[int, Backend], str]:
         if self._confined_to == "cpu":
             return {}, "this node was started with --device cpu"
@@ -117,6 +131,17 @@ def _sources(call: Call) -> Sources:
 
 def _gpu_index(device: str) -> int | None:
     return int(device.partition(":")[2]) if ":" in device else None
+
+
+@contextlib.contextmanager
+def _or_on_the_cpu() -> Iterator[None]:
+    """Gives up on a GPU that the caller did not ask for. A full card is usual in training, and needs no warning."""
+    try:
+        yield
+    except ResourceExhausted:
+        pass
+    except DeviceError as error:
+        warnings.warn(f"kernelproof judges on the CPU, since the GPU failed: {error}", RuntimeWarning, stacklevel=1)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,7 @@
 """Turns a call's inputs into host arrays."""
 
 import math
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,19 +25,22 @@ def host_inputs(sources: Sources, checkpoint: Checkpoint = carry_on) -> Inputs:
 
 def on_host(tensor: Tensor, checkpoint: Checkpoint = carry_on) -> Array:
     if isinstance(tensor, CudaTensor):
-        view = with_its_base(tensor, lambda whole: as_array("tensor", whole.given))
-        return as_array("tensor", tensor.given) if view is None else view
+        return as_array("tensor", tensor.given)
     return _make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor
 
 
-def with_its_base(tensor: CudaTensor, fetch: Callable[[CudaTensor], Array]) -> Array | None:
-    """Copies a view with the tensor that it is part of, if that is small, so that ignored strides can be named."""
+def with_its_base(tensor: Tensor | None) -> Array | None:
+    """Copies a view on a GPU with the tensor that it is part of, if that is small, so ignored strides can be named."""
+    if not isinstance(tensor, CudaTensor):
+        return None
     given: Any = tensor.given
     base = getattr(given, "_base", getattr(given, "base", None))  # PyTorch and CuPy name it differently.
     whole = None if base is None else as_cuda_tensor(base)
     if whole is None or not whole.is_dense or math.prod(whole.shape) * whole.dtype.itemsize > _LARGEST_BASE:
         return None
-    memory = fetch(replace(whole, given=base)).reshape(-1).view(np.uint8)
+    if tensor.is_dense and tensor.address == whole.address:  # It has neither strides nor an offset to ignore.
+        return None
+    memory = on_host(whole).reshape(-1).view(np.uint8)
     strides = tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)
     try:
         return np.ndarray(tensor.shape, tensor.dtype, memory, tensor.address - whole.address, strides)

@@ -41,6 +41,7 @@ class Judgement:
     stats: Stats | None = None
     worst: tuple[Element, ...] = ()
     error_map: ErrorMap | None = None
+    reference: str = "cpu"  # This one scanned the output.
 
     @property
     def verdict(self) -> Verdict:

@@ -4,6 +4,7 @@ Exactly one of `backend` and `actual` is given.
 """
 
 import time
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernelproof._call import Actual
@@ -11,10 +12,11 @@ from kernelproof._criteria import Criteria
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 
-from .backend import Backend, Checkpoint, Sources, host_device
+from .backend import Backend, Checkpoint, Inputs, Sources, host_device
+from .compare.scan import Scan
 from .cuda.accelerator import Accelerator
 from .gpu_reference import hosts_of, judge_on_gpu, view_of
-from .inputs import host_inputs
+from .inputs import host_inputs, with_its_base
 from .ops.table import OPS, rules_for
 from .verdict import Judge, Judgement
 
@@ -38,11 +40,11 @@ def verify_on_cpu(
     inputs = host_inputs(sources, checkpoint)
     if backend is None:
         since, outputs = time.perf_counter(), host_inputs(actual or ())
-        return Verification(Judge(rules_for(signature, inputs), criteria).judge(outputs), since, host_device())
+        return Verification(_judge_on_host(signature, sources, inputs, outputs, criteria), since, host_device())
     # A GPU makes its own Fills, and reads its own tensors where they are.
     ran = backend.run(signature, sources if isinstance(backend, Accelerator) else inputs, checkpoint)
     since = time.perf_counter()
-    judgement = Judge(rules_for(signature, inputs), criteria).judge(ran.outputs)
+    judgement = _judge_on_host(signature, sources, inputs, ran.outputs, criteria)
     return Verification(judgement, since, ran.device, ran.kernel, ran.seconds)
 
 
@@ -66,10 +68,39 @@ def verify_on_gpu(
             actual, device, kernel, seconds = ran.outputs, ran.device, ran.kernel, ran.seconds
         since = time.perf_counter()
         outputs = [None if tensor is None else view_of(gpu, tensor) for tensor in actual or ()]
+
+        def on_host(scanned: Scan | None) -> Judgement:
+            return _judge_on_host(signature, sources, hosts_of(inputs), hosts_of(outputs), criteria, scanned)
+
         views: Any = inputs
         if (on_gpu := OPS[type(signature.op)].on_gpu) is None:
-            judgement = Judge(rules_for(signature, hosts_of(inputs)), criteria).judge(hosts_of(outputs))
+            judgement = on_host(None)
         else:
             indices = outputs[1] if len(outputs) > 1 else None
-            judgement = judge_on_gpu(on_gpu(gpu, rules_for(signature, views), indices), outputs, criteria)
+            judgement = judge_on_gpu(on_gpu(gpu, rules_for(signature, views), indices), outputs, criteria, on_host)
+        if backend is None and judgement.reference == "cpu":
+            device = host_device()
         return Verification(judgement, since, device, kernel, seconds)
+
+
+def _judge_on_host(
+    signature: Signature[Any],
+    sources: Sources,
+    inputs: Inputs,
+    outputs: Inputs,
+    criteria: Criteria,
+    scanned: Scan | None = None,
+) -> Judgement:
+    """`inputs` are the sources on the host. Only a failure is worth copying the memory around a GPU's views for."""
+
+    def judge(arrays: Inputs) -> Judgement:
+        judgement = Judge(rules_for(signature, arrays), criteria, scanned).judge(outputs)
+        return judgement if scanned is None else replace(judgement, reference="gpu")
+
+    first = judge(inputs) if scanned is None else None
+    if first and first.verdict != "wrong":
+        return first
+    views = [with_its_base(tensor) for tensor in sources]
+    if first and all(view is None for view in views):
+        return first
+    return judge([alone if view is None else view for alone, view in zip(inputs, views, strict=True)])

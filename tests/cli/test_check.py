@@ -60,7 +60,7 @@ def test_the_built_in_suite_passes_on_a_gpu_node():
 def test_the_built_in_suite_passes_by_the_gpu_reference():
     finished = kernelproof("check", "conv", "topk", "--device", "cuda", "--reference", "gpu", "--json")
     assert finished.code == 0, finished.out
-    assert '"reference": "cpu"' not in finished.out
+    assert '"reference": "gpu"' in finished.out
 
 
 @pytest.mark.gcc

@@ -25,6 +25,8 @@ class EmulatedGpu(Accelerator):
     def stream(self):
         return contextlib.nullcontext()
 
+    sparing_memory = stream
+
     def compute(self, signature, inputs, checkpoint, kernel=None):
         arrays = [None if tensor is None else self.fetch(self.place(tensor)) for tensor in inputs]
         ran = CpuBackend().run(signature, arrays, checkpoint)

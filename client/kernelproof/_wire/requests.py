@@ -63,7 +63,8 @@ def encode_verify(call: Call, actual: Actual | None, criteria: Criteria) -> Outg
         rtol=criteria.rtol,
         atol=criteria.atol,
         ulps=criteria.ulps,
-        reference=_REFERENCES.encode(criteria.reference),
+        # Tensors that are sent arrive in host memory, so "auto" means the CPU.
+        reference=_REFERENCES.encode("cpu" if criteria.reference == "auto" else criteria.reference),
     )
     write_call(op_message(request, call.op), call, streamed)
     if actual is None:

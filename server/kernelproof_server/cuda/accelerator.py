@@ -57,6 +57,10 @@ class Accelerator(ABC):
         """Selects this GPU and a stream that no other call is using, and turns CUDA's errors into ours."""
 
     @abstractmethod
+    def sparing_memory(self) -> AbstractContextManager[None]:
+        """Afterwards gives the driver back the memory that has been used and let go, unless that is little."""
+
+    @abstractmethod
     def compute(
         self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint, kernel: str | None = None
     ) -> Computed: ...

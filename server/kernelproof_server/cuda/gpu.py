@@ -34,6 +34,7 @@ _ALIGNMENT = 256
 _BYTE = np.dtype(np.uint8)
 _CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _FAST_FLOAT64_MODELS = (b"H100", b"H200")  # the H800 and H20 share their capability, but not their float64 rate
+_MOST_POOLED_BYTES = 128 << 20  # The driver is slow to allocate and to free, so this much is kept for the next call.
 _OUT_OF_MEMORY = 2  # the same code in the runtime and in the driver
 _POISON = 0xFF  # NaN in every float type, so that an element that a kernel skips cannot look right
 
@@ -45,6 +46,7 @@ class Gpu(Accelerator):
         self._functions: dict[tuple[Source, str], Any] = {}
         self._loading = threading.Lock()
         self._idle_streams: list[Any] = []
+        self._pooled_bytes = 0
 
     @cached_property
     def device(self) -> Device:
@@ -148,6 +150,21 @@ class Gpu(Accelerator):
         except _CUDA_ERRORS as error:
             kind = ResourceExhausted if error.status == _OUT_OF_MEMORY else DeviceError
             raise kind(f"cuda:{self.index}: {error}") from None
+
+    @contextlib.contextmanager
+    def sparing_memory(self) -> Iterator[None]:
+        pool = cupy.get_default_memory_pool()
+        with cupy.cuda.Device(self.index):
+            before = pool.total_bytes()
+        try:
+            yield
+        finally:
+            with cupy.cuda.Device(self.index):
+                self._pooled_bytes += max(pool.total_bytes() - before, 0)
+                if self._pooled_bytes > _MOST_POOLED_BYTES:
+                    self._pooled_bytes = 0
+                    for stream in tuple(self._idle_streams):  # The caller's own blocks belong to other streams.
+                        pool.free_all_blocks(stream)
 
     def is_broken(self) -> bool:
         """Whether an earlier error has killed the CUDA context. Only a new process recovers from that."""

@@ -18,7 +18,7 @@ from ..numerics.arithmetic import Arithmetic
 from ..numerics.interval import Interval
 from .views import View
 
-_PART = 1 << 25  # elements whose float64 sums are held at a time, unless one image has more
+_PART = 1 << 22  # elements whose float64 sums are held at a time, unless one image has more
 
 
 class Part(NamedTuple):

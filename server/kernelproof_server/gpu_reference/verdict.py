@@ -1,6 +1,6 @@
 """Gives a verdict from the GPU reference. A pass leaves the tensors on the GPU; a failure is explained on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -39,13 +39,18 @@ _OTHERS = 4  # elements that the CPU recomputes beside the worst
 _CONFIRMED = 32  # mismatches that the CPU must confirm as well
 
 
-def judge_on_gpu(reference: GpuReference, actual: Sequence[View | None], criteria: Criteria) -> Judgement:
+# This judges host copies of the tensors. It is given the GPU's scan of a failure, or None to scan for itself.
+OnHost = Callable[[Scan | None], Judgement]
+
+
+def judge_on_gpu(
+    reference: GpuReference, actual: Sequence[View | None], criteria: Criteria, on_host: OnHost
+) -> Judgement:
     with np.errstate(all="ignore"):
-        judge = _GpuJudge(reference, actual, Judge(reference.rules, criteria))
         try:
-            return judge.judgement()
+            return _GpuJudge(reference, actual, Judge(reference.rules, criteria), on_host).judgement()
         except NeedsCpu:
-            return judge.on_host()
+            return on_host(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +58,7 @@ class _GpuJudge:
     reference: GpuReference
     actual: Sequence[Any]  # Views stand in for arrays.
     judge: Judge
+    on_host: OnHost
 
     def judgement(self) -> Judgement:
         rules, in_full = self.judge.rules, self.judge.criteria.reference == "both"
@@ -67,7 +73,7 @@ class _GpuJudge:
         if readings.tally.undecided:
             raise NeedsCpu
         if not readings.indices_right:
-            judgement = self.on_host()
+            judgement = self.on_host(None)
             if judgement.verdict != "wrong":
                 raise disagreement("only the CPU's accepts the indices")
             return judgement
@@ -77,10 +83,7 @@ class _GpuJudge:
         if found.stats.mismatches:
             return self.on_host(self._confirmed(found, readings.codes.host))
         judge = replace(self.judge, scanned=replace(found, error_map=readings.error_map(rules.signature.axis_names)))
-        return judge.conclude(judge.compare(self._expectation, self._values))
-
-    def on_host(self, scanned: Scan | None = None) -> Judgement:
-        return Judge(self._host_rules, self.judge.criteria, scanned).judge(hosts_of(self.actual))
+        return replace(judge.conclude(judge.compare(self._expectation, self._values)), reference="gpu")
 
     @cached_property
     def _host_rules(self) -> Rules:
@@ -150,7 +153,7 @@ class _GpuJudge:
         check.in_full(self._values.host, readings.expected.host, readings.codes.host)
         if indices is not None and not host.rules.indices_right(indices):
             raise disagreement("only the GPU's accepts the indices")
-        return self.on_host()
+        return replace(self.on_host(None), reference="both")
 
 
 def _some_mismatches(codes: Array) -> Array:

@@ -16,7 +16,7 @@ from kernelproof._fill import Fill
 from kernelproof._tensors import Tensor, TensorSpec
 
 from ..cuda.accelerator import Accelerator
-from ..inputs import on_host, with_its_base
+from ..inputs import on_host
 from ..numerics.everywhere import HEAD, Test
 from .formulas import formula_of_test
 from .launches import blocks_for, data_fields, kernel_source, launch
@@ -64,10 +64,7 @@ class View:
 
     @cached_property
     def host(self) -> Array:
-        if self.from_host is not None:
-            return self.from_host()
-        view = with_its_base(self.tensor, self.gpu.fetch)
-        return self.gpu.fetch(self.tensor, pinned=True) if view is None else view
+        return self.gpu.fetch(self.tensor, pinned=True) if self.from_host is None else self.from_host()
 
     @cached_property
     def head(self) -> Array:

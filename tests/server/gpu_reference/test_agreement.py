@@ -31,25 +31,17 @@ def channels_last(op, *inputs):
 
 
 @pytest.fixture
-def same_report(to_gpu, monkeypatch):
+def same_report(to_gpu):
     """Checks that the GPU did the scan, and that its report is the CPU's. The output is the CPU kernel's by default."""
-    scans, on_host = [], verdict._GpuJudge.on_host
-
-    def spy(self, scanned=None):
-        scans.append(scanned)
-        return on_host(self, scanned)
-
-    monkeypatch.setattr(verdict._GpuJudge, "on_host", spy)
 
     def check(op, *inputs, actual=None, by_cpu=False, **options):
         actual = CPU.run(op, *inputs, out_dtype=options.get("out_dtype")) if actual is None else actual
         outputs = actual if isinstance(actual, tuple) else (actual,)
         placed, results = ([None if x is None else to_gpu(x) for x in part] for part in (inputs, outputs))
-        scans.clear()
         ours = kp.verify(op, *placed, actual=tuple(results), reference="gpu", **options)
-        assert by_cpu in (None, any(scan is None for scan in scans))
+        assert by_cpu in (None, ours.reference == "cpu")
         theirs = kp.verify(op, *inputs, actual=outputs, **options)
-        assert (ours.verdict, ours.reference, ours.device.kind) == (theirs.verdict, "gpu", "cuda")
+        assert (ours.verdict, ours.device.kind) == (theirs.verdict, "cuda" if ours.reference == "gpu" else "cpu")
         assert [finding.kind for finding in ours.findings] == [finding.kind for finding in theirs.findings]
         if theirs.stats and outputs[0] is not None and outputs[0].dtype != np.float64:
             assert_alike(ours, theirs)
