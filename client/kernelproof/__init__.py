@@ -25,6 +25,7 @@ from ._ops import (
     Softmax,
     TopK,
 )
+from ._quantized import Quantized
 from ._report import Report
 from ._sweep import SweepResult, sweep
 from ._tls import Tls
@@ -45,6 +46,7 @@ __all__ = [
     "LayerNorm",
     "Matmul",
     "Pool",
+    "Quantized",
     "RMSNorm",
     "Reduce",
     "Report",

@@ -9,9 +9,10 @@ from ._arguments import refuse
 from ._cuda_tensors import CudaTensor
 from ._dtypes import Array, DType
 from ._ops import Op
+from ._quantized import flattened
 from ._report import Device
 from ._signature import Signature, signature_of
-from ._tensors import Tensor, spec_of
+from ._tensors import Operand, Tensor, specs_of
 
 # The caller's outputs, however many it gave; one of two may be None. In its place, None asks for the node's own.
 Actual = tuple[Array | CudaTensor | None, ...]
@@ -30,15 +31,25 @@ def as_device(value: object) -> str:
 @dataclass(frozen=True, eq=False)
 class Call:
     op: Op
-    inputs: tuple[Tensor | None, ...]
+    inputs: tuple[Operand | None, ...]
     out_dtype: DType | None = None
     device: str = "auto"
 
     @cached_property
     def signature(self) -> Signature[Any]:
         """Raises InvalidArgument if the call is malformed."""
-        specs = [None if tensor is None else spec_of(tensor) for tensor in self.inputs]
+        specs = [None if tensor is None else specs_of(tensor) for tensor in self.inputs]
         return signature_of(self.op, specs, self.out_dtype)
+
+    @property
+    def tensors(self) -> list[Tensor | None]:
+        """The inputs as kernels and references take them: a slot for each of the signature's, then its parameters.
+
+        An optional input that was left off is None, and so is one whose values do not matter.
+        """
+        named = zip(self.signature.input_names, self.inputs, strict=False)
+        read = [None if name in self.op._unread_inputs else operand for name, operand in named]
+        return flattened(read, len(self.signature.inputs))
 
 
 @dataclass(frozen=True, eq=False)

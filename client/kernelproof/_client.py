@@ -12,6 +12,7 @@ from ._dtypes import Array, as_out_dtype
 from ._function import Function, is_function, verify_function
 from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._overlap import refuse_overlap
+from ._quantized import Quantized
 from ._report import Report
 from ._signature import check_op, input_names
 from ._tensors import as_data, as_inputs, outputs_in
@@ -140,8 +141,9 @@ class Client:
 
     def _call(self, op: Op, inputs: tuple[object, ...], out_dtype: object) -> Call:
         check_op(op)
-        tensors = as_inputs(input_names(op, len(inputs)), inputs, op._unread_inputs, self._embedded)
-        tensors = op._adapt(inputs, tensors)
+        tensors: Any = as_inputs(input_names(op, len(inputs)), inputs, op._unread_inputs, self._embedded)
+        if not any(isinstance(value, Quantized) for value in inputs):
+            tensors = op._adapt(inputs, tensors)
         call = Call(op, tensors, as_out_dtype(out_dtype), self._device)
         _ = call.signature  # refuse a malformed call before anything is sent
         return call

@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 
 from ._arguments import Shape, as_shape, choice, integer, is_sequence, normalise, real, refuse
-from ._dtypes import FLOAT64, FLOATS, Array, DType, as_dtype, round_to
+from ._dtypes import (
+    FLOAT64,
+    FLOATS,
+    INTEGERS,
+    QUANTIZED_ONLY,
+    SMALL_FLOATS,
+    Array,
+    DType,
+    as_dtype,
+    limits_of,
+    round_to,
+)
 from ._errors import InvalidArgument
 
 PARAMETERS: dict[str, dict[str, float | None]] = {
@@ -20,6 +31,7 @@ PARAMETERS: dict[str, dict[str, float | None]] = {
 RANDOM_KINDS = ("uniform", "normal", "integers")
 _NUMBERS = ("low", "high", "mean", "std", "start", "step", "value")
 _EXACT_INTEGERS = 2**53
+_FLOATS = FLOATS + SMALL_FLOATS
 BLOCK = 1 << 15  # keeps the hash's temporaries in cache
 
 
@@ -29,6 +41,7 @@ class Fill:
 
     uniform: [low, high). normal: mean and std, cut off at six deviations. integers: low to high - 1.
     sequence: start + i * step in row-major order. constant: value. The first three need a seed.
+    In float8 and float4, values beyond the range saturate.
     """
 
     kind: str
@@ -51,7 +64,7 @@ class Fill:
             self,
             kind=choice("Fill kind", kind, PARAMETERS),
             shape=as_shape("Fill shape", shape if is_sequence(shape) else (shape,)),
-            dtype=as_dtype("Fill dtype", dtype),
+            dtype=as_dtype("Fill dtype", dtype, FLOATS + INTEGERS + QUANTIZED_ONLY),
             seed=None if seed is None else integer("Fill seed", seed, 0, 2**64 - 1),
             **dict.fromkeys(_NUMBERS),
         )
@@ -81,7 +94,7 @@ class Fill:
             raise refuse("Fill high", f"a number above low ({numbers[0]}), by a finite amount", numbers[1])
         if self.kind == "normal" and numbers[1] < 0:
             raise refuse("Fill std", "a number of at least 0", numbers[1])
-        if self.dtype in FLOATS and self.kind != "integers":
+        if self.dtype in _FLOATS and self.kind != "integers":
             return
         if self.kind in ("uniform", "normal"):
             raise refuse("Fill dtype", f"a float dtype for {self.kind} data (or kind 'integers')", self.dtype.name)
@@ -93,9 +106,8 @@ class Fill:
             last = int(numbers[1]) - 1
         elif self.kind == "sequence":
             last = first + int(numbers[1]) * max(math.prod(self.shape) - 1, 0)
-        if self.dtype not in FLOATS and not all(
-            np.iinfo(self.dtype).min <= end <= np.iinfo(self.dtype).max for end in (first, last)
-        ):
+        least, most = limits_of(self.dtype)
+        if self.dtype not in _FLOATS and not all(least <= end <= most for end in (first, last)):
             raise InvalidArgument(f"Fill dtype: values from {first} to {last} do not fit in {self.dtype.name}")
 
 
@@ -118,7 +130,7 @@ def write_fill(fill: Fill, flat: Array, first: int, block: int = BLOCK) -> None:
 def _values(fill: Fill, counters: Array) -> Array:
     first, second = fill_numbers(fill)
     if fill.kind == "sequence":
-        if fill.dtype in FLOATS:
+        if fill.dtype in _FLOATS:
             return np.asarray(first + counters.astype(FLOAT64) * second)
         return np.asarray(int(first) + counters.astype(np.int64) * int(second))
     if fill.kind == "normal":
@@ -126,7 +138,7 @@ def _values(fill: Fill, counters: Array) -> Array:
     bits = _hash(fill, counters)
     if fill.kind == "integers":
         whole = (bits % (int(second) - int(first))).astype(np.int64) + int(first)
-        return whole.astype(FLOAT64) if fill.dtype in FLOATS else whole
+        return whole.astype(FLOAT64) if fill.dtype in _FLOATS else whole
     return np.minimum(first + (bits >> 11) * 2.0**-53 * (second - first), largest_below(second, fill.dtype))
 
 
@@ -134,7 +146,7 @@ def largest_below(limit: float, dtype: DType) -> float:
     nearest = round_to(np.array(limit, FLOAT64), dtype)
     if float(nearest) < limit:
         return float(nearest)
-    return float(np.nextafter(nearest, np.array(-np.inf, dtype)))
+    return float(np.nextafter(nearest, round_to(np.array(-np.inf), dtype)))
 
 
 def _hash(fill: Fill, counters: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ._call import Actual, Call
 from ._cuda_tensors import CudaTensor, as_cuda_tensor
 from ._dtypes import Array
 from ._errors import InvalidArgument
+from ._quantized import parts
 from ._signature import input_names
 from ._tensors import Tensor
 
@@ -26,7 +28,10 @@ class _Memory(NamedTuple):
 def refuse_overlap(call: Call, inputs: Sequence[object], actual: Actual, outputs: Sequence[object]) -> None:
     """`inputs` and `outputs` are the caller's own objects, of which `call.inputs` and `actual` may be copies."""
     written = list(filter(None, map(_memory, outputs, actual)))
-    for name, read in zip(input_names(call.op, len(inputs)), map(_memory, inputs, call.inputs), strict=True):
+    names = input_names(call.op, len(inputs))
+    given, tensors = (chain.from_iterable(map(parts, names, each)) for each in (inputs, call.inputs))
+    for (name, value), (_, tensor) in zip(given, tensors, strict=True):
+        read = _memory(value, tensor)
         if read and name not in call.op._unread_inputs and any(_overlap(read, output) for output in written):
             raise InvalidArgument(
                 f"actual: it shares memory with the input {name}, which the kernel may have overwritten; "

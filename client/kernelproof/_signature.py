@@ -7,11 +7,13 @@ from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from ._arguments import as_shape, refuse
-from ._dtypes import FLOAT32, FLOAT64, DType, as_dtype, as_out_dtype
+from ._dtypes import FLOAT32, FLOAT64, SMALL_INTEGERS, DType, as_dtype, as_out_dtype
 from ._expression import Apply, Node, parse, walk
 from ._ops import OPS, Op
 from ._ops.op import Output, Specs, Work
 from ._ops.window import Geometry
+from ._quantized import Quantized, stored
+from ._scaling import Parameter, Scaling, Scalings, is_quantized, quantized_dtypes, scalings_of
 from ._tensors import TensorSpec
 
 OpType = TypeVar("OpType", bound=Op, covariant=True)
@@ -27,9 +29,29 @@ class Signature(Generic[OpType]):
     outputs: tuple[TensorSpec, ...]
     data_dtype: DType  # The op works on this dtype, whatever that of its output.
     only: str | None = None  # This names the one output that is meant, of an op that has several.
+    quantized: bool = False  # An operand or the output is. The spec of a Quantized input is that of its data.
+    scalings: Scalings = ()
 
     def __str__(self) -> str:
-        return f"{describe_op(self.op)} on " + ", ".join(f"{name} {spec}" for name, spec in self.specs.items())
+        named = enumerate(zip(self.input_names, self.inputs, strict=False))
+        inputs = [" ".join(map(str, (name, spec, *self.levels(slot)))) for slot, (name, spec) in named if spec]
+        return f"{describe_op(self.op)} on " + ", ".join(inputs)
+
+    def levels(self, slot: int) -> tuple[Scaling, ...]:
+        """An input's scalings, in the order in which they apply."""
+        return self.scalings[slot] if slot < len(self.scalings) else ()
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """Every scale and zero point, in the order in which they follow the inputs."""
+        return tuple(part for levels in self.scalings for level in levels for part in level[:2] if part)
+
+    @property
+    def sums_integers(self) -> bool:
+        """Whether both operands are integers with no scale, so that a kernel can sum them exactly."""
+        if not self.quantized or any(self.input(slot).dtype not in SMALL_INTEGERS for slot in (0, 1)):
+            return False
+        return all("float" not in part.spec.dtype.name for part in self.parameters)  # A scale is a float.
 
     def input(self, index: int) -> TensorSpec:
         spec = self.inputs[index]
@@ -64,7 +86,9 @@ class Signature(Generic[OpType]):
 
     @property
     def nbytes(self) -> int:
-        return sum(spec.nbytes for spec in (*self.inputs, *self.outputs) if spec)
+        return sum(
+            spec.nbytes for spec in (*self.inputs, *(part.spec for part in self.parameters), *self.outputs) if spec
+        )
 
     @property
     def compute_dtype(self) -> DType:
@@ -95,24 +119,38 @@ class Signature(Generic[OpType]):
         return _STEP * (steps + self.own_work.steps) + self.own_work.multiply_adds
 
 
-def signature_of(op: GivenOp, inputs: Sequence[TensorSpec | None], out_dtype: Any = None) -> Signature[GivenOp]:
-    """Validate a call from its shapes and dtypes alone."""
+def signature_of(
+    op: GivenOp, inputs: Sequence[TensorSpec | Quantized | None], out_dtype: Any = None
+) -> Signature[GivenOp]:
+    """Validate a call from its shapes and dtypes alone. A Quantized here is made of specs."""
     check_op(op)
-    signature: Signature[GivenOp] = _validated(op, tuple(inputs), as_out_dtype(out_dtype))
+    scalings: Scalings = ()
+    if any(isinstance(each, Quantized) for each in inputs):
+        scalings = scalings_of(op, inputs, first_slot=len(_with_optional_slots(op, tuple(inputs))))
+    signature: Signature[GivenOp] = _validated(op, tuple(map(stored, inputs)), as_out_dtype(out_dtype), scalings)
     return signature
 
 
 @lru_cache(maxsize=1024)
-def _validated(op: Op, inputs: tuple[TensorSpec | None, ...], out_dtype: DType | None) -> Signature[Any]:
+def _validated(
+    op: Op, inputs: tuple[TensorSpec | None, ...], out_dtype: DType | None, scalings: Scalings
+) -> Signature[Any]:
     resolved = op.resolve(*(spec and spec.shape for spec in inputs))
-    inputs += tuple(None for name in op._inputs[len(inputs) :] if name in op._optional_inputs)
+    inputs = _with_optional_slots(op, inputs)
     specs = _named(op, inputs)
-    data_dtype = resolved._data_dtype(specs)
-    allowed = resolved._out_dtypes(data_dtype)
+    if quantized := is_quantized(resolved, specs, scalings, out_dtype):
+        data_dtype, allowed = quantized_dtypes(resolved, specs, scalings)
+    else:
+        data_dtype = resolved._data_dtype(specs)
+        allowed = resolved._out_dtypes(data_dtype)
     outputs = resolved._outputs(specs, allowed[0] if out_dtype is None else as_dtype("out_dtype", out_dtype, allowed))
     for output in outputs:
         as_shape("output", output.spec.shape)
-    return Signature(resolved, inputs, tuple(output.spec for output in outputs), data_dtype)
+    return Signature(resolved, inputs, tuple(output.spec for output in outputs), data_dtype, None, quantized, scalings)
+
+
+def _with_optional_slots(op: Op, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return inputs + tuple(None for name in op._inputs[len(inputs) :] if name in op._optional_inputs)
 
 
 def _named(op: Op, inputs: Sequence[TensorSpec | None]) -> Specs:

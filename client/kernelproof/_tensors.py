@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arguments import Shape, as_shape, refuse
+from ._arguments import INT32_MAX, Shape, as_shape, integer, refuse
 from ._cuda_tensors import CudaTensor, as_cuda_tensor
 from ._dlpack import array_from_dlpack
-from ._dtypes import FLOAT32, FLOATS, TENSOR_DTYPES, Array, DType, as_dtype
+from ._dtypes import FLOAT4, FLOAT32, FLOATS, INT32, TENSOR_DTYPES, Array, DType, as_dtype
 from ._errors import Error, InvalidArgument
 from ._fill import Fill
+from ._quantized import Quantized, map_parts
 
 Tensor = Array | Fill | CudaTensor  # only the embedded engine is given the last
+Operand = Tensor | Quantized  # Once it has been read, a Quantized is made of Tensors.
 
 
 class TensorSpec(NamedTuple):
@@ -37,18 +39,33 @@ def spec_of(tensor: Tensor) -> TensorSpec:
     return TensorSpec(tensor.shape, tensor.dtype)
 
 
+def specs_of(operand: Any) -> Any:
+    """A tensor's spec, or a Quantized that is made of its tensors' specs."""
+    return map_parts(lambda _, tensor: spec_of(tensor), "", operand)
+
+
+def as_operand(argument: str, value: object, in_place: bool = False) -> Operand:
+    def read(name: str, part: object) -> Tensor:
+        if type(part) is int and name.startswith(f"{argument}_zero_point"):  # Any other number is read as a float.
+            return np.array(integer(name, part, -INT32_MAX), INT32)
+        return as_tensor(name, part, in_place)
+
+    operand: Operand = map_parts(read, argument, value)
+    return operand
+
+
 def as_tensor(argument: str, value: object, in_place: bool = False) -> Tensor:
     return value if isinstance(value, Fill) else as_data(argument, value, in_place)
 
 
 def as_inputs(
     names: Sequence[str], values: Sequence[object], unread: Collection[str], in_place: bool
-) -> tuple[Tensor | None, ...]:
+) -> tuple[Operand | None, ...]:
     """An input whose values do not matter becomes a Fill in the first input's dtype, and is never copied."""
-    tensors: list[Tensor | None] = []
+    tensors: list[Operand | None] = []
     for name, value in zip(names, values, strict=True):
-        if value is None or name not in unread:
-            tensors.append(None if value is None else as_tensor(name, value, in_place))
+        if value is None or name not in unread or isinstance(value, Quantized):
+            tensors.append(None if value is None else as_operand(name, value, in_place))
             continue
         shape = as_shape(name, (value if hasattr(value, "shape") else as_array(name, value)).shape)
         dtype = getattr(tensors[0], "dtype", FLOAT32)
@@ -93,6 +110,8 @@ def _to_numpy(argument: str, value: Any) -> Array:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return np.array(value, np.float64)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        if str(value.dtype) == "torch.float4_e2m1fn_x2":
+            return _unpacked(value.detach().view(torch.uint8).cpu().numpy(), value.stride())
         dtype = as_dtype(argument, value.dtype, TENSOR_DTYPES)
         host = value.detach().resolve_conj().resolve_neg().cpu()
         if dtype.isbuiltin == 1:
@@ -107,3 +126,11 @@ def _to_numpy(argument: str, value: Any) -> Array:
             if not hasattr(value, "__array__"):  # which is how JAX gives an array that is sharded, or on a TPU
                 raise
     return np.asarray(value)
+
+
+def _unpacked(pairs: Array, strides: Shape) -> Array:
+    """Reads float4 pairs, the low half of a byte first. They lie along the last axis, unless this is a transpose."""
+    transposed = pairs.ndim > 1 and strides[-2] == 1 and strides[-1] != 1
+    pairs = np.atleast_1d(pairs.swapaxes(-1, -2) if transposed else pairs)
+    values = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(FLOAT4)
+    return values.swapaxes(-1, -2) if transposed else values

@@ -1,7 +1,6 @@
 """Runs and verifies calls. It is the embedded transport, and all that the gRPC service needs behind it."""
 
 import contextlib
-import itertools
 import time
 import warnings
 from collections.abc import Iterator
@@ -36,20 +35,22 @@ class Engine:
         return NodeInfo(__version__, (*(gpu.device for gpu in gpus.values()), host_device()))
 
     def run(self, call: Call, checkpoint: Checkpoint = carry_on) -> Execution:
-        signature, backend = call.signature, self.backend(self._nearest(call.device, call.inputs))
+        signature, backend = call.signature, self.backend(self._nearest(call.device, call.tensors))
         with _host_memory():
             if isinstance(backend, Accelerator):
-                return backend.run(signature, _sources(call), checkpoint, pinned=self._pinned)
-            return backend.run(signature, _sources(call), checkpoint)
+                return backend.run(signature, call.tensors, checkpoint, pinned=self._pinned)
+            return backend.run(signature, call.tensors, checkpoint)
 
     def verify(
         self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = carry_on
     ) -> Report:
         signature, started = call.signature, time.perf_counter()
-        tensors = (*call.inputs, *(actual or ()))
+        if signature.quantized:
+            raise InvalidArgument(f"op: kernelproof has no reference for {signature}")
+        tensors = (*call.tensors, *(actual or ()))
         device = self._nearest(call.device, tensors)
         backend = self.backend(device) if actual is None else None
-        arguments = signature, _sources(call), backend, actual, criteria, checkpoint
+        arguments = signature, call.tensors, backend, actual, criteria, checkpoint
         with _host_memory(), cancelled_by(checkpoint):
             done = None
             if criteria.reference in ("gpu", "both"):
@@ -121,12 +122,6 @@ class Engine:
         only = _gpu_index(self._confined_to)
         chosen = {index: gpu for index, gpu in enumerate(gpus) if only in (None, index)}
         return chosen, why_none or f"{self._confined_to} is not among this machine's {len(gpus)} GPU(s)"
-
-
-def _sources(call: Call) -> Sources:
-    """With None for each optional input that was left off, and for each whose values do not matter."""
-    slots = itertools.zip_longest(call.signature.input_names, call.inputs)
-    return [None if name in call.op._unread_inputs else tensor for name, tensor in slots]
 
 
 def _gpu_index(device: str) -> int | None:

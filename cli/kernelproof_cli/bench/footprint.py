@@ -35,7 +35,7 @@ def measure_startup() -> Comparison:
 def _verify(problem: Problem) -> tuple[float, int, int]:
     """Seconds; the peak of bytes held, tensors included; and the tensors' bytes."""
     client, signature = kp.Client("local"), problem.signature
-    inputs = host_inputs(problem.inputs)
+    inputs = host_inputs(problem.tensors)
     verify = partial(client.verify, problem.op, *inputs, actual=client.run(problem.op, *inputs))
     tracemalloc.start()
     try:

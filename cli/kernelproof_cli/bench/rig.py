@@ -35,7 +35,7 @@ class Rig:
     def measure(self, group: str, problem: Problem) -> Row:
         signature = problem.signature
         with self._gpu.stream():
-            memory = [self._gpu.place(tensor) for tensor in problem.inputs if tensor is not None]
+            memory = [self._gpu.place(tensor) for tensor in problem.tensors if tensor is not None]
             inputs = tuple(map(self._gpu.fetch, memory))
             kernel, program = catalogue.plan(signature, self._gpu.target)
             bound = BoundProgram(self._gpu, program, signature.outputs, memory)

@@ -33,6 +33,8 @@ _LAYERS = (
 class Conv(Convolution):
     """Cross-correlation in 1 to 3 dimensions. Inputs: x, w[, bias or None, *extras of the epilogue]."""
 
+    _quantized_inputs = ("x", "w")
+
     def resolve(self, *shapes: GivenShape) -> Self:
         """This op with stride, padding and dilation spelled out per dimension, for inputs of these shapes."""
         return replace(self, **window.spelled_out(self._geometry(*shapes).axes))

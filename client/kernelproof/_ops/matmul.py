@@ -55,6 +55,8 @@ class Matmul(Contraction):
     precision: str = field(default="ieee", metadata=PRECISION_FLAG)
     epilogue: str | None = field(default=None, metadata=EPILOGUE_FLAG)
 
+    _quantized_inputs = ("x", "w")
+
     def __post_init__(self) -> None:
         normalise(
             self, transpose_x=flag("transpose_x", self.transpose_x), transpose_w=flag("transpose_w", self.transpose_w)

@@ -71,6 +71,7 @@ class Op(ABC):
     """
 
     _expression: ClassVar[ExpressionField | None] = None
+    _quantized_inputs: ClassVar[tuple[str, ...]] = ()  # These may be Quantized, or bare data of such a dtype.
     _usual_ndims: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)  # A sweep draws from these, unless it is given `ndim`.
     _legal_ndims: ClassVar[tuple[int, int]] = (1, 8)
     _size_keywords: ClassVar[tuple[str, ...]] = ()  # A sweep takes these too, with a size or one for each dimension.

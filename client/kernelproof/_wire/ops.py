@@ -18,7 +18,7 @@ from .._ops import OPS, Op, name_of
 from ..v1 import kernelproof_pb2 as pb
 from .expressions import read_expression, write_expression
 from .messages import Names
-from .tensors import DTYPES, write_tensor
+from .tensors import DTYPES, write_operand
 
 _OP_BY_MESSAGE = {f"{op_type.__name__}Request": op_type for op_type in OPS.values()}
 _enum_names = functools.cache(Names)
@@ -45,7 +45,7 @@ def write_call(message: Any, call: Call, streamed: bool) -> None:
     for index, tensor in enumerate(call.inputs):
         if tensor is not None:
             slot = getattr(message, fields[min(index, len(fields) - 1)])
-            write_tensor(slot.add() if _is_repeated(slot) else slot, tensor, streamed)
+            write_operand(slot.add() if _is_repeated(slot) else slot, tensor, streamed)
     message.device = call.device
     if call.out_dtype is not None:
         message.out_dtype = DTYPES.encode(call.out_dtype.name)

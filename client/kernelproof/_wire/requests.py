@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from .._arguments import integer, refuse
@@ -12,14 +13,15 @@ from .._dtypes import DType
 from .._errors import InvalidArgument
 from .._fill import Fill
 from .._ops import Op
+from .._quantized import Quantized, map_parts, parts
 from .._signature import Signature, input_names, signature_of
-from .._tensors import Tensor, TensorSpec
+from .._tensors import Tensor, specs_of
 from ..v1 import kernelproof_pb2 as pb
 from .chunks import CHUNK_BYTES, Allocate, chunk_messages, ordinary_array, receive_tensors
 from .messages import METHODS, Names, parse, present, refuse_unknown_fields
 from .ops import chosen_message, input_messages, op_message, read_op, write_call
 from .outputs import OUTPUT_FIELDS, output_messages, write_outputs
-from .tensors import Announced, array_bytes, read_dtype, read_tensor
+from .tensors import Announced, array_bytes, read_dtype, read_operand, read_tensor
 
 REQUEST_TYPES: dict[str, Any] = {
     rpc: getattr(pb, method.input_type.name) for rpc, method in METHODS.items() if rpc != "GetInfo"
@@ -41,11 +43,15 @@ class Outgoing:
         yield from chunk_messages(self.streamed)
 
 
+def _in_stream_order(call: Call) -> tuple[Tensor | None, ...]:
+    return tuple(tensor for operand in call.inputs for _, tensor in parts("", operand))
+
+
 def encode_run(call: Call) -> Outgoing:
-    if max(array_bytes(call.inputs), sum(spec.nbytes for spec in call.signature.outputs)) > CHUNK_BYTES:
+    if max(array_bytes(call.tensors), sum(spec.nbytes for spec in call.signature.outputs)) > CHUNK_BYTES:
         opening = pb.RunStreamRequest()
         write_call(op_message(opening.header, call.op), call, streamed=True)
-        return Outgoing("RunStream", opening.SerializeToString(), call.inputs)
+        return Outgoing("RunStream", opening.SerializeToString(), _in_stream_order(call))
     request = pb.RunRequest()
     write_call(message := op_message(request, call.op), call, streamed=False)
     # An op that has an RPC of its own uses it, since a node of release 0.1.0 has no Run.
@@ -56,7 +62,7 @@ def encode_run(call: Call) -> Outgoing:
 
 def encode_verify(call: Call, actual: Actual | None, criteria: Criteria) -> Outgoing:
     outputs = dict(zip(_actual_names(call.signature), actual or (), strict=False))
-    tensors = (*call.inputs, *outputs.values())
+    tensors = (*_in_stream_order(call), *outputs.values())
     streamed = array_bytes(tensors) > CHUNK_BYTES
     request = pb.VerifyRequest(
         allow=criteria.allow,
@@ -82,7 +88,7 @@ class Header:
     """A request, less the chunks of a stream. It takes no more memory than its message did."""
 
     op: Op
-    inputs: tuple[Announced | None, ...]
+    inputs: tuple[Announced | Quantized | None, ...]
     out_dtype: DType | None
     device: str
     criteria: Criteria | None  # None unless this is a Verify
@@ -96,7 +102,7 @@ class Header:
     def tensors(self) -> list[tuple[str, Announced | None]]:
         """With their names, in the order of a stream's chunks."""
         outputs = zip(_actual_names(self.signature), self.actual, strict=False)
-        inputs = zip(self.signature.input_names, self.inputs, strict=False)
+        inputs = chain.from_iterable(map(parts, self.signature.input_names, self.inputs))
         return [*inputs, *((f"actual.{name}", tensor) for name, tensor in outputs)]
 
     def complete(
@@ -105,7 +111,9 @@ class Header:
         """With the rest of a stream's messages, or None for a unary call."""
         tensors: Any = self.inputs + self.actual
         if chunks is not None:
-            tensors = (*receive_tensors(self.tensors, chunks, allocate), *tensors[len(self.tensors) :])
+            received = iter(receive_tensors(self.tensors, chunks, allocate))
+            # Any outputs beyond those that have a name are None.
+            tensors = tuple(map_parts(lambda *_: next(received, None), "", tensor) for tensor in tensors)
         count = len(self.inputs)
         return Call(self.op, tensors[:count], self.out_dtype, self.device), tensors[count:] or None
 
@@ -123,7 +131,7 @@ def decode_header(rpc: str, first: bytes, max_expression_nodes: int) -> Header:
     op = read_op(message, max_expression_nodes)
     tensors = input_messages(message, op)
     named = zip(input_names(op, len(tensors)), tensors, strict=True)
-    inputs = tuple(None if tensor is None else read_tensor(name, tensor, streamed) for name, tensor in named)
+    inputs = tuple(None if tensor is None else read_operand(name, tensor, streamed) for name, tensor in named)
     out_dtype = read_dtype("out_dtype", message.out_dtype) if message.out_dtype else None
     device = as_device(message.device or "auto")
     criteria = None if verify is None else _read_criteria(verify)
@@ -133,8 +141,8 @@ def decode_header(rpc: str, first: bytes, max_expression_nodes: int) -> Header:
     return Header(op, inputs, out_dtype, device, criteria, actual)
 
 
-def _signature(op: Op, inputs: tuple[Announced | None, ...], out_dtype: DType | None) -> Signature[Any]:
-    specs = [None if tensor is None else TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs]
+def _signature(op: Op, inputs: tuple[Announced | Quantized | None, ...], out_dtype: DType | None) -> Signature[Any]:
+    specs = [None if tensor is None else specs_of(tensor) for tensor in inputs]
     return signature_of(op, specs, out_dtype)
 
 

@@ -5,11 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from .._arguments import MAX_RANK, Shape, as_shape
+from .._arguments import MAX_RANK, Shape, as_shape, refuse
 from .._dtypes import TENSOR_DTYPES, DType
 from .._errors import InvalidArgument
 from .._fill import PARAMETERS, Fill
-from .._tensors import Tensor, TensorSpec
+from .._quantized import MOST_LEVELS, Quantized, levels, parameter_name, parameters, stored
+from .._tensors import Operand, Tensor, TensorSpec
 from ..v1 import kernelproof_pb2 as pb
 from .messages import Names, present
 
@@ -21,6 +22,14 @@ _DTYPE_BY_NAME = {dtype.name: dtype for dtype in TENSOR_DTYPES}
 _DTYPE_NUMBERS = {dtype: DTYPES.encode(dtype.name) for dtype in TENSOR_DTYPES}
 _FILL_KINDS = Names(pb.Fill.Kind.DESCRIPTOR)
 _FILL_FIELDS = ("seed", *dict.fromkeys(name for names in PARAMETERS.values() for name in names))
+
+
+def write_operand(message: pb.Tensor, operand: Operand, streamed: bool) -> None:
+    write_tensor(message, stored(operand), streamed)
+    for level in levels(operand):
+        scaling = message.scalings.add(block=level.block)
+        for name, tensor in parameters(level).items():
+            write_tensor(getattr(scaling, name), tensor, streamed)
 
 
 def write_tensor(message: pb.Tensor, tensor: Tensor, streamed: bool) -> None:
@@ -39,7 +48,24 @@ def read_dtype(argument: str, number: int) -> DType:
     return _DTYPE_BY_NAME[DTYPES.decode(argument, number)]
 
 
+def read_operand(argument: str, message: pb.Tensor, streamed: bool) -> Announced | Quantized:
+    if len(message.scalings) > MOST_LEVELS:
+        raise refuse(f"{argument}.scalings", f"at most {MOST_LEVELS}", len(message.scalings))
+    operand: Announced | Quantized = _read_data(argument, message, streamed)
+    for number, scaling in enumerate(message.scalings):
+        given = present(scaling, "scale", "zero_point")
+        own = {key: read_tensor(parameter_name(argument, key, number), part, streamed) for key, part in given.items()}
+        operand = Quantized(operand, block=tuple(scaling.block[: MAX_RANK + 1]) or None, **own)
+    return operand
+
+
 def read_tensor(argument: str, message: pb.Tensor, streamed: bool) -> Announced:
+    if message.scalings:
+        raise InvalidArgument(f"{argument}.scalings: expected none; only x and w of a Matmul or a Conv may have them")
+    return _read_data(argument, message, streamed)
+
+
+def _read_data(argument: str, message: pb.Tensor, streamed: bool) -> Announced:
     """An array here is a read-only view of the message's bytes."""
     spec = _read_spec(argument, tuple(message.shape[: MAX_RANK + 1]), message.dtype)
     source = message.WhichOneof("source")

@@ -26,6 +26,12 @@ class Dtype(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DTYPE_COMPLEX128: _ClassVar[Dtype]
     DTYPE_FLOAT8_E4M3FN: _ClassVar[Dtype]
     DTYPE_FLOAT8_E5M2: _ClassVar[Dtype]
+    DTYPE_FLOAT8_E4M3FNUZ: _ClassVar[Dtype]
+    DTYPE_FLOAT8_E5M2FNUZ: _ClassVar[Dtype]
+    DTYPE_FLOAT4_E2M1FN: _ClassVar[Dtype]
+    DTYPE_INT4: _ClassVar[Dtype]
+    DTYPE_UINT4: _ClassVar[Dtype]
+    DTYPE_FLOAT8_E8M0FNU: _ClassVar[Dtype]
 
 class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -50,21 +56,39 @@ DTYPE_COMPLEX64: Dtype
 DTYPE_COMPLEX128: Dtype
 DTYPE_FLOAT8_E4M3FN: Dtype
 DTYPE_FLOAT8_E5M2: Dtype
+DTYPE_FLOAT8_E4M3FNUZ: Dtype
+DTYPE_FLOAT8_E5M2FNUZ: Dtype
+DTYPE_FLOAT4_E2M1FN: Dtype
+DTYPE_INT4: Dtype
+DTYPE_UINT4: Dtype
+DTYPE_FLOAT8_E8M0FNU: Dtype
 LAYOUT_UNSPECIFIED: Layout
 LAYOUT_CHANNELS_FIRST: Layout
 LAYOUT_CHANNELS_LAST: Layout
 
 class Tensor(_message.Message):
-    __slots__ = ("dtype", "shape", "data", "fill")
+    __slots__ = ("dtype", "shape", "data", "fill", "scalings")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FILL_FIELD_NUMBER: _ClassVar[int]
+    SCALINGS_FIELD_NUMBER: _ClassVar[int]
     dtype: Dtype
     shape: _containers.RepeatedScalarFieldContainer[int]
     data: bytes
     fill: Fill
-    def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., fill: _Optional[_Union[Fill, _Mapping]] = ...) -> None: ...
+    scalings: _containers.RepeatedCompositeFieldContainer[Scaling]
+    def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., fill: _Optional[_Union[Fill, _Mapping]] = ..., scalings: _Optional[_Iterable[_Union[Scaling, _Mapping]]] = ...) -> None: ...
+
+class Scaling(_message.Message):
+    __slots__ = ("scale", "zero_point", "block")
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    ZERO_POINT_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    scale: Tensor
+    zero_point: Tensor
+    block: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, scale: _Optional[_Union[Tensor, _Mapping]] = ..., zero_point: _Optional[_Union[Tensor, _Mapping]] = ..., block: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Fill(_message.Message):
     __slots__ = ("kind", "seed", "low", "high", "mean", "std", "start", "step", "value")

@@ -61,6 +61,8 @@ class CpuBackend:
         return host_device()
 
     def run(self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint = carry_on) -> Execution:
+        if signature.quantized:
+            raise InvalidArgument(f"op: kernelproof has no CPU kernel for {signature}")
         kernel, arrays = kernel_for(signature.op).run, host_inputs(inputs, checkpoint)
         outputs = tuple(np.empty(spec.shape, spec.dtype) for spec in signature.outputs)
         started = time.perf_counter()

@@ -33,6 +33,8 @@ def kernels_for(op: Op) -> dict[str, Planner]:
 def plan(signature: Signature[Any], target: Target, only: str | None = None) -> tuple[str, Program]:
     """The first kernel that supports the problem, and its launches."""
     kernels = kernels_for(signature.op)
+    if signature.quantized:
+        raise InvalidArgument(f"op: kernelproof has no CUDA kernel for {signature}, but it can verify yours")
     if signature.outputs[0].size == 0:
         return "none", Program()
     for name, planner in kernels.items():

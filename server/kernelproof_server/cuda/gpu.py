@@ -13,7 +13,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from kernelproof._cuda_tensors import CudaTensor, dense_strides
-from kernelproof._dtypes import Array
+from kernelproof._dtypes import QUANTIZED_ONLY, Array
 from kernelproof._errors import DeviceError, ResourceExhausted
 from kernelproof._fill import Fill
 from kernelproof._report import Device
@@ -86,7 +86,7 @@ class Gpu(Accelerator):
         return Computed(bound.outputs, f"{type(signature.op).__name__.lower()}_{name}", seconds)
 
     def place(self, tensor: Tensor) -> CudaTensor:
-        if isinstance(tensor, Fill):
+        if isinstance(tensor, Fill) and tensor.dtype not in QUANTIZED_ONLY:  # The host makes those.
             return self._made_by(plan_fill(tensor), spec_of(tensor))
         if isinstance(tensor, CudaTensor) and tensor.device == self.index:
             if tensor.stream is not None:
