@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from kernelproof._call import Actual, Call, Execution, as_device
 from kernelproof._criteria import Criteria
 from kernelproof._cuda_tensors import CudaTensor
-from kernelproof._errors import DeviceError, ResourceExhausted, Unavailable
+from kernelproof._errors import DeviceError, InvalidArgument, ResourceExhausted, Unavailable
 from kernelproof._report import Report
 from kernelproof._transport import NodeInfo
 from kernelproof._version import __version__
