@@ -26,6 +26,13 @@ C_TYPES = {
     "uint32": "u32",
     "uint64": "u64",
     "int64": "i64",
+    "int4": "i4",
+    "uint4": "u4",
+    "float4_e2m1fn": "e2m1",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+    "float8_e4m3fnuz": "e4m3fnuz",
+    "float8_e5m2fnuz": "e5m2fnuz",
 }
 
 

@@ -16,7 +16,7 @@ _TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
 
 def encode_tensor_map(spec: TensorMap, address: int) -> Array:
     """The descriptor as a by-value kernel argument. Reads outside the tensor give zeros."""
-    type_name = "TFLOAT32" if spec.round_to_tf32 else _TYPES[spec.dtype.name]
+    type_name = "TFLOAT32" if spec.round_to_tf32 else "UINT8" if spec.dtype.itemsize == 1 else _TYPES[spec.dtype.name]
     tensor = (
         getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{type_name}"),
         len(spec.sizes),

@@ -2,17 +2,17 @@
 
 import math
 
-from kernelproof._dtypes import FLOATS, PROMOTED, DType
+from kernelproof._dtypes import PROMOTED, DType
 from kernelproof._ops import Conv
 from kernelproof._signature import Signature
 
 from ..expression import expression_header
-from ..program import NULL, Buffer, Record, Source, divisor, source
+from ..operand import NO_OPERAND, operand_fields
+from ..program import Buffer, Record, Source, divisor, source
 from .shapes import strides_of
 
 _FIRST_EXTRA = 3
 _Y = Buffer("output")
-_OPERAND_TYPES = (*FLOATS, *PROMOTED)  # in the order of Operand::Type
 
 
 def conv_source(
@@ -69,4 +69,4 @@ def output_tile_bytes(signature: Signature[Conv], pixels: int, channels: int) ->
 
 def _operand(signature: Signature[Conv], index: int) -> tuple[Buffer, int]:
     spec = signature.inputs[index]
-    return (NULL, 0) if spec is None else (Buffer("input", index), 1 + _OPERAND_TYPES.index(spec.dtype))
+    return NO_OPERAND if spec is None else operand_fields(Buffer("input", index), spec.dtype)

@@ -42,6 +42,18 @@ def transpose_weights(program: Program, signature: Signature[Conv]) -> Buffer:
     return _launch(program, signature, of_w._replace(blocks=0), of_w)[1]
 
 
+def pack_image(program: Program, image: Buffer, spec: TensorSpec, channels_last: bool, channels: int) -> Buffer:
+    """A channels-last copy of any one tensor, padded to `channels`. It must not be so already."""
+    copy = _plan_copy(spec, channels_last, 1, channels, may_transpose=True)
+    packed, itemsize = program.scratch(round_up(copy.elements * spec.dtype.itemsize, CHUNK_BYTES)), spec.dtype.itemsize
+    run = 1 if channels_last else math.gcd(CHUNK_BYTES // itemsize, math.prod(spec.shape[2:]))
+    code = source("conv_pack.cu", WORD=f"u{8 * itemsize}", RUN=run)
+    no_w = (NULL, NULL, struct(np.int32, *[0] * len(copy.fields)))
+    arguments = (*no_w, image, packed, struct(np.int32, *copy.fields))
+    program.launches.append(Launch(code, "conv_pack", copy.blocks, _THREADS, arguments))
+    return packed
+
+
 def _launch(program: Program, signature: Signature[Conv], of_x: _Copy, of_w: _Copy) -> tuple[Buffer, Buffer]:
     geometry, itemsize = signature.geometry, signature.data_dtype.itemsize
     x = program.scratch(of_x.elements * itemsize) if of_x.blocks else X

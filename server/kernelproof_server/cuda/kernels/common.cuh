@@ -33,6 +33,12 @@ DEVICE float round_to_odd(double value) {
   return double(cut) == value ? cut : __uint_as_float(__float_as_uint(cut) | 1);
 }
 
+// Rounds to nearest even, and saturates. NaN becomes 0.
+template <class Integer, class Real> DEVICE Integer nearest_integer(Real value) {
+  const int whole = value != value ? 0 : is_same<Real, float> ? __float2int_rn(value) : __double2int_rn(value);
+  return is_same<Integer, i8> ? min(max(whole, -128), 127) : is_same<Integer, u8> ? min(max(whole, 0), 255) : whole;
+}
+
 // Rounds to nearest even, once.
 template <class To, class From> DEVICE To convert(From value) {
   if constexpr (is_same<To, From>) {
@@ -54,6 +60,9 @@ template <class To, class From> DEVICE To convert(From value) {
     const u32 bits = __float_as_uint(float(value));
     return {u16(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 #endif
+  } else if constexpr ((is_same<To, i8> || is_same<To, u8> || is_same<To, int>) &&
+                       (is_same<From, float> || is_same<From, double>)) {
+    return nearest_integer<To>(value);
   } else {
     return To(value);
   }

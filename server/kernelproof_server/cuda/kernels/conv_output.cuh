@@ -1,9 +1,9 @@
 // The end of every Conv kernel: bias, epilogue, rounding and the store, in either layout.
 // Defines: IN and OUT (types), CHANNELS_LAST, EPILOGUE_INPUTS (y and the extras; 0 for no epilogue), STORE_RUN (outputs
-// that one aligned store may cover), SLICED (blockIdx.y numbers a slice of the terms, which has a y of its own),
-// INTEGER_EXTRAS (an extra is an integer or a boolean).
+// that one aligned store may cover), SLICED (blockIdx.y numbers a slice of the terms, which has a y of its own), and
+// those of operand.cuh.
 #pragma once
-#include "common.cuh"
+#include "operand.cuh"
 #if EPILOGUE_INPUTS
 #include "expression.cuh"
 #endif
@@ -11,30 +11,6 @@
 using Sum = decltype(widen(IN{}));
 
 enum Instruction { FMA, DMMA, MMA, WGMMA };  // for the kernels that can multiply in several ways
-
-// A bias or an extra. Its type is a run-time value, so that it does not multiply the kernels to compile.
-struct Operand {
-  enum Type : i64 { NONE, FLOAT64, FLOAT32, FLOAT16, BFLOAT16, I8, U8, I32, I64, I16, U16, U32, U64, BOOL };
-  const void* data;
-  Type type;
-
-  template <class Real> DEVICE Real at(i64 offset) const {
-    if (type == FLOAT16) return widen(static_cast<const f16*>(data)[offset]);
-    if (type == BFLOAT16) return widen(static_cast<const bf16*>(data)[offset]);
-    if (type == FLOAT32) return static_cast<const float*>(data)[offset];
-#if INTEGER_EXTRAS
-    if (type == I8) return static_cast<const i8*>(data)[offset];
-    if (type == U8 || type == BOOL) return static_cast<const u8*>(data)[offset];
-    if (type == I16) return static_cast<const short*>(data)[offset];
-    if (type == U16) return static_cast<const u16*>(data)[offset];
-    if (type == I32) return static_cast<const int*>(data)[offset];
-    if (type == U32) return static_cast<const u32*>(data)[offset];
-    if (type == I64) return static_cast<const i64*>(data)[offset];
-    if (type == U64) return static_cast<const u64*>(data)[offset];
-#endif
-    return Real(static_cast<const double*>(data)[offset]);
-  }
-};
 
 // An output position. `flat` counts over batch and space; a pixel that is not `valid` is computed but not stored.
 template <class Index> struct PixelOf {

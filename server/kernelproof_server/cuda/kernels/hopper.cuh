@@ -131,35 +131,51 @@ template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
   for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
-// Keeps an operand's registers from being reused ahead of that wait.
-template <int COUNT> DEVICE void pin(u32 (&operand)[COUNT]) {
+// The same for integer sums. It also keeps an operand's registers from being reused ahead of that wait.
+template <class Word, int COUNT> DEVICE void pin(Word (&operand)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(operand[i])::"memory");
 }
 
-// Inline PTX must name every register of the accumulator.
-#define FOUR(I) "+f"(sums[I]), "+f"(sums[I + 1]), "+f"(sums[I + 2]), "+f"(sums[I + 3])
-#define SIXTEEN(I) FOUR(I), FOUR(I + 4), FOUR(I + 8), FOUR(I + 12)
-#define NAMES_32 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
-#define NAMES_64 NAMES_32 ", %19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
-#define NAMES_96 NAMES_64 ", %35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50"
-#define NAMES_128 NAMES_96 ", %51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
-#define NAMES_160 NAMES_128 ", %67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82"
-#define NAMES_192 NAMES_160 ", %83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
-#define NAMES_224 NAMES_192 ", %99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114"
-#define NAMES_256 NAMES_224 ", %115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
-#define SUMS_32 SIXTEEN(0)
-#define SUMS_64 SUMS_32, SIXTEEN(16)
-#define SUMS_96 SUMS_64, SIXTEEN(32)
-#define SUMS_128 SUMS_96, SIXTEEN(48)
-#define SUMS_160 SUMS_128, SIXTEEN(64)
-#define SUMS_192 SUMS_160, SIXTEEN(80)
-#define SUMS_224 SUMS_192, SIXTEEN(96)
-#define SUMS_256 SUMS_224, SIXTEEN(112)
+// Inline PTX must name every register of the accumulator. KIND is their constraint.
+#define FOUR(KIND, I) KIND(sums[I]), KIND(sums[I + 1]), KIND(sums[I + 2]), KIND(sums[I + 3])
+#define EIGHT(KIND, I) FOUR(KIND, I), FOUR(KIND, I + 4)
+#define NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10"
+#define NAMES_32 NAMES_16 ", %11,%12,%13,%14,%15,%16,%17,%18"
+#define NAMES_48 NAMES_32 ", %19,%20,%21,%22,%23,%24,%25,%26"
+#define NAMES_64 NAMES_48 ", %27,%28,%29,%30,%31,%32,%33,%34"
+#define NAMES_80 NAMES_64 ", %35,%36,%37,%38,%39,%40,%41,%42"
+#define NAMES_96 NAMES_80 ", %43,%44,%45,%46,%47,%48,%49,%50"
+#define NAMES_112 NAMES_96 ", %51,%52,%53,%54,%55,%56,%57,%58"
+#define NAMES_128 NAMES_112 ", %59,%60,%61,%62,%63,%64,%65,%66"
+#define NAMES_144 NAMES_128 ", %67,%68,%69,%70,%71,%72,%73,%74"
+#define NAMES_160 NAMES_144 ", %75,%76,%77,%78,%79,%80,%81,%82"
+#define NAMES_176 NAMES_160 ", %83,%84,%85,%86,%87,%88,%89,%90"
+#define NAMES_192 NAMES_176 ", %91,%92,%93,%94,%95,%96,%97,%98"
+#define NAMES_208 NAMES_192 ", %99,%100,%101,%102,%103,%104,%105,%106"
+#define NAMES_224 NAMES_208 ", %107,%108,%109,%110,%111,%112,%113,%114"
+#define NAMES_240 NAMES_224 ", %115,%116,%117,%118,%119,%120,%121,%122"
+#define NAMES_256 NAMES_240 ", %123,%124,%125,%126,%127,%128,%129,%130"
+#define SUMS_16(KIND) EIGHT(KIND, 0)
+#define SUMS_32(KIND) SUMS_16(KIND), EIGHT(KIND, 8)
+#define SUMS_48(KIND) SUMS_32(KIND), EIGHT(KIND, 16)
+#define SUMS_64(KIND) SUMS_48(KIND), EIGHT(KIND, 24)
+#define SUMS_80(KIND) SUMS_64(KIND), EIGHT(KIND, 32)
+#define SUMS_96(KIND) SUMS_80(KIND), EIGHT(KIND, 40)
+#define SUMS_112(KIND) SUMS_96(KIND), EIGHT(KIND, 48)
+#define SUMS_128(KIND) SUMS_112(KIND), EIGHT(KIND, 56)
+#define SUMS_144(KIND) SUMS_128(KIND), EIGHT(KIND, 64)
+#define SUMS_160(KIND) SUMS_144(KIND), EIGHT(KIND, 72)
+#define SUMS_176(KIND) SUMS_160(KIND), EIGHT(KIND, 80)
+#define SUMS_192(KIND) SUMS_176(KIND), EIGHT(KIND, 88)
+#define SUMS_208(KIND) SUMS_192(KIND), EIGHT(KIND, 96)
+#define SUMS_224(KIND) SUMS_208(KIND), EIGHT(KIND, 104)
+#define SUMS_240(KIND) SUMS_224(KIND), EIGHT(KIND, 112)
+#define SUMS_256(KIND) SUMS_240(KIND), EIGHT(KIND, 120)
 #define WGMMA(N, DEPTH_AND_TYPES, TAIL)                                                                   \
   asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %2, 0; wgmma.mma_async.sync.aligned.m64n" #N DEPTH_AND_TYPES \
                " {" NAMES_##N "}, %0, %1, keep, 1, 1" TAIL "; }"                                          \
-               : "+l"(a), "+l"(b), "+r"(keep), SUMS_##N)
+               : "+l"(a), "+l"(b), "+r"(keep), SUMS_##N("+f"))
 #define WGMMA_IN_ANY_ORDER(N, DEPTH_AND_TYPES)                                      \
   if constexpr (A_TRANSPOSED && B_TRANSPOSED) WGMMA(N, DEPTH_AND_TYPES, ", 1, 1"); \
   else if constexpr (A_TRANSPOSED) WGMMA(N, DEPTH_AND_TYPES, ", 1, 0");            \
@@ -189,7 +205,7 @@ DEVICE void wgmma(float (&sums)[COUNT], u64 a, u64 b, int keep) {
 #define HELD_WGMMA(N, DEPTH_AND_TYPES, TAIL)                                                       \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #N DEPTH_AND_TYPES " {" FIRST_NAMES_##N "}, "   \
                OPERAND_NAMES_##N ", 1, 1, 1" TAIL ";"                                              \
-               : SUMS_##N : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+               : SUMS_##N("+f") : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 #define HELD_WGMMA_OF_WIDTH(N)                                                   \
   if constexpr (2 * COUNT == N) {                                                \
     if constexpr (is_same<T, float>) HELD_WGMMA(N, "k8.f32.tf32.tf32", "");      \

@@ -1,18 +1,19 @@
-// A 16-bit Matmul as a persistent GEMM on Hopper. One warp feeds a ring of shared memory through TMA, and each other
-// warpgroup multiplies 64 rows of x by the tile's columns of w. wgmma reads either operand in either order, so nothing
-// is transposed first.
+// A 16-bit or 8-bit Matmul as a persistent GEMM on Hopper. One warp feeds a ring of shared memory through TMA, and each
+// other warpgroup multiplies 64 rows of x by the tile's columns of w. wgmma reads a 16-bit operand in either order, so
+// it is not transposed first.
 //
 // The blocks of a cluster work on neighbouring tiles. Each loads a part of the operands that they share, for them all.
 // If tiles are too few to fill the GPU, each block takes one slice of K.
 //
-// Defines: WARPGROUPS, COLUMNS, CLUSTER_ROWS and CLUSTER_COLUMNS (tiles along each side of a cluster), X_TERMS_LAST and
-// W_TERMS_LAST (K is the operand's last axis), STORE_BY_TMA (a 16-bit output in whole chunks, with no epilogue),
-// STORE_IN_PAIRS (a float32 output with an even N and no epilogue), and those of conv_output.cuh.
+// Defines: WARPGROUPS, COLUMNS, CLUSTER_ROWS and CLUSTER_COLUMNS (tiles along each side of a cluster), SCALED (the rows
+// of x and the columns of w have scales), STORE_BY_TMA (a 16-bit output in whole chunks, with no epilogue),
+// STORE_IN_PAIRS (the sums as they are, with an even N), those of matmul_wgmma.cuh, and those of conv_output.cuh, where
+// IN sets only the type of a finished sum.
 #include "conv_output.cuh"
-#include "hopper.cuh"
+#include "matmul_wgmma.cuh"
 
 constexpr int ROWS = 64 * WARPGROUPS, CONSUMERS = 128 * WARPGROUPS, CLUSTER = CLUSTER_ROWS * CLUSTER_COLUMNS;
-constexpr int STEP = 64, ROW_BYTES = 128, SQUARE_BYTES = STEP * ROW_BYTES;
+constexpr int ROW_BYTES = 128, STEP = ROW_BYTES / VALUE_BYTES, SQUARE_BYTES = 64 * ROW_BYTES;
 constexpr int X_BYTES = ROWS * ROW_BYTES, STAGE_BYTES = X_BYTES + COLUMNS * ROW_BYTES;
 constexpr int MAX_STAGES = 16, WARP_STAGING_BYTES = 4096;
 
@@ -21,6 +22,17 @@ struct Problem {
   int m, x_is_batched, w_is_batched, tiles, clusters_down, clusters_across, band;
   int steps, slice_steps, stages, loaded_bytes;
 };
+
+// The scales of the rows of x, or of the columns of w.
+struct Scale {
+  Operand values;
+  i64 matrix_stride, stride;
+
+  DEVICE float at(int matrix, int line) const {
+    return values.type == Operand::NONE ? 1 : values.at<float>(matrix * matrix_stride + line * stride);
+  }
+};
+struct Scales { Scale x, w; };
 
 DEVICE int row_in_cluster() { return blockIdx.x % CLUSTER_ROWS; }
 DEVICE int column_in_cluster() { return blockIdx.x % CLUSTER / CLUSTER_ROWS; }
@@ -64,6 +76,7 @@ DEVICE void produce(const TensorMap& x_map, const TensorMap& w_map, const Proble
   const u16 same_columns = ((1 << CLUSTER_ROWS) - 1) << column_in_cluster() * CLUSTER_ROWS;
   for (int number = blockIdx.x; number < p.tiles; number += gridDim.x) {
     const Tile tile(p, number);
+#pragma unroll 1
     for (int step = first_step(p); step < first_step(p) + own_steps(p); ++step, ring.advance()) {
       ring.claim(p.loaded_bytes);
       load_share<ROWS, CLUSTER_COLUMNS, X_TERMS_LAST>(ring.buffer(), x_map, ring.full(), tile.row, step * STEP,
@@ -77,7 +90,7 @@ DEVICE void produce(const TensorMap& x_map, const TensorMap& w_map, const Proble
   for (int stage = 0; CLUSTER > 1 && stage < p.stages; ++stage, ring.advance()) ring.empty().await(ring.parity ^ 1);
 }
 
-using Sums = float[COLUMNS / 2];
+using Sums = Sum[COLUMNS / 2];
 
 // A stage is empty once every warp of the cluster has read its own copy.
 DEVICE void release(Barrier empty) {
@@ -86,52 +99,102 @@ DEVICE void release(Barrier empty) {
   if (CLUSTER > 1 && lane < CLUSTER) empty.arrive_in_block(lane);
 }
 
-DEVICE void multiply(Sums& sums, const Problem& p, Ring& ring, int warpgroup) {
-  // A descriptor counts in units of 16 bytes, and one wgmma takes 16 terms.
+// Starts to multiply one step of the warpgroup's rows by PASS_WIDTH columns. `keep` adds that to the sums so far.
+DEVICE void start_step(Accumulator (&sums)[PASS_WIDTH / 2], u32 stage, int warpgroup, int first_column, bool keep) {
+  // A descriptor counts in units of 16 bytes, and one wgmma takes 32 bytes of terms.
   constexpr int X_ADVANCE = X_TERMS_LAST ? 2 : ROW_BYTES, W_ADVANCE = W_TERMS_LAST ? 2 : ROW_BYTES;
+  const u64 a = matrix_at<ROW_BYTES>(stage + warpgroup * SQUARE_BYTES, X_TERMS_LAST ? 16 : SQUARE_BYTES);
+  const u64 b = matrix_at<ROW_BYTES>(stage + X_BYTES + first_column * ROW_BYTES, W_TERMS_LAST ? 16 : SQUARE_BYTES);
+  begin_wgmma();
+#pragma unroll
+  for (int k = 0; k < ROW_BYTES / 32; ++k) multiply_add(sums, a + X_ADVANCE * k, b + W_ADVANCE * k, keep || k);
+  commit_wgmma();
+}
+
+#if FLOAT8
+// The tensor cores keep only 13 fraction bits of a float8 sum, so each step is summed apart and then added in float32.
+// Registers cannot hold a wide tile twice over, so it takes several passes. One warpgroup adds while another multiplies.
+DEVICE void multiply(Sums& sums, const Problem& p, Ring& ring, int warpgroup) {
+  float partial[PASS_WIDTH / 2];
+#pragma unroll
+  for (int i = 0; i < COLUMNS / 2; ++i) sums[i] = 0;
+  for (int step = 0; step < own_steps(p); ++step, ring.advance()) {
+    ring.full().await(ring.parity);
+#pragma unroll
+    for (int first = 0; first < COLUMNS; first += PASS_WIDTH) {
+      start_step(partial, ring.buffer(), warpgroup, first, false);
+      await_wgmma<0>();
+      pin(partial);
+      if (first + PASS_WIDTH == COLUMNS) release(ring.empty());
+#pragma unroll
+      for (int i = 0; i < PASS_WIDTH / 2; ++i) sums[first / 2 + i] += partial[i];
+    }
+  }
+}
+#else
+DEVICE void multiply(Sums& sums, const Problem& p, Ring& ring, int warpgroup) {
+  Accumulator running[COLUMNS / 2];
   Barrier used{};  // It is released one step late, when the wgmma that reads it has finished.
   for (int step = 0; step < own_steps(p); ++step, ring.advance()) {
     ring.full().await(ring.parity);
-    const u64 a = matrix_at<ROW_BYTES>(ring.buffer() + warpgroup * SQUARE_BYTES, X_TERMS_LAST ? 16 : SQUARE_BYTES);
-    const u64 b = matrix_at<ROW_BYTES>(ring.buffer() + X_BYTES, W_TERMS_LAST ? 16 : SQUARE_BYTES);
-    begin_wgmma();
-#pragma unroll
-    for (int k = 0; k < STEP / 16; ++k)
-      wgmma<IN, !W_TERMS_LAST, !X_TERMS_LAST>(sums, a + X_ADVANCE * k, b + W_ADVANCE * k, step || k);
-    commit_wgmma();
+    start_step(running, ring.buffer(), warpgroup, 0, step);
     await_wgmma<1>();
     if (step) release(used);
     used = ring.empty();
   }
   await_wgmma<0>();
-  pin(sums);
+  pin(running);
   release(used);
-}
-
-// Each lane reads the bias of every 32nd column while the tile is multiplied, and hands it round afterwards.
-struct Bias {
-  float own[COLUMNS / 32];
-
-  DEVICE Bias(const Output& out, int first_column) {
-    if (out.bias.type == Operand::NONE) return;
 #pragma unroll
-    for (int i = 0; i < COLUMNS / 32; ++i) own[i] = out.bias_of<float>(first_column + 32 * i + threadIdx.x % 32);
+  for (int i = 0; i < COLUMNS / 2; ++i) sums[i] = running[i];
+}
+#endif
+
+// A value for each column of a tile. A lane reads every 32nd while the tile is multiplied, and hands it round afterwards.
+template <class T> struct ColumnValues {
+  T own[(COLUMNS + 31) / 32];
+
+  template <class Read> DEVICE void load(int first_column, Read read) {
+#pragma unroll
+    for (int i = 0; 32 * i < COLUMNS; ++i) own[i] = read(first_column + 32 * i + threadIdx.x % 32);
   }
 
-  DEVICE void add_to(Sums& sums) const {
+  // Calls use(upper, lower, value) with the thread's two sums in each of its columns.
+  template <class Use> DEVICE void apply(Sums& sums, Use use) const {
 #pragma unroll
     for (int i = 0; i < COLUMNS / 4; ++i) {
-      const float bias = __shfl_sync(FULL_WARP, own[i / 8], i / 2 % 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
-      sums[i / 2 * 4 + i % 2] += bias;
-      sums[i / 2 * 4 + i % 2 + 2] += bias;
+      const T value = __shfl_sync(FULL_WARP, own[i / 8], i / 2 % 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
+      use(sums[i / 2 * 4 + i % 2], sums[i / 2 * 4 + i % 2 + 2], value);
     }
   }
 };
 
+// Computes a tile's sums, with their scales and their bias.
+DEVICE void compute(Sums& sums, const Problem& p, const Scales& scales, const Output& out, const Tile& tile, Ring& ring,
+                    int warpgroup) {
+  const bool has_bias = out.bias.type != Operand::NONE;
+  ColumnValues<Sum> bias;
+  if (has_bias) bias.load(tile.column, [&](int column) { return out.bias_of<Sum>(column); });
+#if SCALED
+  const int row = tile.row + 64 * warpgroup + own_row(), last_column = out.channels - 1;
+  const float of_upper = scales.x.at(tile.matrix, min(row, p.m - 1));
+  const float of_lower = scales.x.at(tile.matrix, min(row + 8, p.m - 1));
+  ColumnValues<float> of_columns;
+  of_columns.load(tile.column, [&](int column) { return scales.w.at(tile.matrix, min(column, last_column)); });
+#endif
+  multiply(sums, p, ring, warpgroup);
+#if SCALED
+  of_columns.apply(sums, [&](Sum& upper, Sum& lower, float scale) {
+    upper = upper * of_upper * scale, lower = lower * of_lower * scale;
+  });
+#endif
+  if (has_bias) bias.apply(sums, [](Sum& upper, Sum& lower, Sum value) { upper += value, lower += value; });
+}
+
 #if STORE_BY_TMA
 // Each warp stages its 16 rows, a box at a time. The last stores go on while it multiplies the next tile.
 DEVICE void store_boxes(const Sums& sums, const TensorMap& y_map, const Tile& tile, u32 staging, int& boxes_stored) {
-  constexpr int BOX = COLUMNS % 64 ? 32 : 64, PITCH = 2 * BOX, BUFFERS = WARP_STAGING_BYTES / (16 * PITCH);
+  constexpr int BOX = COLUMNS % 32 ? 16 : COLUMNS % 64 ? 32 : 64, PITCH = 2 * BOX, BUFFERS = WARP_STAGING_BYTES / (16 * PITCH);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
 #pragma unroll
   for (int first = 0; first < COLUMNS; first += BOX) {
@@ -152,21 +215,21 @@ DEVICE void store_boxes(const Sums& sums, const TensorMap& y_map, const Tile& ti
   }
 }
 #elif STORE_IN_PAIRS
-// Four lanes fill a sector with float32 values, so these need no staging.
+// Four lanes fill a sector with 32-bit values, so these need no staging.
 DEVICE void store_pairs(const Sums& sums, const Problem& p, const Output& out, const Tile& tile, int warpgroup) {
   const int first = tile.column + threadIdx.x % 4 * 2;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = tile.row + 64 * warpgroup + own_row() + 8 * half;
-    float* const to = out.start() + (tile.matrix * p.m + row) * out.channels + first;
+    Sum* const to = out.start() + (tile.matrix * p.m + row) * out.channels + first;
 #pragma unroll
     for (int i = 0; i < COLUMNS / 8; ++i)
       if (row < p.m && first + 8 * i < out.channels)
-        store_pack(to + 8 * i, Pack<float, 2>{{sums[4 * i + 2 * half], sums[4 * i + 2 * half + 1]}});
+        store_pack(to + 8 * i, Pack<Sum, 2>{{sums[4 * i + 2 * half], sums[4 * i + 2 * half + 1]}});
   }
 }
 #else
-constexpr int PART = 32;  // This many columns are staged at a time.
+constexpr int PART = COLUMNS % 32 ? 16 : 32;  // This many columns are staged at a time.
 using Staged = OutputTile<64, PART, 128>;
 
 // Registers need constant indices, so each part has code of its own.
@@ -183,7 +246,7 @@ template <int FIRST = 0> DEVICE void stage_part(const Staged& staged, const Sums
 
 DEVICE void store_parts(const Sums& sums, const Problem& p, const Output& out, const Tile& tile, char* staging,
                         int warpgroup) {
-  const Staged staged{reinterpret_cast<float*>(staging + warpgroup * 4 * WARP_STAGING_BYTES)};
+  const Staged staged{reinterpret_cast<Sum*>(staging + warpgroup * 4 * WARP_STAGING_BYTES)};
 #pragma unroll 1
   for (int part = 0; part < COLUMNS; part += PART) {
     sync_warpgroup(warpgroup);
@@ -199,15 +262,14 @@ DEVICE void store_parts(const Sums& sums, const Problem& p, const Output& out, c
 }
 #endif
 
-DEVICE void consume(const TensorMap& y_map, const Problem& p, const Output& out, Ring ring, char* staging) {
+DEVICE void consume(const TensorMap& y_map, const Problem& p, const Scales& scales, const Output& out, Ring ring,
+                    char* staging) {
   const int warpgroup = __shfl_sync(FULL_WARP, threadIdx.x / 128, 0);
   [[maybe_unused]] int boxes_stored = 0;
   Sums sums;
   for (int number = blockIdx.x; number < p.tiles; number += gridDim.x) {
     const Tile tile(p, number);
-    const Bias bias(out, tile.column);
-    multiply(sums, p, ring, warpgroup);
-    if (out.bias.type != Operand::NONE) bias.add_to(sums);
+    compute(sums, p, scales, out, tile, ring, warpgroup);
 #if STORE_BY_TMA
     store_boxes(sums, y_map, tile, shared_address(staging), boxes_stored);
 #elif STORE_IN_PAIRS
@@ -225,7 +287,7 @@ extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, 1)
 #endif
     matmul_tma(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap w_map,
                const __grid_constant__ TensorMap y_map, const __grid_constant__ Problem p,
-               const __grid_constant__ Output out) {
+               const __grid_constant__ Scales scales, const __grid_constant__ Output out) {
   extern __shared__ __align__(1024) char shared[];
   char* const staging = shared + p.stages * STAGE_BYTES;
   const u32 barriers = shared_address(staging) + CONSUMERS / 32 * WARP_STAGING_BYTES;
@@ -238,10 +300,10 @@ extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, 1)
   if (CLUSTER > 1) sync_cluster();
   else __syncthreads();
   if (__shfl_sync(FULL_WARP, threadIdx.x, 0) < CONSUMERS) {
-    if (WARPGROUPS > 1) take_registers<232>();
-    consume(y_map, p, out, ring, staging);
+    if (WARPGROUPS > 1) take_registers<WARPGROUPS == 2 ? 232 : 160>();
+    consume(y_map, p, scales, out, ring, staging);
   } else {
-    if (WARPGROUPS > 1) keep_registers<40>();
+    if (WARPGROUPS > 1) keep_registers<WARPGROUPS == 2 ? 40 : 32>();
     if (threadIdx.x == CONSUMERS) produce(x_map, w_map, p, ring);
   }
 }

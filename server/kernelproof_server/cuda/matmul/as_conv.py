@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelproof._arguments import Shape
+from kernelproof._dtypes import INT32, DType
 from kernelproof._expression import Apply, Input, Node
 from kernelproof._ops import Conv, Matmul
 from kernelproof._ops.window import Geometry
@@ -33,6 +34,10 @@ class PointwiseConv(Signature[Conv]):
     @cached_property
     def tree(self) -> Node | None:
         return self.epilogue
+
+    @property
+    def compute_dtype(self) -> DType:
+        return INT32 if self.data_dtype == INT32 else super().compute_dtype
 
     @cached_property
     def geometry(self) -> Geometry:

@@ -21,9 +21,13 @@ class View(NamedTuple):
     strides: Shape
 
     @classmethod
+    def dense(cls, buffer: Buffer, dtype: DType, shape: Shape) -> Self:
+        return cls(buffer, dtype, shape, dense_strides(shape))
+
+    @classmethod
     def of_input(cls, signature: Signature[Matmul], slot: int, shape: Shape) -> Self:
         """`shape` is the input's own, with axes of size 1 added."""
-        return cls(Buffer("input", slot), signature.input(slot).dtype, shape, dense_strides(shape))
+        return cls.dense(Buffer("input", slot), signature.input(slot).dtype, shape)
 
     @property
     def is_one_matrix(self) -> bool:
