@@ -3,7 +3,8 @@
 import kernelproof as kp
 from kernelproof._call import Call
 from kernelproof._problem import Problem
-from kernelproof._tensors import as_array, as_tensor
+from kernelproof._quantized import map_parts
+from kernelproof._tensors import as_array, as_operand
 from kernelproof_server.cuda import catalogue, find_gpus
 from kernelproof_server.cuda.program import Target
 
@@ -19,15 +20,19 @@ def normal(shape, dtype, seed):
     return kp.Fill("normal", shape, dtype, seed=seed)
 
 
+def call_of(op, *inputs, out_dtype=None):
+    return Call(op, tuple(None if x is None else as_operand("input", x) for x in inputs), out_dtype)
+
+
 def signature(op, *inputs, out_dtype=None):
-    return Call(op, tuple(None if x is None else as_tensor("input", x) for x in inputs), out_dtype).signature
+    return call_of(op, *inputs, out_dtype=out_dtype).signature
 
 
 def plans(call, target):
     """The program of every kernel that supports a signature, by name, the preferred one first."""
     if call.outputs[0].size == 0:
         return dict([catalogue.plan(call, target)])
-    programs = {name: planner(call, target) for name, planner in catalogue.KERNELS[type(call.op)].items()}
+    programs = {name: planner(call, target) for name, planner in catalogue.planners_for(call).items()}
     return {name: program for name, program in programs.items() if program is not None}
 
 
@@ -35,24 +40,25 @@ def check_kernels(op, *inputs, out_dtype=None):
     """Run and verify every kernel that supports the problem. Returns their outputs by name."""
     gpu = find_gpus()[0][0]
     call = signature(op, *inputs, out_dtype=out_dtype)
-    arrays = [None if x is None else as_array("input", x) for x in inputs]
-    arrays += [None] * (len(call.inputs) - len(arrays))
-    results = {name: gpu.run(call, arrays, kernel=name).outputs for name in plans(call, gpu.target)}
+    arrays = [None if x is None else map_parts(as_array, "input", x) for x in call_of(op, *inputs).inputs]
+    tensors = call_of(op, *arrays).tensors
+    results = {name: gpu.run(call, tensors, kernel=name).outputs for name in plans(call, gpu.target)}
     reports = {name: kp.verify(op, *arrays, actual=outputs, out_dtype=out_dtype) for name, outputs in results.items()}
     failures = [f"{name}: {report}" for name, report in reports.items() if not report]
     assert not failures, "\n\n".join(failures)
     return results
 
 
-def check_program(program, op, *fills):
+def check_program(program, op, *fills, out_dtype=None):
     """Run and verify a program that this GPU would not be given otherwise."""
     from kernelproof_server.cuda.gpu import BoundProgram
 
-    gpu, call = find_gpus()[0][0], signature(op, *fills)
+    gpu, call = find_gpus()[0][0], call_of(op, *fills, out_dtype=out_dtype)
     with gpu.stream():
-        bound = BoundProgram(gpu, program, call.outputs, [gpu.place(fill) for fill in fills])
+        placed = [None if tensor is None else gpu.place(tensor) for tensor in call.tensors]
+        bound = BoundProgram(gpu, program, call.signature.outputs, placed)
         bound.launch()
-        kp.assert_correct(op, *fills, actual=gpu.fetch(bound.outputs[0]))
+        kp.assert_correct(op, *fills, actual=gpu.fetch(bound.outputs[0]), out_dtype=out_dtype)
 
 
 def compile_all(problems, targets=(AMPERE, HOPPER)):

@@ -7,7 +7,7 @@ from kernelproof._errors import InvalidArgument
 from kernelproof._ops import Conv, Elementwise, LayerNorm, Matmul, Op, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._signature import Signature
 
-from . import conv, elementwise, matmul, normalize, pool, reduce, topk
+from . import conv, elementwise, matmul, normalize, pool, quantized, reduce, topk
 from .program import Planner, Program, Target
 
 KERNELS: dict[type[Op], dict[str, Planner]] = {
@@ -29,12 +29,14 @@ def kernels_for(op: Op) -> dict[str, Planner]:
     return KERNELS[type(op)]
 
 
+def planners_for(signature: Signature[Any]) -> dict[str, Planner]:
+    return quantized.KERNELS[type(signature.op)] if signature.quantized else kernels_for(signature.op)
+
+
 @functools.lru_cache(maxsize=1024)
 def plan(signature: Signature[Any], target: Target, only: str | None = None) -> tuple[str, Program]:
     """The first kernel that supports the problem, and its launches."""
-    kernels = kernels_for(signature.op)
-    if signature.quantized:
-        raise InvalidArgument(f"op: kernelproof has no CUDA kernel for {signature}, but it can verify yours")
+    kernels = planners_for(signature)
     if signature.outputs[0].size == 0:
         return "none", Program()
     for name, planner in kernels.items():
