@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from kernelproof._fill import PARAMETERS
 from kernelproof._ops import Op, name_of
 from kernelproof._problem import Problem
 from kernelproof._signature import input_names
+from kernelproof._tensors import spec_of
 
 _GOLDEN = 0x9E3779B97F4A7C15
 
@@ -35,7 +37,15 @@ def filled(name: str, op: Op, shapes: Sequence[Sequence[int] | None], dtype: obj
     """Raises InvalidArgument if the shapes do not fit the op."""
     op.output_shape(*shapes)
     inputs = [None if shape is None else default_fill(op, at, shape, dtype) for at, shape in enumerate(shapes)]
-    return Problem(name, op, tuple(inputs))
+    return Problem(name, op, tuple(fitted(op, inputs, position) for position in range(len(inputs))))
+
+
+def fitted(op: Op, inputs: Sequence[Any], position: int) -> Any:
+    """The input at `position`, unless random data would be illegal there, as it is for the indices of a Pool."""
+    names = input_names(op, len(inputs))
+    specs = {name: spec_of(tensor) for name, tensor in zip(names, inputs, strict=True) if tensor is not None}
+    legal = op._fitted_input(names[position], specs, position) if names[position] in specs else None
+    return inputs[position] if legal is None else legal
 
 
 def on_special_data(op: Op) -> Iterator[Problem]:

@@ -13,7 +13,7 @@ from kernelproof._problem import Problem
 from kernelproof._signature import Signature
 
 from ..fills import default_fill, filled, normal_fill
-from .sliding import channels_first_call, laid_out
+from .sliding import ARITHMETICS, channels_first_call, laid_out
 
 REFERENCE_CASES = "^ck/conv device|^conv/.* float16"
 VERIFIED_GROUPS: tuple[str, ...] = ("conv-float16",)
@@ -65,8 +65,7 @@ _GROUPS = {
 
 
 def check_problems() -> Iterator[Problem]:
-    arithmetics = [*((dtype, "ieee") for dtype in FLOATS), (FLOAT32, "tf32")]
-    for (name, (op, shapes)), layout, (dtype, precision) in itertools.product(_CHECKED.items(), LAYOUTS, arithmetics):
+    for (name, (op, shapes)), layout, (dtype, precision) in itertools.product(_CHECKED.items(), LAYOUTS, ARITHMETICS):
         yield filled(
             f"conv/{name} {'tf32' if precision == 'tf32' else dtype} {layout}",
             dataclasses.replace(op, layout=layout, precision=precision),

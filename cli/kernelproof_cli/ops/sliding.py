@@ -4,7 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelproof._arguments import Shape
+from kernelproof._dtypes import FLOAT32, FLOATS
 from kernelproof._ops.window import Geometry
+
+ARITHMETICS = (*((dtype, "ieee") for dtype in FLOATS), (FLOAT32, "tf32"))
 
 
 def laid_out(shape: Shape, layout: str) -> Shape:

@@ -11,14 +11,29 @@ import numpy as np
 
 from kernelproof._call import Execution
 from kernelproof._errors import InvalidArgument
-from kernelproof._ops import Conv, Elementwise, LayerNorm, Matmul, Op, Pool, Reduce, RMSNorm, Softmax, TopK
+from kernelproof._ops import (
+    Conv,
+    ConvTranspose,
+    Elementwise,
+    Grad,
+    LayerNorm,
+    Matmul,
+    Op,
+    Pool,
+    Reduce,
+    RMSNorm,
+    Softmax,
+    TopK,
+)
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 
 from ..backend import Checkpoint, Sources, carry_on, host_device
 from ..inputs import host_inputs
 from .conv import conv, conv_copies
+from .conv_grad import conv_transpose, conv_transpose_copies
 from .elementwise import elementwise
+from .grad import grad, grad_copies
 from .matmul import matmul
 from .normalize import layer_norm, rms_norm, softmax
 from .pool import pool, pool_copies
@@ -33,6 +48,8 @@ class Kernel(NamedTuple):
 
 KERNELS: dict[type[Op], Kernel] = {
     Conv: Kernel(conv, conv_copies),
+    ConvTranspose: Kernel(conv_transpose, conv_transpose_copies),
+    Grad: Kernel(grad, grad_copies),
     Matmul: Kernel(matmul, lambda _: 0),
     Pool: Kernel(pool, pool_copies),
     Elementwise: Kernel(elementwise),

@@ -43,7 +43,7 @@ def conv(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], ch
 
 def conv_copies(signature: Signature[Any]) -> int:
     """The bytes of x transposed, of w widened, transposed and sliced, of a cell's sums, and of y before an epilogue."""
-    x, w, dtype = signature.input(0), signature.input(1), signature.compute_dtype
+    x, w, dtype = signature.input(0), signature.specs["w"], signature.compute_dtype
     transposed, filters = signature.geometry.channels_last, w.shape[0]
     of_w = w.size * ((w.dtype != dtype) + transposed) + min(w.size, filters * _TERMS_A_PRODUCT)
     before_epilogue = 0 if signature.tree is None else signature.outputs[0].size

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof._dtypes import FLOATS, Array, round_to
+from kernelproof._dtypes import FLOATS, Array, DType, round_to
 from kernelproof._ops.pool import SELECTING_KINDS
 from kernelproof._ops.window import Axis
 from kernelproof._signature import Signature
@@ -19,30 +19,41 @@ from .windows import as_planes, coordinates, taps_within, window_cells
 Windows = Iterator[tuple[Array, Array, Array]]
 
 
+class PoolWindows:
+    """Reads windows a few taps at a time, since one window may be larger than a piece."""
+
+    def __init__(self, axes: Sequence[Axis], dtype: DType, checkpoint: Checkpoint) -> None:
+        self._axes, self._dtype, self._checkpoint = axes, dtype, checkpoint
+        self._counts = [min(axis.taps, axis.size) for axis in axes]  # any further taps can only read padding
+        self.tap_count = math.prod(self._counts)
+
+    def offsets(self, cells: slice) -> Iterator[tuple[Array, Array]]:
+        for (taps,) in pieces((self.tap_count,)):
+            self._checkpoint()
+            yield window_cells(self._axes, cells, taps, self._counts)
+
+    def gather(self, planes: Array, images: slice, channels: slice, cells: slice) -> Windows:
+        for offsets, padded in self.offsets(cells):
+            yield np.take(planes[images, channels], offsets, axis=-1).astype(self._dtype, copy=False), offsets, padded
+
+
 def pool(signature: Signature[Any], inputs: Inputs, outputs: Sequence[Array], checkpoint: Checkpoint) -> None:
     op, geometry, x = signature.op, signature.geometry, inputs[0]
     assert x is not None
     dtype = signature.compute_dtype if x.dtype in FLOATS else x.dtype
     planes = np.ascontiguousarray(as_planes(x, geometry.channels_last))
     values, *indices = (as_planes(output, geometry.channels_last) for output in outputs)
-    counts = [min(axis.taps, axis.size) for axis in geometry.axes]  # any further taps can only read padding
-    tap_count = math.prod(counts)
-
-    def windows(images: slice, channels: slice, cells: slice) -> Windows:
-        for (taps,) in pieces((tap_count,)):
-            checkpoint()
-            offsets, padded = window_cells(geometry.axes, cells, taps, counts)
-            yield np.take(planes[images, channels], offsets, axis=-1).astype(dtype, copy=False), offsets, padded
-
-    for piece in pieces(values.shape, PIECE // tap_count):
+    windows = PoolWindows(geometry.axes, dtype, checkpoint)
+    for piece in pieces(values.shape, PIECE // windows.tap_count):
+        gathered = windows.gather(planes, *piece)
         if op.kind in SELECTING_KINDS:
-            result, chosen = _select(op.kind, windows(*piece))
+            result, chosen = select(op.kind, gathered)
             if indices:
                 indices[0][piece] = chosen
         else:
-            result = np.add.reduce([np.where(padded, 0, cells).sum(-1) for cells, _, padded in windows(*piece)])
+            result = np.add.reduce([np.where(padded, 0, cells).sum(-1) for cells, _, padded in gathered])
             if op.kind == "avg":
-                result = (result / _divisors(geometry.axes, piece[2], op.count_include_pad)).astype(dtype)
+                result = (result / divisors(geometry.axes, piece[2], op.count_include_pad)).astype(dtype)
         values[piece] = round_to(result, values.dtype)
 
 
@@ -51,7 +62,7 @@ def pool_copies(signature: Signature[Any]) -> int:
     return signature.input(0).nbytes if signature.geometry.channels_last else 0
 
 
-def _select(kind: str, windows: Windows) -> tuple[Array, Array]:
+def select(kind: str, windows: Windows) -> tuple[Array, Array]:
     winners = [_winner(kind, np.abs(cells) if kind == "absmax" else cells, offsets) for cells, offsets, _ in windows]
     if len(winners) == 1:
         return winners[0]
@@ -65,7 +76,7 @@ def _winner(kind: str, cells: Array, offsets: Array) -> tuple[Array, Array]:
     return np.take_along_axis(cells, tap, -1)[..., 0], np.take_along_axis(offsets, tap, -1)[..., 0]
 
 
-def _divisors(axes: Sequence[Axis], cells: slice, count_include_pad: bool) -> Array:
+def divisors(axes: Sequence[Axis], cells: slice, count_include_pad: bool) -> Array:
     counts = np.ones(cells.stop - cells.start)
     for axis, outputs in zip(axes, coordinates(cells, [axis.outputs for axis in axes]), strict=True):
         low, high = (-axis.before, axis.size + axis.after) if count_include_pad else (0, axis.size)
