@@ -12,6 +12,7 @@ from kernelproof._dtypes import FLOATS, as_dtype
 from kernelproof._fill import PARAMETERS
 from kernelproof._ops import Op, name_of
 from kernelproof._problem import Problem
+from kernelproof._quantized import stored
 from kernelproof._signature import input_names
 from kernelproof._tensors import spec_of
 
@@ -43,9 +44,11 @@ def filled(name: str, op: Op, shapes: Sequence[Sequence[int] | None], dtype: obj
 def fitted(op: Op, inputs: Sequence[Any], position: int) -> Any:
     """The input at `position`, unless random data would be illegal there, as it is for the indices of a Pool."""
     names = input_names(op, len(inputs))
-    specs = {name: spec_of(tensor) for name, tensor in zip(names, inputs, strict=True) if tensor is not None}
+    specs = {name: spec_of(stored(tensor)) for name, tensor in zip(names, inputs, strict=True) if tensor is not None}
     legal = op._fitted_input(names[position], specs, position) if names[position] in specs else None
-    return inputs[position] if legal is None else legal
+    if legal is None:
+        return inputs[position]
+    return legal if inputs[position].dtype in FLOATS else legal.astype(inputs[position].dtype)
 
 
 def on_special_data(op: Op) -> Iterator[Problem]:

@@ -1,5 +1,6 @@
 """kernelproof's own JSON: a list of problems, or one problem, as a case's manifest is."""
 
+import dataclasses
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,7 @@ from kernelproof._ops import Op
 from kernelproof._problem import Problem
 from kernelproof._tensors import Tensor, TensorSpec
 
-from ..fills import default_fill
+from ..fills import default_fill, fitted
 from ..tensor_files import read_raw
 from .named_files import inside, sha256
 from .op_document import check_keys, op_from_document
@@ -54,7 +55,11 @@ def problem_from_document(document: object, default_name: str, folder: Path) -> 
         as_out_dtype(out_dtype),
     )
     _ = problem.signature  # refuses inputs that do not fit the op
-    return problem
+    inputs = [
+        given if entry is None or entry.keys() - {"shape", "dtype", "name"} else fitted(op, problem.inputs, at)
+        for at, (entry, given) in enumerate(zip(document["inputs"], problem.inputs, strict=True))
+    ]
+    return dataclasses.replace(problem, inputs=tuple(inputs))
 
 
 def named_files(document: dict[str, Any], folder: Path) -> list[Path]:
