@@ -4,6 +4,9 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+from kernelproof import InvalidArgument, Unavailable
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,17 @@ class Comparison:
     @property
     def advantage(self) -> float:
         return self.baseline / self.ours
+
+
+def torch_for(group: str, on_gpu: bool) -> Any:
+    """Imports PyTorch, which is the group's baseline."""
+    try:
+        import torch
+    except ImportError:
+        raise InvalidArgument(f"GROUPS: {group} is measured beside PyTorch, which is not installed") from None
+    if on_gpu and not torch.cuda.is_available():
+        raise Unavailable(f"GROUPS: {group} needs a GPU, and PyTorch with CUDA")
+    return torch
 
 
 def median_seconds(*works: Callable[[], object], repeats: int = 3, calls: int = 1) -> list[float]:

@@ -1,35 +1,45 @@
 """The measurements that are timed on the host."""
 
+import itertools
+import operator
+from collections.abc import Iterator
+
+from kernelproof import Elementwise
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
 
+from ..fills import filled
 from ..ops import workloads_for
 from .comparison import Comparison
 from .footprint import measure_memory, measure_startup
 from .problems import grouped_problems, with_batch
-from .verdicts import measure_verdicts
+from .verdicts import DEVICES, measure_verdict
 from .wire import measure_wire
 
-_REFERENCES = {"verify": "cpu", "verify-gpu": "gpu"}
+_ONLY_ON_GPU = ("matmul-bfloat16",)  # In float64, these would take a CPU minutes.
+_SMALL = filled("relu of 1,024 floats", Elementwise("relu(a)"), [(1024,)], "float32")
 
 
 def measure_host(names: list[str], shrink: int) -> list[Comparison]:
-    by_op: dict[str, list[Problem]] = {}
-    for group, problem in grouped_problems():
-        if group in workloads_for(problem.op).VERIFIED_GROUPS:
-            by_op.setdefault(group, []).append(with_batch(problem, 1 / shrink))
-    rows = []
-    if references := [reference for name, reference in _REFERENCES.items() if name in names]:
-        with progress_bar("Verifying", sum(map(len, by_op.values()))) as advance:
-            for group, problems in by_op.items():
-                for problem in problems:
-                    rows += measure_verdicts(group, problem, references)
-                    advance()
-        rows.sort(key=lambda row: row.group.startswith("verify-gpu"))
+    problems = [(group, with_batch(problem, 1 / shrink)) for group, problem in grouped_problems()]
+    verified = [(group, problem) for group, problem in problems if group in workloads_for(problem.op).VERIFIED_GROUPS]
+    on_gpu = [*verified, *(pair for pair in problems if pair[0] in _ONLY_ON_GPU), ("small", _SMALL)]
+    rows: list[Comparison] = []
+    for name, device in DEVICES.items():
+        if name in names:
+            rows += _measure_verdicts(name, on_gpu if device == "cuda" else verified)
     if "memory" in names:
-        rows += [row for group, problems in by_op.items() for row in measure_memory(f"memory {group}", problems[0])]
+        for group, in_group in itertools.groupby(verified, operator.itemgetter(0)):
+            rows += measure_memory(f"memory {group}", next(in_group)[1])
     if "wire" in names:
         rows += measure_wire()
     if "startup" in names:
         rows.append(measure_startup())
     return rows
+
+
+def _measure_verdicts(name: str, problems: list[tuple[str, Problem]]) -> Iterator[Comparison]:
+    with progress_bar("Verifying", len(problems)) as advance:
+        for group, problem in problems:
+            yield measure_verdict(name, group, problem)
+            advance()

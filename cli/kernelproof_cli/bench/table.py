@@ -37,8 +37,13 @@ def _print_host(rows: list[Comparison]) -> None:
             for r in rows
         ),
     )
-    for group in dict.fromkeys(row.group for row in rows if row.group.startswith("verify")):
-        say(f"{group}: geometric mean {geometric_mean(row.advantage for row in rows if row.group == group):.2f}x")
+    advantages: dict[str, list[float]] = {}
+    for row in rows:
+        if row.group.startswith("verify"):
+            for group in (row.group, row.group.split()[0]):
+                advantages.setdefault(group, []).append(row.advantage)
+    for group, values in sorted(advantages.items()):
+        say(f"{group}: geometric mean {geometric_mean(values):.2f}x, worst {min(values):.2f}x")
 
 
 def _print_kernels(results: Results) -> None:
