@@ -126,8 +126,9 @@ def _small_mistakes(sample: TermSample) -> Iterator[tuple[Finding, Array]]:
     for end, which in ((-1, "last"), (0, "first")):
         yield causes.dropped_terms(f"the {which} term of each sum"), -by_tap[:, end, end]
         if sample.terms.ndim > 2:  # Terms on one axis are not those of a window.
-            yield causes.dropped_terms(f"the {which} tap"), -by_tap[:, :, end].sum(axis=1)
-            yield causes.dropped_terms(f"the {which} input channel"), -by_tap[:, end].sum(axis=1)
+            channel, tap = sample.expectation.reference.term_nouns
+            yield causes.dropped_terms(f"the {which} {tap}"), -by_tap[:, :, end].sum(axis=1)
+            yield causes.dropped_terms(f"the {which} {channel}"), -by_tap[:, end].sum(axis=1)
     count = sample.expectation.term_count
     for tail in sorted({count % block or block for block in _BLOCKS} - {1}) if sample.terms.ndim == 2 else ():
         if tail < count:

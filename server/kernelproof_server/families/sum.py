@@ -25,6 +25,8 @@ from .kept_sums import KeptSums
 from .terms import ReadTerms, Terms
 from .tile import Margins, Tile
 
+_FEW_TERMS = 9  # Up to here, the worst case of the terms' roundings is no more than what chance may give.
+
 
 @dataclass(frozen=True, eq=False)
 class SumExpectation(Expectation):
@@ -34,6 +36,7 @@ class SumExpectation(Expectation):
     extras: tuple[Array, ...] = ()  # broadcast to the output's shape
     integers: bool = False  # every term is a product of whole numbers
     exact_in_tf32: bool = False  # and one that TF32 holds
+    stored_terms: bool = False  # each term is the result of a step, which may be rounded to the output's type
     kept: KeptSums = field(default_factory=KeptSums)  # shared with this problem under other arithmetic
 
     input_names = EPILOGUE_NAMES
@@ -208,6 +211,8 @@ class SumExpectation(Expectation):
         arithmetic = self.arithmetic
         if arithmetic.tf32 and not self.exact_in_tf32:
             slack = slack + 4 * TF32.unit * (1.25 * sums.norm + np.abs(sums.total))  # both operands cut, at worst
+        if self.stored_terms and self.term_count > 1 and arithmetic.storage.bits < arithmetic.compute.bits:
+            slack = slack + _rounding_of_terms(sums, self.term_count, arithmetic.storage)
         if arithmetic.half_accumulate:
             slack = slack + arithmetic.half_accumulate * self.magnitude(where, sums)
         if arithmetic.transform:
@@ -219,6 +224,14 @@ class SumExpectation(Expectation):
         bias = self.reference.bias_at(where)
         size: Array = sums.norm + np.abs(sums.total) + (0 if bias is None else np.abs(bias))
         return np.where(size > 0, size + self.data.smallest_normal, 0)
+
+
+def _rounding_of_terms(sums: Sums, count: int, storage: Format) -> Array:
+    """Returns what rounding each term can do. A few may all err one way; of many, only equal ones do."""
+    size = math.sqrt(count) * sums.norm if count <= _FEW_TERMS else 3 * sums.norm + np.abs(sums.total)
+    return np.asarray(
+        storage.unit * size + np.minimum(count * sums.norm, count * storage.unit * storage.smallest_normal)
+    )
 
 
 def _held_by_tf32(integers: Array) -> Array:

@@ -83,6 +83,11 @@ class Terms(ABC):
         return False
 
     @property
+    def term_nouns(self) -> tuple[str, str]:
+        """Names a position along the first term axis, and one along all the others."""
+        return "input channel", "tap"
+
+    @property
     def units(self) -> list[Unit]:
         """Returns the ways in which a kernel may count the terms, and so lose some."""
         return [Unit("term", self.orders[0], self.term_count)]

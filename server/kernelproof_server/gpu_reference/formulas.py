@@ -75,6 +75,7 @@ class _Sum(NamedTuple):
     extras: tuple[DType, ...]
     integers: bool
     exact_in_tf32: bool
+    stored_terms: bool
 
     def interval(self, tracer: Any, arithmetic: Arithmetic) -> Interval:
         sums = Sums(tracer.operand(), tracer.operand())
@@ -82,7 +83,15 @@ class _Sum(NamedTuple):
         reference: Any = _SumReference(self.term_count, self.products, divisor, bias)
         extras = _inputs(tracer, self.extras)
         one = SumExpectation(
-            (1,), arithmetic, reference, self.data, self.epilogue, extras, self.integers, self.exact_in_tf32
+            (1,),
+            arithmetic,
+            reference,
+            self.data,
+            self.epilogue,
+            extras,
+            self.integers,
+            self.exact_in_tf32,
+            self.stored_terms,
         )
         return arithmetic.as_output(one.finish(_ONE_ELEMENT, sums.total, one.slack(_ONE_ELEMENT, sums)))
 
@@ -103,7 +112,9 @@ def _family(given: Expectation) -> _Map | _Sum | _Selection:
     if isinstance(given, SumExpectation):
         terms, extras = given.reference, tuple(extra.dtype for extra in given.extras)
         of_terms = terms.term_count, terms.products, terms.has_divisor, terms.has_bias
-        return _Sum(*of_terms, given.data, given.epilogue, extras, given.integers, given.exact_in_tf32)
+        return _Sum(
+            *of_terms, given.data, given.epilogue, extras, given.integers, given.exact_in_tf32, given.stored_terms
+        )
     if isinstance(given, Selection):
         return _Selection()
     raise NeedsCpu

@@ -3,7 +3,20 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kernelproof._ops import Attention, Conv, Elementwise, LayerNorm, Matmul, Pool, Reduce, RMSNorm, Softmax, TopK
+from kernelproof._ops import (
+    Attention,
+    Conv,
+    ConvTranspose,
+    Elementwise,
+    Grad,
+    LayerNorm,
+    Matmul,
+    Pool,
+    Reduce,
+    RMSNorm,
+    Softmax,
+    TopK,
+)
 from kernelproof._signature import Signature
 from kernelproof._tensors import TensorSpec
 
@@ -15,6 +28,7 @@ from ..ops.conv.on_gpu import ConvOnGpu
 from ..ops.conv.rules import ConvRules
 from ..ops.elementwise.on_gpu import ElementwiseOnGpu
 from ..ops.elementwise.rules import ElementwiseRules
+from ..ops.grad.rules import grad_rules
 from ..ops.matmul.on_gpu import MatmulOnGpu
 from ..ops.matmul.rules import MatmulRules
 from ..ops.norms.rules import LayerNormRules, RMSNormRules
@@ -44,6 +58,8 @@ OPS: dict[type, Row] = {
     LayerNorm: Row(LayerNormRules, kept_bytes=kept_bytes),
     RMSNorm: Row(RMSNormRules, kept_bytes=kept_bytes),
     Attention: Row(AttentionRules, kept_bytes=kept_bytes),
+    ConvTranspose: Row(grad_rules),
+    Grad: Row(grad_rules),
 }
 
 

@@ -31,14 +31,8 @@ def check_pool_indices(reference: PoolReference, indices: Array) -> PoolIndices:
 
     def check(box: Box) -> None:
         batch, channel, *outputs = channels_first(geometry, tuple(positions(box, axis) for axis in range(len(box))))
-        right = (indices[box] >= 0) & (indices[box] < math.prod(x.shape[2:]))
-        rest, cells = np.where(right, indices[box], 0).astype(np.intp), []
-        for axis, output in zip(geometry.axes[::-1], outputs[::-1], strict=True):
-            cells.append(rest % axis.size)
-            rest = rest // axis.size
-            offset = cells[-1] - (output * axis.stride - axis.before)
-            right &= (offset >= 0) & (offset < axis.span) & (axis.dilation == 1 or offset % axis.dilation == 0)
-        pointed = x[(batch, channel, *cells[::-1])]
+        cells, right = windows.pointed_cells(geometry.axes, outputs, indices[box])
+        pointed = x[(batch, channel, *cells)]
         checked.pointed[box] = np.abs(pointed) if reference.kind == "absmax" else pointed
         checked.right[box] = right & same(sortable(checked.pointed[box]), sortable(reference.selected(box)))
 

@@ -56,6 +56,18 @@ def all_taps_between(axis: Axis, outputs: slice, start: int, stop: int) -> bool:
     return bool(start <= first and last + axis.span <= stop)
 
 
+def pointed_cells(axes: Sequence[Axis], outputs: Sequence[Array], offsets: Array) -> tuple[list[Array], Array]:
+    """Returns the cells that flat offsets in a plane name, and marks those that lie in their own output's window."""
+    inside = (offsets >= 0) & (offsets < math.prod(axis.size for axis in axes))
+    rest, named = np.where(inside, offsets, 0).astype(np.intp), []
+    for axis, output in zip(axes[::-1], outputs[::-1], strict=True):
+        named.append(rest % axis.size)
+        rest = rest // axis.size
+        step = named[-1] - (output * axis.stride - axis.before)
+        inside &= (step >= 0) & (step < axis.span) & (axis.dilation == 1 or step % axis.dilation == 0)
+    return named[::-1], inside
+
+
 def split_by_slab(
     shape: Shape, first: int, axes: Sequence[Axis], size: int, most_cells: int, skip_padding: bool = False
 ) -> list[Box]:

@@ -24,7 +24,7 @@ class WindowTerms(Terms):
         channels, *window = self.term_shape
         spatial, taps = tuple(range(1, 1 + len(window))), math.prod(window)
         by_channel, by_tap = (0, *spatial), (*spatial, 0)
-        units = [Unit("input channel", by_channel, channels), Unit("tap", by_tap, taps)]
+        units = [Unit(self.term_nouns[0], by_channel, channels), Unit(self.term_nouns[1], by_tap, taps)]
         if channels > 1 and taps > 1:
             units.append(Unit("term (in channel-major order)", by_channel, self.term_count))
             units.append(Unit("term (in tap-major order)", by_tap, self.term_count))

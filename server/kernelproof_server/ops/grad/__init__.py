@@ -1,0 +1,1 @@
+"""Judges ConvTranspose, and the gradients of it, of Conv and of Pool."""
