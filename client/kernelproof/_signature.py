@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from ._arguments import as_shape, refuse
-from ._dtypes import FLOAT32, FLOAT64, SMALL_INTEGERS, DType, as_dtype, as_out_dtype
+from ._dtypes import FLOAT32, FLOAT64, INT32, SMALL_INTEGERS, DType, as_dtype, as_out_dtype
 from ._expression import Apply, Node, parse, walk
 from ._ops import OPS, Op
 from ._ops.op import Output, Specs, Work
@@ -52,6 +52,13 @@ class Signature(Generic[OpType]):
         if not self.quantized or any(self.input(slot).dtype not in SMALL_INTEGERS for slot in (0, 1)):
             return False
         return all("float" not in part.spec.dtype.name for part in self.parameters)  # A scale is a float.
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the output is such a sum in int32, with no step in floats. It wraps around on overflow."""
+        if not self.sums_integers or self.outputs[0].dtype != INT32 or self.tree is not None:
+            return False
+        return "bias" not in self.specs or self.specs["bias"].dtype == INT32
 
     def input(self, index: int) -> TensorSpec:
         spec = self.inputs[index]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from kernelproof._call import Actual, Call, Execution, as_device
 from kernelproof._criteria import Criteria
 from kernelproof._cuda_tensors import CudaTensor
-from kernelproof._errors import DeviceError, InvalidArgument, ResourceExhausted, Unavailable
+from kernelproof._errors import DeviceError, ResourceExhausted, Unavailable
 from kernelproof._report import Report
 from kernelproof._transport import NodeInfo
 from kernelproof._version import __version__
@@ -45,8 +45,6 @@ class Engine:
         self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = carry_on
     ) -> Report:
         signature, started = call.signature, time.perf_counter()
-        if signature.quantized:
-            raise InvalidArgument(f"op: kernelproof has no reference for {signature}")
         tensors = (*call.tensors, *(actual or ()))
         device = self._nearest(call.device, tensors)
         backend = self.backend(device) if actual is None else None

@@ -17,7 +17,7 @@ from .compare.scan import Scan
 from .cuda.accelerator import Accelerator
 from .gpu_reference import hosts_of, judge_on_gpu, view_of
 from .inputs import host_inputs, with_its_base
-from .ops.table import OPS, rules_for
+from .ops.table import row_for, rules_for
 from .verdict import Judge, Judgement
 
 
@@ -73,7 +73,7 @@ def verify_on_gpu(
             return _judge_on_host(signature, sources, hosts_of(inputs), hosts_of(outputs), criteria, scanned)
 
         views: Any = inputs
-        if (on_gpu := OPS[type(signature.op)].on_gpu) is None:
+        if (on_gpu := row_for(signature).on_gpu) is None:
             judgement = on_host(None)
         else:
             indices = outputs[1] if len(outputs) > 1 else None

@@ -126,6 +126,8 @@ def _wider_intervals(
         # An outlier among the terms, or another order, may take a sum far beyond the usual noise.
         replayed = np.where(np.isfinite(replayed) & (replayed != 0), replayed, sums.total)  # 0 may be unwritten
         yield expectation.finish(index, replayed, np.abs(replayed - sums.total) * SAME_REPLAY)
+    if factors and (wider := expectation.slack_from_factors(index, factors, sums)) is not None:
+        yield expectation.finish(index, sums.total, wider)
     if arithmetic.error_model:
         yield expectation.finish(index, sums.total, arithmetic.error_model.likely_error(index))
 

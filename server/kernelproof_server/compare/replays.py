@@ -31,7 +31,7 @@ def far_from_replay(expectation: Expectation, actual: Array, worst: Sequence[Ele
     arithmetic, index = expectation.arithmetic, tuple(np.transpose([element.index for element in worst]))
     if arithmetic.replay:
         astray = _strays_from_replay(expectation, actual, index)
-    elif arithmetic.tf32 and not arithmetic.noisy:
+    elif arithmetic.tf32 and not arithmetic.noisy and expectation.rounds_only_sums:
         astray = _strays_from_tf32(expectation, actual, index)
     else:
         return []

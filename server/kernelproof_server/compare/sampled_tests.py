@@ -40,7 +40,7 @@ def faults_within_bound(expectation: Expectation, actual: Array) -> Iterator[Cau
 def _can_hide(expectation: SumExpectation) -> bool:
     arithmetic, count = expectation.arithmetic, expectation.term_count
     wide_bound = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
-    measurable = 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32
+    measurable = 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32 and not arithmetic.limits
     wide_bound &= count * arithmetic.compute.unit > arithmetic.ulps * arithmetic.output.unit
     return measurable and not arithmetic.noisy and (wide_bound or arithmetic.tf32)
 
@@ -59,6 +59,8 @@ def _first_fault(exact: TermSample) -> Cause | None:
     for finding, change in _small_mistakes(sample):
         if sample.follows(change):
             return Cause(finding)
+    if not exact.expectation.rounds_only_sums:
+        return None
     return _beyond_any_order(sample) if all(one.beyond_rounding() for one in (sample, *permitted)) else None
 
 

@@ -5,6 +5,7 @@ They are judged like any other kernel, so they share no code with the reference.
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ from .grad import grad, grad_copies
 from .matmul import matmul
 from .normalize import layer_norm, rms_norm, softmax
 from .pool import pool, pool_copies
+from .quantized import as_plain, dequantized_bytes, run_dequantized
 from .reduce import reduce
 from .topk import topk, topk_copies
 
@@ -69,6 +71,8 @@ def kernel_for(op: Op) -> Kernel:
 
 def working_bytes(signature: Signature[Any]) -> int:
     """The most memory that a kernel takes beyond its tensors and its pieces, given contiguous inputs."""
+    if signature.quantized:
+        return dequantized_bytes(signature) + working_bytes(as_plain(signature))
     return kernel_for(signature.op).copies(signature) if signature.outputs[0].size else 0
 
 
@@ -78,12 +82,11 @@ class CpuBackend:
         return host_device()
 
     def run(self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint = carry_on) -> Execution:
-        if signature.quantized:
-            raise InvalidArgument(f"op: kernelproof has no CPU kernel for {signature}")
         kernel, arrays = kernel_for(signature.op).run, host_inputs(inputs, checkpoint)
         outputs = tuple(np.empty(spec.shape, spec.dtype) for spec in signature.outputs)
         started = time.perf_counter()
         if outputs[0].size:
             with np.errstate(all="ignore"):
-                kernel(signature, arrays, outputs, checkpoint)
+                run = partial(run_dequantized, kernel) if signature.quantized else kernel
+                run(signature, arrays, outputs, checkpoint)
         return Execution(outputs, self.device, f"{kernel.__name__}_numpy", time.perf_counter() - started)

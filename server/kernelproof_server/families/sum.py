@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from ..numerics.interval import Interval
 from ..numerics.sums import Sums, screen
 from .expectation import LEAN_TILE_BYTES, TILE_BYTES, Expectation, read_operands
 from .kept_sums import KeptSums
-from .terms import ReadTerms, Terms
+from .terms import Factors, ReadTerms, Terms
 from .tile import Margins, Tile
 
 _FEW_TERMS = 9  # Up to here, the worst case of the terms' roundings is no more than what chance may give.
@@ -40,6 +40,7 @@ class SumExpectation(Expectation):
     kept: KeptSums = field(default_factory=KeptSums)  # shared with this problem under other arithmetic
 
     input_names = EPILOGUE_NAMES
+    rounds_only_sums: ClassVar[bool] = True  # A correct kernel's errors are all those of some order of summation.
 
     @classmethod
     def of_products(
@@ -152,10 +153,17 @@ class SumExpectation(Expectation):
         bias = self.reference.bias_at(where)
         return self.accumulation_error(where, sums, bias, sums.total if bias is None else sums.total + bias)
 
+    def slack_from_factors(self, index: Index, factors: Factors, sums: Sums) -> Array | None:
+        """Returns a wider slack for a recheck, where the operands themselves can show a need for one."""
+        return None
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        return self.reference.products and (self.data.bits < 24 or self.arithmetic.tf32)
+
     def accumulation_error(self, where: Where, sums: Sums, bias: Array | None, biased: Array) -> Array:
         count = self.term_count
-        tensor_cores = self.reference.products and (self.data.bits < 24 or self.arithmetic.tf32)
-        slack = screen(sums, biased, count, self.arithmetic, tensor_cores)
+        slack = screen(sums, biased, count, self.arithmetic, self.on_tensor_cores)
         if self.integers:
             largest_sum = math.sqrt(count) * 1.001 * sums.norm + (0 if bias is None else np.abs(bias))
             slack = np.where(

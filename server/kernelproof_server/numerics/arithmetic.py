@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kernelproof._dtypes import BOOL, Array
+from kernelproof._dtypes import BOOL, FLOATS, Array, limits_of
 from kernelproof._signature import Signature
 
 from ..arrays.tiling import Index, Where, widen
-from .formats import FLOAT16, FLOAT32, Format, format_of
+from .formats import FLOAT16, FLOAT32, FLOAT64, Format, format_of
 from .interval import Interval
 from .paths import ALL_PATHS, Path
 
@@ -47,6 +47,7 @@ class Arithmetic:
     storage: Format  # a result may be rounded to it between named steps
     output: Format
     tf32: bool = False
+    limits: tuple[float, float] | None = None  # A quantised output saturates at these.
     truncation: bool = False
     stochastic_rounding: bool = False
     saturation: bool = False
@@ -92,10 +93,27 @@ class Arithmetic:
 
     def as_output(self, interval: Interval) -> Interval:
         """Widens the interval of a final result. Its rounding to nearest is counted when it is compared."""
-        if self.output.bits < self.storage.bits < self.compute.bits:  # cast down from the type that is due
+        narrows = self.limits or self.output.bits < self.storage.bits
+        if narrows and self.storage.bits < self.compute.bits:  # cast down from the type that is due
             interval = interval.or_after(self.storage.round)
-        interval = self._cheaply_stored(interval, self.output)
+        interval = self._cheaply_stored(self.saturated(interval), self.output)
         return self._with_stated_ulps(interval) if self.ulps else interval
+
+    def saturated(self, interval: Interval) -> Interval:
+        """Brings a result within a quantised output's range. A float8 may also overflow, to NaN or an infinity."""
+        if self.limits is None:
+            return interval
+        least, most = self.limits
+        value, low, high = (np.clip(part, least, most) for part in interval[:3])
+        if self.output.is_integer:  # An integer has no NaN, and processors differ in what they store for one.
+            nan = interval.may_be_nan
+            ends = np.where(nan, least, low), np.where(nan, most, high)
+            return Interval(np.where(np.isnan(value), 0, value), *ends, forks=interval.forks)
+        beyond = most * (1 + self.output.step)  # This is the least that is sure to round to an overflow.
+        under, over = (np.isinf(self.output.round(end)) for end in (interval.low, interval.high))
+        low = np.where(under & (interval.low < 0), -beyond, low)
+        high = np.where(over & (interval.high > 0), beyond, high)
+        return Interval(value, low, high, interval.nan, forks=interval.forks).or_nan(under | over)
 
     def _with_stated_ulps(self, interval: Interval) -> Interval:
         """Widens to the furthest output values within reach, so that the output's own rounding admits no more."""
@@ -116,8 +134,12 @@ class Arithmetic:
 
 
 def default_arithmetic(signature: Signature[Any], output: Format, tf32: bool = False) -> Arithmetic:
-    compute, promised = format_of(signature.compute_dtype), format_of(signature.outputs[0].dtype)
-    if signature.outputs[0].dtype == BOOL:  # The steps before a comparison are kept in the data's type.
+    if signature.is_exact:
+        return Arithmetic(FLOAT64, FLOAT64, output)
+    due = signature.outputs[0].dtype
+    compute, promised = format_of(signature.compute_dtype), format_of(due)
+    limits = limits_of(due) if signature.quantized and due not in FLOATS else None
+    if due == BOOL or limits:  # The steps before a comparison or a quantisation are kept in the data's type.
         promised = format_of(signature.data_dtype)
     storage = compute if promised.holds(compute) else promised
-    return Arithmetic(compute, storage, output, tf32 and format_of(signature.data_dtype) == FLOAT32)
+    return Arithmetic(compute, storage, output, tf32 and format_of(signature.data_dtype) == FLOAT32, limits)

@@ -25,6 +25,10 @@ class Format:
         """Returns the unit roundoff. It is doubled for float64, whose reference rounds as well."""
         return 2.0 ** -min(self.bits, 52)
 
+    @property
+    def is_integer(self) -> bool:
+        return self.smallest_normal > 1
+
     def holds(self, other: "Format") -> bool:
         return self.bits >= other.bits and self.largest >= other.largest
 
@@ -49,7 +53,7 @@ class Format:
 
     def round(self, values: Array) -> Array:
         """Rounds to nearest, with ties to even."""
-        if self.bits >= 53:
+        if self.bits == 53:
             return values
         if self.bits == 24:
             return values.astype(np.float32).astype(np.float64)
@@ -88,7 +92,7 @@ def is_float(dtype: DType) -> bool:
 
 @functools.cache
 def format_of(dtype: DType) -> Format:
-    """Returns a dtype's format. Integers are compared exactly, so theirs only gives an ulp of 1."""
+    """Returns a dtype's format. That of any integer type has an ulp of 1, and no end to its range."""
     if not is_float(dtype):
         return Format(dtype.name, 65, 2.0**64, 2.0**64)
     limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

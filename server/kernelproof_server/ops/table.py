@@ -34,6 +34,7 @@ from ..ops.matmul.rules import MatmulRules
 from ..ops.norms.rules import LayerNormRules, RMSNormRules
 from ..ops.pool.on_gpu import PoolOnGpu
 from ..ops.pool.rules import PoolRules
+from ..ops.quantized.rules import QuantizedConvRules, QuantizedMatmulRules
 from ..ops.reduce.rules import reduce_rules
 from ..ops.rows.formula import kept_bytes
 from ..ops.softmax.rules import SoftmaxRules
@@ -63,5 +64,12 @@ OPS: dict[type, Row] = {
 }
 
 
+_QUANTIZED: dict[type, Row] = {Conv: Row(QuantizedConvRules.of), Matmul: Row(QuantizedMatmulRules.of)}
+
+
+def row_for(signature: Signature[Any]) -> Row:
+    return (_QUANTIZED if signature.quantized else OPS)[type(signature.op)]
+
+
 def rules_for(signature: Signature[Any], inputs: Inputs) -> Rules:
-    return OPS[type(signature.op)].rules(signature, inputs)
+    return row_for(signature).rules(signature, inputs)

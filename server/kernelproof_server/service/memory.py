@@ -15,6 +15,7 @@ from kernelproof._wire.requests import Header
 
 from ..cores import usable_cores
 from ..cpu import working_bytes
+from ..ops.quantized.operand import dequantized_bytes
 from ..ops.table import OPS
 from .limits import Limits
 
@@ -40,16 +41,17 @@ class Footprint(NamedTuple):
 def footprint_of(header: Header, message_bytes: int, tensor_bytes: int, on_cpu: bool, limits: Limits) -> Footprint:
     """`on_cpu` says whether a CPU kernel is to run. Raises ResourceExhausted if it would not fit even alone."""
     copies = working_bytes(header.signature) if on_cpu else 0
-    if tensor_bytes + copies > 2 * limits.max_bytes_in_flight:
+    dequantized = dequantized_bytes(header.signature) if header.criteria and header.signature.quantized else 0
+    if (needed := tensor_bytes + max(copies, dequantized)) > 2 * limits.max_bytes_in_flight:
         raise ResourceExhausted(
-            f"call: needs {tensor_bytes + copies} bytes with its working copies, "
+            f"call: needs {needed} bytes with its working copies, "
             f"over twice this server's max_bytes_in_flight of {limits.max_bytes_in_flight}"
         )
     # These stages follow one another, so only the largest counts.
     transfer = _MESSAGE_COPIES * min(tensor_bytes, limits.max_message_bytes)
     kernel = copies + min(_PIECES, _PIECE_BYTES_A_UNIT_OF_WORK * header.signature.work)
     kept = OPS[type(header.signature.op)].kept_bytes(header.signature.outputs[0])
-    judge = 0 if header.criteria is None else max(tensor_bytes, kept) + _JUDGE
+    judge = 0 if header.criteria is None else max(tensor_bytes, kept) + dequantized + _JUDGE
     upload = sum(tensor.nbytes for _, tensor in header.tensors if isinstance(tensor, TensorSpec))
     return Footprint(
         queued=message_bytes + (min(upload, _READ_AHEAD) if reads_ahead(limits) else 0),

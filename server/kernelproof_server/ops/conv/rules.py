@@ -19,9 +19,11 @@ from .winograd.precision import Transform
 class ConvRules(WindowRules):
     precisions = (*PRECISIONS[:-1], Transform, PRECISIONS[-1])
 
+    def reference(self) -> ConvReference:
+        return ConvReference(self.geometry, self.input(0), self.input(1), self.inputs[2])
+
     def expect(self, arithmetic: Arithmetic) -> SumExpectation:
-        reference = ConvReference(self.geometry, self.input(0), self.input(1), self.inputs[2])
-        return SumExpectation.of_products(self.signature, self.inputs, reference, arithmetic)
+        return SumExpectation.of_products(self.signature, self.inputs, self.reference(), arithmetic)
 
     def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
         return with_scale(failure, conv_mistakes(failure, self.windows(failure)))

@@ -1,0 +1,1 @@
+"""Judges a sum of products whose operands or output are quantised."""
