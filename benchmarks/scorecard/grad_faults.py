@@ -1,0 +1,1 @@
+def planted_faults(case): return ()
