@@ -74,9 +74,13 @@ def cudnn_algorithms(case):
         tensors = (output, w, dy) if case.wrt == "x" else (x, output, dy)
         call = described(op, [before for before, _ in op.padding], case.dtype, *tensors)
         if case.wrt == "x":
-            failed = call.cudnn.cudnnConvolutionBackwardData(*call.start, *call.w, *call.y, *call.by(algorithm), *call.x)
+            failed = call.cudnn.cudnnConvolutionBackwardData(
+                *call.start, *call.w, *call.y, *call.by(algorithm), *call.x
+            )
         else:
-            failed = call.cudnn.cudnnConvolutionBackwardFilter(*call.start, *call.x, *call.y, *call.by(algorithm), *call.w)
+            failed = call.cudnn.cudnnConvolutionBackwardFilter(
+                *call.start, *call.x, *call.y, *call.by(algorithm), *call.w
+            )
         uses = ("half_accumulate",) * (case.dtype != FLOAT32) if "atomics" in name else ("transform",)
         if not failed:
             yield f"cuDNN's {name}, for {case.wrt}", _output(case, output), uses

@@ -57,7 +57,7 @@ def _faults(case, x, w, bias, total, rng):
         yield "bias", "The bias left out", total
         yield "bias", "The bias along the wrong axis", total + bias[np.arange(m) % n, None]
     if case.dtype == FLOAT32:
-        yield "tf32", "TF32 operands", _cut_to_tf32(case.x) @ _cut_to_tf32(case.w) + bias
+        yield "tf32", "TF32 operands", cut_to_tf32(case.x) @ cut_to_tf32(case.w) + bias
     elif k >= 64:
         yield (
             "half_accumulate",
@@ -73,7 +73,7 @@ def _misread(operand, transposed):
     return operand.reshape(operand.swapaxes(-1, -2).shape).swapaxes(-1, -2)
 
 
-def _cut_to_tf32(values):
+def cut_to_tf32(values):
     return (values.view(np.uint32) & 0xFFFFE000).view(FLOAT32).astype(FLOAT64)
 
 

@@ -27,7 +27,9 @@ def conv_mistakes(failure: Failure, windows: WindowMistakes) -> Iterator[Hypothe
     expectation, reference = failure.expectation, windows.reference
     assert isinstance(expectation, SumExpectation)
     assert isinstance(reference, ConvReference)
-    of_terms = _bias_and_dropped_terms(failure, expectation, reference) if may_lack_terms(failure) else iter(())
+    of_terms: Iterator[Hypothesis] = iter(())
+    if may_lack_terms(failure):
+        of_terms = bias_and_dropped_terms(failure, expectation, reference.geometry, reference.bias)
     if reference.is_long:  # Its budget lasts for few hypotheses, so the likeliest go first.
         yield from of_terms
     yield from windows
@@ -38,12 +40,12 @@ def conv_mistakes(failure: Failure, windows: WindowMistakes) -> Iterator[Hypothe
     yield from function_mistakes(failure)
 
 
-def _bias_and_dropped_terms(
-    failure: Failure, expectation: SumExpectation, reference: ConvReference
+def bias_and_dropped_terms(
+    failure: Failure, expectation: SumExpectation, geometry: Geometry, bias: Array | None
 ) -> Iterator[Hypothesis]:
     yield from bias_multiples(failure, expectation)
-    if reference.bias is not None:
-        yield from _misread_bias(expectation, reference.geometry, widen(reference.bias))
+    if bias is not None:
+        yield from _misread_bias(expectation, geometry, widen(bias))
     yield from dropped_from_sum(failure, expectation)
 
 

@@ -3,7 +3,8 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,6 +44,11 @@ class PoolGradient(WindowTerms):
     @property
     def units(self) -> list[Unit]:
         return [Unit("window (of those over a cell)", self.orders[0], self.term_count)]
+
+    def changed(self, **fields: Any) -> Self:
+        if "geometry" in fields and isinstance(self.winners, Winners):
+            fields["winners"] = replace(self.winners, geometry=fields["geometry"])
+        return super().changed(**fields)
 
     def factors(self, index: Index, part: Box | None = None) -> Factors:
         geometry, (windows, present) = self.geometry, self.windows_over(index, part or self.all_terms)

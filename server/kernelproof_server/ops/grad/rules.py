@@ -1,5 +1,6 @@
 """Tells the judge what ConvTranspose and each gradient compute, and how their kernels go wrong."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -14,8 +15,10 @@ from kernelproof._signature import Signature
 
 from ...arrays.tiling import Box
 from ...backend import Inputs
+from ...explain.dropped import dropped_from_sum, may_lack_terms
 from ...explain.explanation import Explanation
 from ...explain.failure import Failure, Hypothesis
+from ...explain.precisions.half_accumulate import HalfAccumulate
 from ...explain.rearranged import with_scale
 from ...explain.rules import JudgeValues, Rules
 from ...families.sum import SumExpectation
@@ -28,10 +31,16 @@ from ..conv.rules import ConvRules
 from ..pool.reference import PoolReference
 from ..windows.cells import in_layout
 from ..windows.rules import WindowRules
+from ..windows.shapes import transposed_shapes
 from .data import DataGradient
+from .half_parts import HalfParts
+from .mistakes import data_mistakes, flipped_gradients, sum_of, weight_mistakes
 from .pool import PoolGradient
+from .pool_mistakes import pool_gradient_mistakes, shifted_windows
 from .weights import BiasGradient, WeightGradient
 from .winners import GivenWinners, Winners
+
+_PRECISIONS = tuple(HalfParts if kind is HalfAccumulate else kind for kind in Rules.precisions)
 
 
 def grad_rules(signature: Signature[Any], inputs: Inputs) -> Rules:
@@ -43,7 +52,7 @@ def grad_rules(signature: Signature[Any], inputs: Inputs) -> Rules:
 class ProductRules(ConvRules):
     """Holds what the three directions of a convolution share."""
 
-    precisions = Rules.precisions
+    precisions = _PRECISIONS
 
     def reference(self) -> Terms:
         raise NotImplementedError
@@ -76,19 +85,11 @@ class ProductRules(ConvRules):
         op = self.signature.op
         return allowed or getattr(op, "op", op).precision == "tf32"
 
-    def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
-        return with_scale(failure, ())
-
-    def shifts(self, failure: Failure) -> Iterator[Hypothesis]:
-        return iter(())
-
 
 class ForwardRules(ProductRules):
     """A ConvTranspose's gradient for x is a Conv."""
 
     precisions = ConvRules.precisions
-    mistakes = ConvRules.mistakes
-    shifts = ConvRules.shifts
 
     def reference(self) -> ConvReference:
         return ConvReference(self.geometry, self.operand("x"), self.operand("w"), None)
@@ -100,7 +101,7 @@ class InputShaped(WindowRules):
     strides = Rules.strides
 
     def wrong_shapes(self) -> Iterator[tuple[str, Shape]]:
-        return iter(())
+        return transposed_shapes(self.geometry)
 
     @property
     def interior(self) -> Box:
@@ -124,6 +125,9 @@ class DataRules(InputShaped, ProductRules):
             return replace(reference, bias=self.inputs[2], summed="input channel")
         return reference
 
+    def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
+        return with_scale(failure, data_mistakes(failure))
+
     def group_size(self, axis: int) -> int:
         geometry = self.geometry
         grouped = self.signature.axis_names[axis] == "channel" and 1 < geometry.groups < geometry.channels
@@ -137,8 +141,14 @@ class WeightRules(ProductRules):
     def reference(self) -> WeightGradient:
         return WeightGradient(self.geometry, self.operand("x"), self.operand("y"))
 
+    def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
+        return with_scale(failure, weight_mistakes(failure))
+
+    def shifts(self, failure: Failure) -> Iterator[Hypothesis]:
+        return itertools.chain(flipped_gradients(failure), super().shifts(failure))
+
     def wrong_shapes(self) -> Iterator[tuple[str, Shape]]:
-        return iter(())
+        yield "groups=1", self.geometry._replace(groups=1).filter_shape
 
     def group_size(self, axis: int) -> int:
         geometry = self.geometry
@@ -148,6 +158,8 @@ class WeightRules(ProductRules):
 
 
 class OfDyAlone(Rules):
+    precisions = _PRECISIONS
+
     def weak_inputs(self) -> Iterator[str]:
         if is_constant(self.input(0)):
             yield "All values of dy are equal, which hides mistakes in indexing."
@@ -159,6 +171,9 @@ class BiasRules(OfDyAlone):
         return SumExpectation(
             self.shape, arithmetic, BiasGradient(self.signature.geometry, dy), data, integers=all_integers(dy)
         )
+
+    def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
+        return with_scale(failure, dropped_from_sum(failure, sum_of(failure)) if may_lack_terms(failure) else ())
 
 
 class PoolGradientRules(OfDyAlone, InputShaped):
@@ -182,5 +197,8 @@ class PoolGradientRules(OfDyAlone, InputShaped):
             winners.check()
         return super().judge(values, indices, judge_values)
 
+    def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
+        return pool_gradient_mistakes(failure)
+
     def shifts(self, failure: Failure) -> Iterator[Hypothesis]:
-        return iter(())
+        return shifted_windows(failure)

@@ -22,7 +22,7 @@ from ..windows import cells as windows
 from ..windows.cells import channels_first, channels_first_view
 from .phases import on_own_axis
 
-SMALL_WINDOW = 256  # A window with more taps is searched once, and not again for each cell under it.
+SMALL_WINDOW = 256  # Larger windows are all searched at once, unless few of them are wanted.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,8 @@ class Winners:
 
     def at(self, index: Index) -> Array:
         """Returns the offsets for those windows. The arrays of `index` need only broadcast."""
-        if "whole" in vars(self) or math.prod(axis.taps for axis in self.geometry.axes) > SMALL_WINDOW:
+        taps, count = math.prod(axis.taps for axis in self.geometry.axes), np.broadcast(*index).size
+        if "whole" in vars(self) or (taps > SMALL_WINDOW and count * taps > self.x.size):
             return np.asarray(self.whole[index])
         keys, offsets = self.candidates(index)
         return np.take_along_axis(offsets, self._best(keys, -1), -1)[..., 0]

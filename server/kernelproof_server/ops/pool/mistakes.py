@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -85,27 +85,29 @@ def _unread_taps(failure: Failure, expectation: TermSelection, reference: PoolRe
 
 
 def _divisors(failure: Failure, expectation: SumExpectation, reference: PoolReference) -> Iterator[Hypothesis]:
-    count, probe = math.prod(axis.taps for axis in reference.geometry.axes), failure.probe
-
+    probe = failure.probe
     totals = probe.sums(expectation).total
     if not probe.fits(totals / np.fmax(np.rint(totals / probe.actual), 1)):
         return  # no whole number divides them so
+    yield from (with_divisor(expectation, *divisor) for divisor in other_divisors(reference))
+    fitted = np.rint(median(totals / probe.actual))
+    if reference.kind == "avg" and 1 < fitted < 4 * math.prod(axis.span for axis in reference.geometry.axes):
+        yield with_divisor(expectation, f"{fitted:.0f} everywhere", lambda _: fitted, 64 * fitted)
 
-    dividing = partial(with_divisor, expectation)
-    average = replace(reference, kind="avg")
+
+def other_divisors(reference: PoolReference) -> Iterator[tuple[str, Callable[[Index], Any], float]]:
+    """Yields what else a window may be divided by: in words, for chosen windows, and its number of rivals."""
+    count, average = math.prod(axis.taps for axis in reference.geometry.axes), replace(reference, kind="avg")
     real, padded = (replace(average, count_include_pad=include).divisor_at for include in (False, True))
-    yield dividing(f"the whole window, {counted(count, 'cell')}, even where it reaches past x", lambda _: float(count))
-    yield dividing("the cells of x alone, as with count_include_pad=False", real)
-    yield dividing("the cells of x and of the padding, as with count_include_pad=True", padded)
+    yield f"the whole window, {counted(count, 'cell')}, even where it reaches past x", lambda _: float(count), 1
+    yield "the cells of x alone, as with count_include_pad=False", real, 1
+    yield "the cells of x and of the padding, as with count_include_pad=True", padded, 1
     if reference.kind == "avg":
-        yield dividing("1: they are never divided", lambda _: 1)
+        yield "1: they are never divided", lambda _: 1, 1
         spans = math.prod(axis.span for axis in reference.geometry.axes)
-        yield dividing(f"the window's whole span, {counted(spans, 'cell')}, gaps included", lambda _: float(spans))
+        yield f"the window's whole span, {counted(spans, 'cell')}, gaps included", lambda _: float(spans), 1
         for step in (-1, 1):
-            yield dividing(f"one cell {'more' if step > 0 else 'fewer'} than is due", _offset(reference, step), 4)
-        fitted = np.rint(median(totals / probe.actual))
-        if 1 < fitted < 4 * spans:
-            yield dividing(f"{fitted:.0f} everywhere", lambda _: fitted, 64 * fitted)
+            yield f"one cell {'more' if step > 0 else 'fewer'} than is due", _offset(reference, step), 4
 
 
 def _other_kinds(expectation: OfTerms, reference: PoolReference) -> Iterator[Hypothesis]:

@@ -24,7 +24,7 @@ from .cells import channels_first, in_layout
 from .gather import Border
 from .reference import WindowTerms
 
-_BORDERS: dict[Border, str] = {
+BORDERS: dict[Border, str] = {
     "edge": "copies of the edge cell",
     "reflect": "a reflection of x",
     "symmetric": "a mirror image of x, edge included",
@@ -47,7 +47,7 @@ class WindowMistakes:
         slides = any(axis.outputs > 1 or axis.taps != axis.size for axis in self._axes)
         if slides and self.failure.widespread and self.failure.displaced:
             yield from self.padding_amounts()
-            yield from self._steps()
+            yield from self.steps()
 
     @property
     def reference(self) -> WindowTerms:
@@ -102,7 +102,7 @@ class WindowMistakes:
         reference, probe = self.expectation.reference, self.failure.probe
         if isinstance(self.expectation, TermSelection):
             yield self.with_terms(finding("zeros", "zeros"), filled(0))
-        for border, contents in _BORDERS.items():
+        for border, contents in BORDERS.items():
             if border != "next_row" or len(self._axes) > 1:
                 yield self.with_reference(finding(contents, border), border=border)
         yield self.with_terms(finding("ones", "constant"), filled(1), rivals=4)
@@ -174,7 +174,7 @@ class WindowMistakes:
             shifted = [axis._replace(after=after) for axis, (_, after) in zip(axes, pairs, strict=True)]
             yield from self._with_axes(wrong("padding", message, padding=pairs), shifted)
 
-    def _steps(self) -> Iterator[Hypothesis]:
+    def steps(self) -> Iterator[Hypothesis]:
         pool = not self.reference.products
         rules: dict[str, list[Callable[[Axis, Axis], int]]] = {
             "dilation": [lambda *_: 1, lambda _, mirror: mirror.dilation, lambda axis, _: 1 if pool else axis.stride],

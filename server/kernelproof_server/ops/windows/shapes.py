@@ -56,3 +56,35 @@ def window_shapes(geometry: Geometry) -> Iterator[tuple[str, Shape]]:
         for dimension, axis in enumerate(axes):
             lengths = (*right[:dimension], length(axis), *right[dimension + 1 :])
             yield f"{cause}, in spatial dimension {dimension},", shape(lengths)
+
+
+def _covered(axis: Axis) -> int:
+    return (axis.outputs - 1) * axis.stride + axis.span
+
+
+_TRANSPOSED_LENGTHS: dict[str, Callable[[Axis], int]] = {
+    "leaving out the output padding, or what the stride leaves over": lambda axis: (
+        axis.size - _room(axis) % axis.stride
+    ),
+    "the padding left on": lambda axis: axis.size + axis.before + axis.after,
+    "padding cut from one side only": lambda axis: axis.size + axis.after,
+    "the padding added, and not cut off": lambda axis: axis.size + 2 * (axis.before + axis.after),
+    "both paddings ignored": _covered,
+    "dilation ignored": lambda axis: axis.size - axis.span + axis.taps,
+    "the input's length * stride": lambda axis: axis.outputs * axis.stride,
+}
+
+
+def transposed_shapes(geometry: Geometry) -> Iterator[tuple[str, Shape]]:
+    """Yields the mistakes in working out the shape that a window slides over, from the shape that it gives."""
+    for cause, length in _TRANSPOSED_LENGTHS.items():
+        yield (
+            cause,
+            join_layout(geometry.batch, geometry.channels, tuple(map(length, geometry.axes)), geometry.channels_last),
+        )
+    other = "channels_first" if geometry.channels_last else "channels_last"
+    yield f"layout {other}", geometry._replace(channels_last=not geometry.channels_last).input_shape
+    yield (
+        "one group's channels alone",
+        geometry._replace(channels=geometry.channels // max(geometry.groups, 1)).input_shape,
+    )

@@ -1,0 +1,81 @@
+"""Recognises a gradient whose parts are added to the output in its own 16-bit type, perhaps by atomics.
+
+Libraries do that with each window's part of a data gradient, and each image's part of a weight gradient. Atomics come
+in any order, so the errors are judged by their size, and replayed only where they are too few for that.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kernelproof._dtypes import Array
+
+from ...arrays.picking import spread
+from ...compare.causes import Cause
+from ...compare.findings import imprecise
+from ...compare.sample import Sample
+from ...explain.precisions.half_accumulate import HalfAccumulate
+from ...families.sum import SumExpectation
+from ...numerics.formats import Format
+from .mistakes import sum_of
+from .weights import OverPlaces
+
+_MOST_TERMS = 1 << 23  # The sample is cut down to this many terms.
+_ROOM = 4  # The bound is this many times the typical noise's ceiling, so that no honest error stands out beneath it.
+
+
+class HalfParts(HalfAccumulate):
+    def resembled(self) -> Cause | None:
+        return self._added_in_16_bits() or super().resembled()
+
+    def _added_in_16_bits(self) -> Cause | None:
+        failure, expectation = self.failure, sum_of(self.failure)
+        data, sample = expectation.data, failure.sample
+        if data.bits >= 24 or failure.blank or not expectation.term_count:
+            return None
+        bad = np.flatnonzero(sample.bad)
+        sample = sample.take(bad[spread(len(bad), max(_MOST_TERMS // expectation.term_count, 1))])
+        noun, parts = _parts(expectation, sample)
+        bias = expectation.reference.bias_at(sample.index)
+        error = np.abs(sample.error) - sample.width
+        slope = np.abs(expectation.slope(sample.index, sample.sums(expectation)))
+        if not (error <= slope * _likely_error(parts, bias, data)).all():
+            return None
+        replays = (expectation.values_of(sample.index, total) for total in _replays(parts, bias, data))
+        if failure.lone and not any((sample.output.round(each) == sample.actual).all() for each in replays):
+            return None
+        count = min(2 * int(np.count_nonzero(parts, axis=1).max()), parts.shape[1])
+        message = f"The errors are those of each {noun}'s part added to the output in {data.name}; float32 is due."
+        finding = imprecise("half_accumulate", message, accumulator=data.name, scheme=f"{noun} by {noun}")
+        return Cause(finding, replace(self.arithmetic, half_accumulate=_ROOM * math.sqrt(count) * data.unit))
+
+
+def _parts(expectation: SumExpectation, sample: Sample) -> tuple[str, Array]:
+    """Returns what the parts are, and their exact values as (element, part)."""
+    reference, count = expectation.reference, expectation.term_count
+    natural = tuple(range(len(reference.term_shape)))
+    if isinstance(reference, OverPlaces):
+        noun, order, length = "image", natural, count // reference.term_shape[0]
+    else:
+        noun, order, length = "window", (*natural[1:], 0), reference.term_shape[0]
+    running = reference.running_totals(sample.index, order, np.arange(0, count + 1, length))
+    return noun, np.diff(running, axis=0).T
+
+
+def _likely_error(parts: Array, bias: Array | None, data: Format) -> Array:
+    """Returns a ceiling for any order: each part is rounded, and so is each partial sum, like a random walk."""
+    count, offset = np.count_nonzero(parts, axis=1), 0 if bias is None else np.abs(bias)
+    size = np.linalg.norm(parts, axis=1) + np.abs(parts.sum(axis=1)) + offset + data.smallest_normal
+    return np.asarray(1.5 * np.sqrt(count) * data.unit * size * (count > 1))
+
+
+def _replays(parts: Array, bias: Array | None, data: Format) -> Iterator[Array]:
+    """Yields the totals from either end, with each part rounded or not, and from zero or from the bias."""
+    for ordered in (parts.T, parts.T[::-1], data.round(parts.T), data.round(parts.T[::-1])):
+        for start in (0.0, *([] if bias is None else [bias])):
+            total = start + np.zeros(len(parts))
+            for part in ordered[ordered.any(axis=1)]:
+                total = data.round(total + part)
+            yield total - start
