@@ -38,7 +38,7 @@ def test_every_op_has_cases_by_default_and_each_stands_alone():
 
 
 def test_a_case_describes_itself():
-    [case] = answered_cases("convfp16 -n 1 -c 2 -H 5 -W 6 -k 3 -u 2 -q 1 -b 1")
+    [case] = answered_cases("convfp16 -n 1 -c 2 -H 5 -W 6 -k 3 -u 2 -q 1 -b 1 -F 1", "convint8 -F 2")
     params = dict(line.split() for line in (case / "params.txt").read_text().splitlines())
     wanted = {"op": "conv", "dtype": "float16", "bias": "1", "in_d": "1", "in_w": "6", "stride_h": "2", "out_h": "2"}
     assert wanted.items() <= params.items()

@@ -119,9 +119,11 @@ def test_another_seed_gives_other_data():
 
 
 def test_skipped_problems_are_listed_and_never_pass():
-    some = kernelproof("check", CONV, "convint8 -F 1", "--device", "cpu")
-    assert_refused(some, "SKIPPED: convint8 -F 1: int8 is not supported", "1 passed, 1 skipped", code=0)
-    assert_refused(kernelproof("check", "conv -F 2", "--device", "cpu", "--junit", "r.xml"), "gradients", "nothing ran")
+    some = kernelproof("check", CONV, "convint8 -F 2", "--device", "cpu")
+    assert_refused(some, "SKIPPED: convint8 -F 2", "gradients in int8", "1 passed, 1 skipped", code=0)
+    assert_refused(
+        kernelproof("check", "convint8 -F 2", "--device", "cpu", "--junit", "r.xml"), "gradients", "nothing ran"
+    )
     assert ElementTree.parse("r.xml").getroot().get("errors") == "1"
 
 

@@ -18,8 +18,8 @@ class Totals:
 
     def add(self, planes: tuple[slice, ...], offsets: Array, values: Array) -> None:
         """`values` starts with the axes that `planes` cuts. `offsets` broadcasts to it, and may repeat a cell."""
-        *leading, cells = self._sums.shape
-        starts = np.ravel_multi_index(tuple(np.ogrid[planes]), leading) * cells
+        shape = self._sums.shape
+        starts = np.ravel_multi_index(tuple(np.ogrid[planes]), shape[:-1]) * shape[-1]
         flat = starts.reshape(*starts.shape, *[1] * (values.ndim - starts.ndim)) + offsets
         # NumPy's fast path wants one axis and one dtype.
         np.add.at(self._sums.reshape(-1), flat.reshape(-1), values.astype(FLOAT64).reshape(-1))
