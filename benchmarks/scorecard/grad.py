@@ -1,4 +1,4 @@
-"""python -m benchmarks.scorecard.grad: gradients and transposed convolutions, from libraries and with faults planted."""
+"""python -m benchmarks.scorecard.grad: gradients and ConvTranspose, from libraries and with faults planted."""
 
 import argparse
 import functools

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 
 from kernelproof import InvalidArgument
 from kernelproof._arguments import Shape, refuse
@@ -16,15 +17,17 @@ _SYNTAX = (
 )
 
 
-def condition(texts: list[str], op_type: type[Op]) -> Callable[..., bool]:
-    """A sweep's `where`, which is true if all the texts are."""
-    codes = {text: compile(_checked(text, op_type), "--where", "eval") for text in texts}
+def condition(texts: list[str], example: Op) -> Callable[..., bool]:
+    """A sweep's `where`, which is true if all the texts are. They may use the example's inputs and parameters."""
+    codes = {text: compile(_checked(text, example), "--where", "eval") for text in texts}
 
     def holds(op: Op, *shapes: Shape | None) -> bool:
         named = dict.fromkeys(op._inputs, ()) | {name: s for name, s in zip(op._inputs, shapes, strict=False) if s}
         for text, code in codes.items():
             try:
-                if not eval(code, {"__builtins__": {}, **_FUNCTIONS, **named, "op": op}):
+                if not eval(
+                    code, {"__builtins__": {}, **_FUNCTIONS, **named, "op": SimpleNamespace(**_parameters(op))}
+                ):
                     return False
             except (IndexError, NameError, ZeroDivisionError):  # This case lacks the axis or the input.
                 return False
@@ -35,9 +38,15 @@ def condition(texts: list[str], op_type: type[Op]) -> Callable[..., bool]:
     return holds
 
 
-def _checked(text: str, op_type: type[Op]) -> ast.Expression:
+def _parameters(op: Op) -> dict[str, object]:
+    """Those of an op that it holds count as its own, as they do among the flags."""
+    own = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
+    return (_parameters(own.pop("op")) if "op" in own else {}) | own
+
+
+def _checked(text: str, example: Op) -> ast.Expression:
     """Only arithmetic gets through, so the text can run nothing else."""
-    inputs, parameters = op_type._example()._inputs, [field.name for field in dataclasses.fields(op_type)]
+    inputs, parameters = example._inputs, _parameters(example)
     try:
         tree = ast.parse(text.strip(), mode="eval")
     except (SyntaxError, ValueError, RecursionError):

@@ -1,5 +1,6 @@
 """The flags that say which problems to generate, for `sweep` and `cases`."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -67,10 +68,11 @@ class Narrowing:
             op_type = op_type_named("--op", name)
             try:
                 keywords = shared | parameters.given_for(op_type, several_choices=True)
-                keywords["op"] = parameters.wrapped(op_type)
-                keywords["where"] = condition(self.where, op_type) if self.where else None
+                op = keywords["op"] = parameters.wrapped(op_type)
+                example = op_type._example() if op is op_type else dataclasses.replace(op, op=op_type._example())
+                keywords["where"] = condition(self.where, example) if self.where else None
                 next(generate(make_space(**keywords), 0), None)
-                found[op_type.__name__] = keywords
+                found[op_type.__name__ if op is op_type else f"{type(op).__name__}({op_type.__name__})"] = keywords
             except InvalidArgument as error:
                 if self.op:
                     raise

@@ -58,7 +58,7 @@ class OpOptions:
 
     def wrapped(self, op: "Op | type[Op]") -> Any:
         """An op that holds another is chosen by its flags: `conv --grad x` would be Grad(Conv(), "x")."""
-        for outer in _wrappers():
+        for outer in (outer for outer in _wrappers() if outer is not op):
             own = _flag_fields(outer)
             if given := {name: _read_only(own[name], texts) for name, texts in self.given.items() if name in own}:
                 op = outer(**{"op": op, **given})

@@ -39,7 +39,13 @@ _DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, safeten
 
 
 def read_inputs(op: Op, sources: Sequence[str]) -> tuple[Array | None, ...]:
-    return tuple(map(read_tensor, input_names(op, len(sources)), sources))
+    """An input whose values do not matter may be given as a bare shape."""
+    return tuple(
+        np.broadcast_to(np.float32(0), parse_shape(name, source))
+        if name in op._unread_inputs and re.fullmatch("[0-9]+(x[0-9]+)*", source)
+        else read_tensor(name, source)
+        for name, source in zip(input_names(op, len(sources)), sources, strict=True)
+    )
 
 
 def read_actual(sources: Sequence[str], output_names: Sequence[str]) -> tuple[Array | None, ...]:

@@ -15,11 +15,12 @@ from ..numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Format
 from ..numerics.interval import Interval, bound_ratio
 from . import causes
 from .causes import Cause
-from .findings import EVERYWHERE, wrong
+from .findings import EVERYWHERE, imprecise, wrong
 from .sample import spread_index
 from .term_sample import LONGEST_SUM, TermSample, common_factor
 
 _BLOCKS = (8, 16, 32, 64, 128)  # A loop that takes this many terms at a time may lose its last block.
+_ENOUGH_FOR_A_FACTOR = 8  # Fewer errors than this may all go one way by chance.
 
 
 def faults_within_bound(expectation: Expectation, actual: Array) -> Iterator[Cause]:
@@ -148,6 +149,8 @@ def _beyond_any_order(sample: TermSample) -> Cause | None:
     for finding, change in _small_mistakes(sample):
         if np.nansum(np.abs(sample.error - sample.effect(change))) < 0.1 * np.nansum(np.abs(sample.error)):
             return Cause(finding)
+    if rounded_parts := _parts_in_16_bits(sample):
+        return rounded_parts
     factor = common_factor(sample.actual, sample.expected)
     if np.nansum(np.abs(sample.actual - factor * sample.expected)) < 0.2 * np.nansum(np.abs(sample.error)):
         return Cause(causes.scale(1 + float(f"{factor - 1:.2g}")))
@@ -157,3 +160,16 @@ def _beyond_any_order(sample: TermSample) -> Cause | None:
         return None
     message = "Errors all over the output are larger than any usual order of summation gives on this data."
     return Cause(wrong("region", message, pattern=EVERYWHERE))
+
+
+def _parts_in_16_bits(sample: TermSample) -> Cause | None:
+    """Finds a few parts of a 16-bit sum rounded on the way. A long sum's bound has room for their ulp or two."""
+    data, arithmetic = sample.expectation.data, sample.expectation.arithmetic
+    if data.bits >= 24 or not (np.abs(sample.error) <= data.ulp(sample.size, 2)).all() or arithmetic.output != data:
+        return None
+    growth = np.sign(sample.error * sample.expected)
+    if len(np.unique(sample.expected)) >= _ENOUGH_FOR_A_FACTOR and abs(growth.mean()) > 0.8:
+        return None
+    message = f"The errors are those of partial sums rounded to {data.name}; float32 is due."
+    finding = imprecise("half_accumulate", message, accumulator=data.name)
+    return Cause(finding, replace(arithmetic, half_accumulate=4 * data.unit))

@@ -1,5 +1,6 @@
 """The reference against ONNX's own test cases, onnx.reference and PyTorch."""
 
+import dataclasses
 import functools
 import warnings
 
@@ -39,6 +40,17 @@ def sliding_parameters(attributes, x, taps):
     return {"stride": stride, "dilation": dilation, "padding": padding}
 
 
+def transposed(attributes, x, w):
+    rank = x.ndim - 2
+    padding = "same" if "auto_pad" in attributes else np.reshape(attributes.get("pads", [0] * 2 * rank), (2, rank)).T
+    op = kp.ConvTranspose(
+        attributes.get("strides", 1), padding, attributes.get("dilations", 1), attributes.get("group", 1)
+    )
+    natural = op.output_shape(x.shape, w.shape)[2:]
+    added = attributes.get("output_padding", np.subtract(attributes.get("output_shape", natural), natural))
+    return dataclasses.replace(op, output_padding=added)
+
+
 def translate(node, inputs):
     """The op and its inputs, or None if ours cannot express the node."""
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -47,6 +59,8 @@ def translate(node, inputs):
         return kp.Conv(
             groups=attributes.get("group", 1), **sliding_parameters(attributes, x, inputs[1].shape[2:])
         ), inputs
+    if node.op_type == "ConvTranspose":
+        return transposed(attributes, *inputs[:2]), inputs
     if node.op_type in ONNX_POOLS:
         window = attributes.get("kernel_shape", x.shape[2:])
         flags = {name: bool(attributes.get(name)) for name in ("ceil_mode", "count_include_pad")}
@@ -71,7 +85,7 @@ def translate(node, inputs):
 
 def onnx_node_cases():
     """Only the modules that we need: making all of ONNX's cases takes many seconds."""
-    wanted = {"Conv", "TopK", *ONNX_POOLS, *ONNX_FUNCTIONS}
+    wanted = {"Conv", "ConvTranspose", "TopK", *ONNX_POOLS, *ONNX_FUNCTIONS}
     with warnings.catch_warnings(action="ignore"):
         for operator in sorted(wanted):
             try:
@@ -102,7 +116,7 @@ def test_onnx_backend_node_cases():
         operators.add(operator)
         count += 1
     assert count >= 150
-    assert {"Conv", "TopK", "Gelu", "Clip", "Mish", *ONNX_POOLS} <= operators
+    assert {"Conv", "ConvTranspose", "TopK", "Gelu", "Clip", "Mish", *ONNX_POOLS} <= operators
 
 
 def run_onnx(operator, inputs, outputs=("y",), **attributes):

@@ -39,12 +39,6 @@ def pool_gradient_mistakes(failure: Failure) -> Iterator[Hypothesis]:
     yield from with_scale(failure, _other_terms(failure, expectation, reference))
 
 
-def shifted_windows(failure: Failure) -> Iterator[Hypothesis]:
-    op: Pool = failure.signature.op.op
-    small = math.prod(axis.taps for axis in failure.signature.geometry.axes) <= _MOST_TAPS
-    return other_windows(failure) if op.kind in ("avg", "sum") or (small and not op.return_indices) else iter(())
-
-
 def _other_terms(failure: Failure, expectation: SumExpectation, reference: PoolGradient) -> Iterator[Hypothesis]:
     taps = math.prod(axis.taps for axis in reference.geometry.axes)
     yield from overwritten(expectation)
@@ -53,7 +47,8 @@ def _other_terms(failure: Failure, expectation: SumExpectation, reference: PoolG
     if reference.signed is not None:
         message = "The output matches the gradient of the largest magnitude without the sign of x."
         yield with_reference(expectation, wrong("other_function", message), signed=None)
-    yield from shifted_windows(failure)
+    if reference.winners is None or (isinstance(reference.winners, Winners) and taps <= _MOST_TAPS):
+        yield from other_windows(failure)
     if may_lack_terms(failure):
         yield from dropped_from_sum(failure, expectation)
 

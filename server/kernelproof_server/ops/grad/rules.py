@@ -36,7 +36,8 @@ from .data import DataGradient
 from .half_parts import HalfParts
 from .mistakes import data_mistakes, flipped_gradients, sum_of, weight_mistakes
 from .pool import PoolGradient
-from .pool_mistakes import pool_gradient_mistakes, shifted_windows
+from .pool_mistakes import pool_gradient_mistakes
+from .transform import DataTransform
 from .weights import BiasGradient, WeightGradient
 from .winners import GivenWinners, Winners
 
@@ -119,6 +120,8 @@ class InputShaped(WindowRules):
 
 
 class DataRules(InputShaped, ProductRules):
+    precisions = (*_PRECISIONS[:-1], DataTransform, _PRECISIONS[-1])
+
     def reference(self) -> DataGradient:
         reference = DataGradient(self.geometry, self.operand("y"), self.operand("w"))
         if isinstance(self.signature.op, ConvTranspose):
@@ -201,4 +204,5 @@ class PoolGradientRules(OfDyAlone, InputShaped):
         return pool_gradient_mistakes(failure)
 
     def shifts(self, failure: Failure) -> Iterator[Hypothesis]:
-        return shifted_windows(failure)
+        """Another winner, too, leaves right values in other cells."""
+        return self.mistakes(failure)

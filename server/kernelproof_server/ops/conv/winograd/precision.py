@@ -5,6 +5,7 @@ from functools import cached_property
 from ....compare.causes import Cause
 from ....explain.precisions.precision import Precision
 from ....families.sum import SumExpectation
+from ....families.terms import Terms
 from ....numerics.arithmetic import Arithmetic
 from ..reference import ConvReference
 from .search import TransformSearch
@@ -37,6 +38,10 @@ class Transform(Precision):
     def _search(self) -> TransformSearch | None:
         expectation = self.failure.expectation
         assert isinstance(expectation, SumExpectation)
-        assert isinstance(expectation.reference, ConvReference)
-        reference = expectation.reference
-        return None if reference.is_long else TransformSearch(self.failure, expectation, reference)
+        reference = None if expectation.reference.is_long else self.as_conv(expectation.reference)
+        return reference and TransformSearch(self.failure, expectation, reference)
+
+    def as_conv(self, reference: Terms) -> ConvReference | None:
+        """Returns the Conv whose outputs the sums are, if there is one."""
+        assert isinstance(reference, ConvReference)
+        return reference
