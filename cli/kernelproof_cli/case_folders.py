@@ -14,6 +14,7 @@ from kernelproof._dtypes import Array
 from kernelproof._ops import name_of
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
+from kernelproof._quantized import map_parts
 from kernelproof._results import Result, Run
 from kernelproof._signature import Signature
 from kernelproof._sweep.misbehaviour import ChangedInput, Misbehaviour, NoAnswer
@@ -57,14 +58,14 @@ def write_cases(root: Path, problems: Sequence[Problem], seed: int, skipped: Seq
 def write_case(folder: Path, problem: Problem) -> None:
     folder.mkdir()
     signature = problem.signature
-    arrays = [None if tensor is None else as_array("input", tensor) for tensor in problem.inputs]
-    inputs: list[dict[str, Any] | None] = []
-    for name, array in zip(signature.input_names, arrays, strict=False):
-        if array is None:
-            inputs.append(None)
-            continue
+    arrays = [None if operand is None else map_parts(as_array, "input", operand) for operand in problem.inputs]
+
+    def written(name: str, array: Array) -> dict[str, Any]:
         (file := folder / f"{name}.bin").write_bytes(raw_bytes(array))
-        inputs.append(_entry(name, TensorSpec(array.shape, array.dtype), file.name) | {"sha256": sha256(file)})
+        return _entry(name, TensorSpec(array.shape, array.dtype), file.name) | {"sha256": sha256(file)}
+
+    named = zip(signature.input_names, arrays, strict=False)
+    inputs = [own_json.operand_document(written, name, operand) for name, operand in named]
     outputs = []
     for (name, spec, _), array in zip(signature.named_outputs, expected_outputs(signature, arrays), strict=True):
         actual, expected = (_output_file(stem, name, signature) for stem in ("actual", "expected"))
@@ -98,9 +99,8 @@ def skip_reason(folder: Path) -> str | None:
 
 
 def check_inputs_unchanged(folder: Path, manifest: dict[str, Any]) -> None:
-    entries = manifest.get("inputs")
-    for entry in entries if isinstance(entries, list) else ():
-        if isinstance(entry, dict) and "sha256" in entry and isinstance(entry.get("file"), str):
+    for entry in own_json.tensor_entries(manifest.get("inputs")):
+        if "sha256" in entry and isinstance(entry.get("file"), str):
             file = inside(folder, entry["file"])
             if not file.is_file() or sha256(file) != str(entry["sha256"]).lower():
                 raise ChangedInput(f"the input {file.name} was changed or removed after the case was written")

@@ -12,9 +12,11 @@ def params_text(signature: Signature[Any]) -> str:
     op = signature.op
     params = {"schema_version": FORMAT_VERSION, "op": name_of(type(op)), "dtype": signature.data_dtype}
     params |= op._case_params(signature.specs)
-    for name, spec in {**signature.specs, "out": signature.outputs[0]}.items():
+    grids = {part.name: part.spec._replace(shape=part.grid) for part in signature.parameters}
+    for name, spec in {**signature.specs, **grids, "out": signature.outputs[0]}.items():
         shape_text = "x".join(map(str, spec.shape)) or "scalar"
         params |= {f"{name}_dtype": spec.dtype, f"{name}_shape": shape_text, f"{name}_count": spec.size}
+    params |= {f"{part.name}_block": part.block for part in signature.parameters}
     return "".join(f"{key} {_word(value)}\n" for key, value in params.items())
 
 

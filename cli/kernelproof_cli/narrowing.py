@@ -40,6 +40,10 @@ class Narrowing:
         bool | None,
         Option(help="Whether data may be NaN, infinite, huge or subnormal. Default: it may.", show_default=False),
     ] = None
+    quantized: Annotated[
+        list[str] | None,
+        Option(metavar="SCHEME", help="Quantise so: x=int8:tensor,w=uint4:1x128:zero_point; or all. Repeatable."),
+    ] = None
     out_dtype: OutDtype = None
 
     def keywords_by_op(self, parameters: OpOptions) -> dict[str, dict[str, Any]]:
@@ -60,6 +64,7 @@ class Narrowing:
             "bias": self.bias,
             "specials": self.specials is not False,
             "out_dtype": self.out_dtype,
+            "quantized": self.quantized == ["all"] or self.quantized,
         }
         if self.filter_size:
             shared["filter_size"] = {parse_shape("--filter-size", text) for text in self.filter_size}

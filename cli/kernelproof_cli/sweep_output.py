@@ -20,6 +20,7 @@ from kernelproof._sweep.trial import Trial
 from .case_folders import write_cases
 from .command_kernel import CommandKernel, plain_name
 from .formats.op_document import op_to_document
+from .formats.own_json import operand_document
 from .output import print_json, say
 from .results import interrupted
 from .signals import interrupt_exit_code
@@ -143,13 +144,15 @@ def _result(name: str, trial: Trial, sweep: SweepResult) -> Result:
     )
 
 
+def _describe(name: str, array: Any) -> dict[str, Any]:
+    return {"dtype": array.dtype.name, "shape": array.shape}
+
+
 def _failure_document(failure: Failure) -> dict[str, Any]:
     return {
         "problem": failure._problem,
         "op": op_to_document(failure._trial.case.op),
-        "inputs": [
-            None if array is None else {"dtype": array.dtype.name, "shape": array.shape} for array in failure.inputs
-        ],
+        "inputs": [operand_document(_describe, "", operand) for operand in failure.inputs],
         "report": None if failure.report is None else report_document(failure.report),
         "error": None if failure.error is None else error_text(failure.error),
         "notes": {label.lower(): text for label, text in failure._notes},

@@ -17,10 +17,19 @@ import safetensors.numpy
 
 from kernelproof import InvalidArgument
 from kernelproof._arguments import Shape, as_shape
-from kernelproof._dtypes import BFLOAT16, TENSOR_DTYPES, Array, as_dtype
+from kernelproof._dtypes import (
+    BFLOAT16,
+    FLOAT4,
+    NIBBLE_INTEGERS,
+    QUANTIZED_ONLY,
+    TENSOR_DTYPES,
+    Array,
+    DType,
+    as_dtype,
+)
 from kernelproof._ops import Op
 from kernelproof._signature import input_names
-from kernelproof._tensors import TensorSpec, as_array
+from kernelproof._tensors import TensorSpec, as_array, unpacked
 
 from .writing import replacing
 
@@ -30,8 +39,13 @@ _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
 }
 _DTYPES = {dtype.name: dtype for dtype in TENSOR_DTYPES}
+# These names are for bytes that hold two values each, along the last axis.
+_PAIRS = {f"{dtype.name}_x2": dtype for dtype in (*NIBBLE_INTEGERS, FLOAT4)}
 _ABSENT = "none"
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
 _DAMAGED = (ValueError, EOFError, RuntimeError, SyntaxError, TypeError, OverflowError, MemoryError)
@@ -68,6 +82,8 @@ def read_tensor(argument: str, source: str) -> Array | None:
 def read_tensors(argument: str, source: str) -> dict[str, Array]:
     """Every tensor that `source` names, by its name in the archive."""
     path, qualifiers = _split(source)
+    if packed := next((word for word in qualifiers if word in _PAIRS), None):
+        return _read_pairs(argument, path, qualifiers, packed)
     try:
         if path.suffix.lower() in (".npy", ".npz", ".safetensors"):
             return _read_described(path, qualifiers)
@@ -84,6 +100,10 @@ def read_tensors(argument: str, source: str) -> dict[str, Array]:
     except InvalidArgument as error:
         raise InvalidArgument(f"{argument}: {path}: {error}") from None
     except (*_DAMAGED, *_DAMAGED_ARCHIVE) as error:
+        if "'<f1'" in str(error):
+            raise InvalidArgument(
+                f"{argument}: NumPy cannot load the float8_e5m2 in {path}; save it as uint8"
+            ) from None
         if "allow_pickle" in str(error):
             raise InvalidArgument(f"{argument}: {path} holds pickled objects; expected a tensor of numbers") from None
         raise InvalidArgument(
@@ -115,12 +135,17 @@ def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
         if suffix == ".safetensors":
             file.write(safetensors.numpy.save({name: array.copy() for name, array in tensors.items()}))
         elif suffix == ".npz":
-            np.savez(file, **tensors)  # type: ignore[arg-type]
+            np.savez(file, **{name: _loadable(array) for name, array in tensors.items()})  # type: ignore[arg-type]
         elif suffix == ".npy":
             # Given a real file, NumPy writes through C's buffer, and misses an error when that is flushed.
-            np.save(SimpleNamespace(write=file.write), first)
+            np.save(SimpleNamespace(write=file.write), _loadable(first))
         else:
             file.write(raw_bytes(first))
+
+
+def _loadable(array: Array) -> Array:
+    """NumPy would describe float8_e5m2 in a way that it cannot read, so it goes as opaque bytes, like the others."""
+    return array.view("V1") if array.dtype in QUANTIZED_ONLY else array
 
 
 def paths_of(sources: Sequence[str]) -> list[Path]:
@@ -147,17 +172,31 @@ def _split(source: str) -> tuple[Path, list[str]]:
     return Path(":".join(parts[:end])), parts[end:]
 
 
+def _read_pairs(argument: str, path: Path, qualifiers: list[str], packed: str) -> dict[str, Array]:
+    """A raw dump's shape counts bytes, as that of a PyTorch tensor of pairs does."""
+    as_bytes = ":".join("uint8" if word == packed else word for word in qualifiers)
+    pairs = read_tensors(argument, f"{path}:{as_bytes}")
+    return {name: unpacked(np.ascontiguousarray(array), _PAIRS[packed]) for name, array in pairs.items()}
+
+
+def _holds_bits_of(array: Array, dtype: DType) -> bool:
+    """NumPy saves ml_dtypes' types as opaque bytes, and people who lack those keep their bits in integers."""
+    in_integers = array.dtype.kind in "iu" and dtype in (BFLOAT16, *QUANTIZED_ONLY)
+    return array.itemsize == dtype.itemsize and (
+        in_integers or (array.dtype.kind == "V" and array.dtype.name not in _DTYPES)
+    )
+
+
 def _read_described(path: Path, qualifiers: list[str]) -> dict[str, Array]:
     dtype = _DTYPES.get(qualifiers[-1]) if qualifiers else None
     member = ":".join(qualifiers[: -1 if dtype else None])
     read = _read_safetensors if path.suffix.lower() == ".safetensors" else _read_numpy
     tensors = {}
     for name, array in read(path, member).items():
-        # NumPy saves bfloat16 as two opaque bytes, and people who lack that dtype keep its bits in uint16.
         if array.dtype.kind == "V" and array.dtype.name not in _DTYPES and dtype is None:
-            raise InvalidArgument(f"holds the opaque dtype {array.dtype}; if that is bfloat16, add :bfloat16")
-        is_bits = array.dtype.kind == "V" or (dtype == BFLOAT16 and array.dtype in (np.uint16, np.int16))
-        if dtype and is_bits and array.dtype.itemsize == dtype.itemsize:
+            likely = "float8_e4m3fn" if array.itemsize == 1 else "bfloat16"
+            raise InvalidArgument(f"holds the opaque dtype {array.dtype}; if that is {likely}, add :{likely}")
+        if dtype and _holds_bits_of(array, dtype):
             array = array.view(dtype)
         array = as_array("dtype", array)
         if dtype and array.dtype != dtype and name != "indices":
@@ -185,6 +224,9 @@ def _read_safetensors(path: Path, member: str) -> dict[str, Array]:
     tensors = {}
     for name in _members(sorted(entries), member):
         entry = entries[name]
+        if entry["dtype"] == "F4":
+            tensors[name] = unpacked(np.frombuffer(entry["data"], np.uint8), FLOAT4).reshape(entry["shape"])
+            continue
         dtype = as_dtype("dtype", _SAFETENSORS_DTYPES.get(entry["dtype"], entry["dtype"]), TENSOR_DTYPES)
         tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
     return tensors

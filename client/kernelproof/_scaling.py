@@ -1,12 +1,11 @@
 """A quantised call's part of a Signature: its dtype rules, and which scale and zero point each element has."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ._arguments import Shape, refuse
 from ._dtypes import (
-    FLOAT8_E8M0,
     FLOAT8S,
     FLOAT32,
     FLOATS,
@@ -15,17 +14,18 @@ from ._dtypes import (
     PROMOTED,
     QUANTIZED_DATA,
     QUANTIZED_OUTPUTS,
+    SCALE_DTYPES,
     SMALL_INTEGERS,
     DType,
     as_dtype,
 )
 from ._errors import InvalidArgument
 from ._ops.op import Op, Specs
-from ._quantized import levels, parameter_name, parameters, stored
+from ._quantized import Quantized, levels, parameter_name, parameters, stored
 from ._tensors import TensorSpec
 
 _DTYPES = {
-    "scale": (*FLOATS, *FLOAT8S, FLOAT8_E8M0),
+    "scale": SCALE_DTYPES,
     "zero_point": (*(dtype for dtype in PROMOTED if dtype.kind != "b"), *NIBBLE_INTEGERS, *FLOATS, *FLOAT8S),
 }
 
@@ -61,6 +61,17 @@ def scalings_of(op: Op, inputs: Sequence[Any], first_slot: int) -> Scalings:
     slots = itertools.count(first_slot)
     found = tuple(tuple(_scalings(op, name, value, slots)) for name, value in zip(op._inputs, inputs, strict=False))
     return found if any(found) else ()
+
+
+def assembled(name: str, scalings: Sequence[Scaling], tensor_named: Callable[[str], Any]) -> Any:
+    """The operand that has these levels, from its tensors."""
+    operand = tensor_named(name)
+    for scale, zero_point, block in scalings:
+        given = {"scale": scale, "zero_point": zero_point}
+        operand = Quantized(
+            operand, block=block, **{key: tensor_named(part.name) for key, part in given.items() if part}
+        )
+    return operand
 
 
 def is_quantized(op: Op, specs: Specs, scalings: Scalings, out_dtype: DType | None) -> bool:

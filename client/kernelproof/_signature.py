@@ -1,7 +1,7 @@
 """All that is known about a call before its data is touched: the resolved op, and every shape and dtype."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
@@ -13,7 +13,7 @@ from ._ops import OPS, Op
 from ._ops.op import Output, Specs, Work
 from ._ops.window import Geometry
 from ._quantized import Quantized, stored
-from ._scaling import Parameter, Scaling, Scalings, is_quantized, quantized_dtypes, scalings_of
+from ._scaling import Parameter, Scaling, Scalings, assembled, is_quantized, quantized_dtypes, scalings_of
 from ._tensors import TensorSpec
 
 OpType = TypeVar("OpType", bound=Op, covariant=True)
@@ -72,6 +72,16 @@ class Signature(Generic[OpType]):
     @property
     def specs(self) -> Specs:
         return _named(self.op, self.inputs)
+
+    @property
+    def tensor_specs(self) -> Specs:
+        """The inputs that the call has, and then their scales and zero points."""
+        return {**self.specs, **{part.name: part.spec for part in self.parameters}}
+
+    def operands(self, tensor_named: Callable[[str], Any]) -> list[Any]:
+        """The inputs as a caller passes them, made of what the function gives for each name in `tensor_specs`."""
+        named = enumerate(zip(self.input_names, self.inputs, strict=True))
+        return [spec and assembled(name, self.levels(slot), tensor_named) for slot, (name, spec) in named]
 
     @property
     def output_names(self) -> tuple[str, ...]:

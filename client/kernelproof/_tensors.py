@@ -111,7 +111,7 @@ def _to_numpy(argument: str, value: Any) -> Array:
         return np.array(value, np.float64)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         if str(value.dtype) == "torch.float4_e2m1fn_x2":
-            return _unpacked(value.detach().view(torch.uint8).cpu().numpy(), value.stride())
+            return unpacked(value.detach().view(torch.uint8).cpu().numpy(), FLOAT4)
         dtype = as_dtype(argument, value.dtype, TENSOR_DTYPES)
         host = value.detach().resolve_conj().resolve_neg().cpu()
         if dtype.isbuiltin == 1:
@@ -128,9 +128,9 @@ def _to_numpy(argument: str, value: Any) -> Array:
     return np.asarray(value)
 
 
-def _unpacked(pairs: Array, strides: Shape) -> Array:
-    """Reads float4 pairs, the low half of a byte first. They lie along the last axis, unless this is a transpose."""
-    transposed = pairs.ndim > 1 and strides[-2] == 1 and strides[-1] != 1
+def unpacked(pairs: Array, dtype: DType) -> Array:
+    """Reads 4-bit pairs, the low half of a byte first. They lie along the last axis, unless this is a transpose."""
+    transposed = pairs.ndim > 1 and pairs.strides[-2] == 1 and pairs.strides[-1] != 1
     pairs = np.atleast_1d(pairs.swapaxes(-1, -2) if transposed else pairs)
-    values = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(FLOAT4)
+    values = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(dtype)
     return values.swapaxes(-1, -2) if transposed else values

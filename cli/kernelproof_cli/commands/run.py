@@ -6,6 +6,7 @@ from typer import Argument, Option
 from ..access import Access
 from ..op_options import OpOptions
 from ..options import Device, Json, OutDtype, Server
+from ..quantization import Quantization
 
 
 def run(
@@ -19,6 +20,7 @@ def run(
         Option("--output", "-o", metavar="FILE", help=".npy, .npz, .safetensors, or else raw. Default: print it."),
     ] = None,
     parameters: OpOptions,
+    quantization: Quantization,
     out_dtype: OutDtype = None,
     server: Server = None,
     device: Device = "auto",
@@ -32,12 +34,12 @@ def run(
 
     from ..destinations import check_destinations
     from ..output import print_json, say
-    from ..tensor_files import check_container, paths_of, read_inputs, write_tensors
+    from ..tensor_files import check_container, paths_of, write_tensors
 
     op = parameters.make(op_name)
-    check_destinations([*paths_of(files), *access.files()], output=output)
+    check_destinations([*paths_of([*files, *quantization.files()]), *access.files()], output=output)
     with access.client(server, device) as client:
-        call = client._call(op, read_inputs(op, files), out_dtype)
+        call = client._call(op, quantization.read_inputs(op, files), out_dtype)
         if output:
             check_container("--output", output, call.signature.output_names)
         execution = client._transport.run(call)

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 from ..access import Access
 from ..op_options import OpOptions
 from ..options import Allow, Atol, Device, Html, Json, Junit, OutDtype, Reference, Rtol, Server, Ulps, split_commas
+from ..quantization import Quantization
 
 
 def verify(
@@ -26,6 +27,7 @@ def verify(
         Option(metavar="FILE", help="The output to judge. For several: one archive, or this option for each."),
     ] = None,
     parameters: OpOptions,
+    quantization: Quantization,
     out_dtype: OutDtype = None,
     allow: Allow = None,
     ulps: Ulps = None,
@@ -51,14 +53,14 @@ def verify(
     from ..destinations import check_destinations
     from ..output import say
     from ..publish import publish
-    from ..tensor_files import paths_of, read_actual, read_inputs
+    from ..tensor_files import paths_of, read_actual
     from ..writing import write_text
 
     criteria = Criteria(tuple(split_commas(allow)), rtol, atol, reference, ulps)
     if Path(subject).is_dir() and not (files and subject.lower() in OPS):
         from ..case_folders import case_files, recorded_seed, verify_folder
 
-        if files or actual or out_dtype or parameters.given:
+        if files or actual or out_dtype or parameters.given or quantization.given:
             raise InvalidArgument("FOLDER: its manifests give the op and the files; expected one folder, and neither")
         check_destinations(itertools.chain(case_files(Path(subject)), access.files()), html=html, junit=junit)
         provenance = Provenance.now(criteria, recorded_seed(Path(subject)))
@@ -70,10 +72,11 @@ def verify(
     op = parameters.make(subject)
     if not actual:
         raise InvalidArgument("--actual: expected the file that holds the kernel's output")
-    check_destinations([*paths_of([*(files or ()), *actual]), *access.files()], html=html, junit=junit)
+    sources = [*(files or ()), *quantization.files(), *actual]
+    check_destinations([*paths_of(sources), *access.files()], html=html, junit=junit)
     provenance = Provenance.now(criteria)
     with access.client(server, device) as client:
-        inputs = read_inputs(op, files or [])
+        inputs = quantization.read_inputs(op, files or [])
         outputs = read_actual(actual, client._call(op, inputs, out_dtype).signature.output_names)
         report = client.verify(op, *inputs, actual=outputs, out_dtype=out_dtype, **vars(criteria))
     with contextlib.ExitStack() as last_first:  # Each form is tried whatever becomes of the others.

@@ -6,21 +6,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kernelproof import Fill, InvalidArgument
+from kernelproof import Fill, InvalidArgument, Quantized
 from kernelproof._arguments import as_shape, refuse
 from kernelproof._draw.data import make_data
-from kernelproof._dtypes import FLOATS, PROMOTED, as_dtype, as_out_dtype
+from kernelproof._dtypes import FLOATS, PROMOTED, QUANTIZED_ONLY, as_dtype, as_out_dtype
 from kernelproof._fill import RANDOM_KINDS
 from kernelproof._ops import Op
 from kernelproof._problem import Problem
-from kernelproof._tensors import Tensor, TensorSpec
+from kernelproof._quantized import MOST_LEVELS, levels, map_parts, parameter_name, parameters, stored
+from kernelproof._signature import input_names
+from kernelproof._sweep.schemes import parameter_fill
+from kernelproof._tensors import Operand, Tensor, TensorSpec, as_operand
 
-from ..fills import default_fill, fitted
+from ..fills import default_fill, fitted, parameter_seed
 from ..tensor_files import read_raw
 from .named_files import inside, sha256
 from .op_document import check_keys, op_from_document
 
 FORMAT_VERSION = 1
+_PARAMETERS = ("scale", "zero_point")
 
 
 def parse(text: str) -> dict[str, Any]:
@@ -51,7 +55,7 @@ def problem_from_document(document: object, default_name: str, folder: Path) -> 
     problem = Problem(
         str(document.get("name") or default_name),
         op,
-        tuple(_each("inputs", document["inputs"], lambda at, entry: _tensor(op, at, entry, folder))),
+        tuple(_each("inputs", document["inputs"], lambda at, entry: _operand(op, at, entry, folder))),
         as_out_dtype(out_dtype),
     )
     _ = problem.signature  # refuses inputs that do not fit the op
@@ -65,20 +69,65 @@ def problem_from_document(document: object, default_name: str, folder: Path) -> 
 def named_files(document: dict[str, Any], folder: Path) -> list[Path]:
     """Every file that a document names, whether or not the rest of it is well formed."""
     problems = _objects(document.get("problems", [document]))
-    tensors = [tensor for problem in problems for key in ("inputs", "outputs") for tensor in _objects(problem.get(key))]
+    tensors = [
+        tensor for problem in problems for key in ("inputs", "outputs") for tensor in tensor_entries(problem.get(key))
+    ]
     names = [tensor.get(key) for tensor in tensors for key in ("file", "expected")]
     return [folder / name for name in names if isinstance(name, str)]
+
+
+def tensor_entries(entries: object) -> list[dict[str, Any]]:
+    """The objects in a list of inputs or outputs, and all those that its quantised operands are made of."""
+    found = _objects(entries)
+    for entry in found:  # The list grows as it is read.
+        found += _objects([entry.get(key) for key in ("data", *_PARAMETERS)])
+    return found
+
+
+def operand_document(describe: Callable[[str, Any], dict[str, Any]], name: str, operand: Any) -> dict[str, Any] | None:
+    """An input's entry, in which `describe(name, tensor)` gives that of each tensor."""
+    if operand is None:
+        return None
+    described = map_parts(describe, name, operand)
+    document: dict[str, Any] = stored(described)
+    for level in levels(described):
+        document = {"data": document, **parameters(level), **({"block": level.block} if level.block else {})}
+    return document
 
 
 def _objects(entries: object) -> list[dict[str, Any]]:
     return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 
-def _tensor(op: Op, position: int, document: Any, folder: Path) -> Tensor | None:
+def _operand(op: Op, position: int, document: Any, folder: Path, depth: int = 0) -> Operand | None:
+    """An entry with the key "data" has the arguments of a Quantized."""
     if document is None:
         return None
+    if not isinstance(document, dict) or "data" not in document or depth == MOST_LEVELS:
+        return _tensor(document, folder, position, lambda spec: _default_input(op, position, spec))
+    check_keys("a quantised tensor", document, ["data"], [*_PARAMETERS, "block"])
+    inner: Any = _operand(op, position, document["data"], folder, depth + 1)
+    name, dtype = input_names(op, position + 1)[position], stored(Quantized(inner)).dtype
+
+    def parameter(key: str) -> Any:
+        label = parameter_name(name, key, len(levels(inner)))
+        if type(entry := document[key]) in (int, float):
+            return entry
+        seed = parameter_seed(label)
+        return _tensor(entry, folder, seed, lambda spec: parameter_fill(label, spec, dtype, seed))
+
+    given = {key: parameter(key) for key in _PARAMETERS if key in document}
+    return as_operand(name, Quantized(inner, block=document.get("block"), **given))
+
+
+def _default_input(op: Op, position: int, spec: TensorSpec) -> Tensor:
+    # A Fill cannot be boolean.
+    return make_data("normal", *spec, position) if spec.dtype.kind == "b" else default_fill(op, position, *spec)
+
+
+def _tensor(document: Any, folder: Path, seed: int, default: Callable[[TensorSpec], Tensor]) -> Tensor:
     check_keys("a tensor", document, ["shape"], ["dtype", "fill", "file", "name", "sha256"])
-    dtype = as_dtype("dtype", document.get("dtype", "float32"), FLOATS + PROMOTED)
+    dtype = as_dtype("dtype", document.get("dtype", "float32"), FLOATS + PROMOTED + QUANTIZED_ONLY)
     spec = TensorSpec(as_shape("shape", document["shape"]), dtype)
     if "file" in document:
         if "fill" in document or not isinstance(document["file"], str):
@@ -91,15 +140,13 @@ def _tensor(op: Op, position: int, document: Any, folder: Path) -> Tensor | None
         except (OSError, ValueError) as error:
             raise InvalidArgument(f"{document['file']}: {getattr(error, 'strerror', error)}") from None
         return array
-    if "fill" not in document and spec.dtype.kind == "b":  # A Fill cannot be boolean.
-        return make_data("normal", *spec, position)
     if "fill" not in document:
-        return default_fill(op, position, *spec)
+        return default(spec)
     numbers = ["seed", "low", "high", "mean", "std", "start", "step", "value"]
     fill = check_keys("fill", document["fill"], ["kind"], numbers)
     if nulls := [key for key, value in fill.items() if value is None]:
         raise refuse(f"fill {nulls[0]}", "a value", None)
-    settings: dict[str, Any] = {"seed": position} if fill["kind"] in RANDOM_KINDS else {}
+    settings: dict[str, Any] = {"seed": seed} if fill["kind"] in RANDOM_KINDS else {}
     return Fill(shape=spec.shape, dtype=spec.dtype, **settings | fill)
 
 

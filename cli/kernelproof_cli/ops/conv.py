@@ -13,6 +13,7 @@ from kernelproof._problem import Problem
 from kernelproof._signature import Signature
 
 from ..fills import default_fill, filled, normal_fill
+from .quantized import quantized_problems
 from .sliding import ARITHMETICS, channels_first_call, laid_out
 
 REFERENCE_CASES = "^ck/conv device|^conv/.* float16"
@@ -78,6 +79,7 @@ def check_problems() -> Iterator[Problem]:
         op = Conv(padding=1, layout="channels_last")
         x, w = filled("", op, [(1, 9, 9, 64), (32, 3, 3, 64)], dtype).inputs
         yield Problem(f"conv/float32 bias and output {dtype}", op, (x, w, default_fill(op, 2, (32,), FLOAT32)), FLOAT32)
+    yield from quantized_problems({"layer": (Conv(stride=2, padding=1), [(2, 48, 11, 9), (24, 48, 3, 3), (24,)])})
 
 
 def bench_problems() -> Iterator[tuple[str, Problem]]:

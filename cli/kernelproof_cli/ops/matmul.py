@@ -10,6 +10,7 @@ from kernelproof._problem import Problem
 from kernelproof._signature import Signature
 
 from ..fills import default_fill, filled
+from .quantized import quantized_problems
 
 REFERENCE_CASES = "^matmul/(odd|broadcast|matrix).* float16"
 VERIFIED_GROUPS: tuple[str, ...] = ()
@@ -26,6 +27,10 @@ _CHECKED: dict[str, tuple[Matmul, list[Shape | None]]] = {
     "matrix and vector": (Matmul(), [(67, 96), (96,)]),
     "no terms": (Matmul(), [(5, 0), (0, 7), (7,)]),
     "residual epilogue": (Matmul(transpose_w=True, epilogue="relu(y + a)"), [(70, 64), (88, 64), (70, 1), (70, 88)]),
+}
+_QUANTIZED: dict[str, tuple[Matmul, list[Shape | None]]] = {
+    "layer": (_LINEAR, [(144, 416), (272, 416), (272,)]),
+    "odd batch": (Matmul(), [(2, 13, 149), (2, 149, 11)]),
 }
 
 # These are m, n and k, with w transposed as in a linear layer.
@@ -47,6 +52,7 @@ def check_problems() -> Iterator[Problem]:
     for dtype in (FLOAT16, BFLOAT16):
         inputs = (*filled("", _LINEAR, [(40, 64), (32, 64)], dtype).inputs, default_fill(_LINEAR, 2, (32,), FLOAT32))
         yield Problem(f"matmul/float32 bias and output {dtype}", _LINEAR, inputs, FLOAT32)
+    yield from quantized_problems(_QUANTIZED)
 
 
 def bench_problems() -> Iterator[tuple[str, Problem]]:

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from .._arguments import Shape
-from .._dtypes import FLOAT64, FLOATS, Array, DType, round_to
+from .._dtypes import FLOAT8S, FLOAT64, FLOATS, SMALL_FLOATS, Array, DType, limits_of, round_to
 from .._fill import Fill
 
 # From the easiest to read to the most exotic. The odds are for ops that add values up, then for the others.
@@ -40,7 +40,7 @@ def make_data(pattern: str, shape: Shape, dtype: DType, seed: int, headroom: flo
     size = math.prod(shape)
     if dtype.kind == "b":  # Most of a mask is true, so that it leaves something to compute.
         return (Fill("uniform", size, FLOAT64, seed=seed).array() < 0.75).reshape(shape)
-    if dtype not in FLOATS:
+    if dtype not in FLOATS + SMALL_FLOATS:
         return _integers(pattern, size, dtype, seed).reshape(shape)
     with np.errstate(all="ignore"):
         values = round_to(_floats(pattern, size, dtype, seed, headroom), dtype)
@@ -49,7 +49,7 @@ def make_data(pattern: str, shape: Shape, dtype: DType, seed: int, headroom: flo
 
 def without_payloads(values: Array) -> Array:
     """The values with a plain NaN for each NaN."""
-    if values.dtype not in FLOATS:
+    if values.dtype not in FLOATS + FLOAT8S:
         return values
     with np.errstate(invalid="ignore"):
         return np.where(np.isnan(values), np.array(np.nan, values.dtype), values)
@@ -112,7 +112,7 @@ def _with_payloads(values: Array) -> Array:
 
 
 def _integers(pattern: str, size: int, dtype: DType, seed: int) -> Array:
-    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    low, high = map(int, limits_of(dtype))
     bits = Fill("integers", size, "int64", seed=seed, high=2**53).array()
     match pattern:
         case "integers":

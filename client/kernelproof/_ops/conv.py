@@ -2,7 +2,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from .._arguments import Shape, refuse
+from .._arguments import INT32_MAX, Shape, refuse
 from .._draw.draw import Draw, DrawnInputs
 from .._draw.genes import ANY_WIDTH
 from .._errors import InvalidArgument
@@ -34,6 +34,10 @@ class Conv(Convolution):
     """Cross-correlation in 1 to 3 dimensions. Inputs: x, w[, bias or None, *extras of the epilogue]."""
 
     _quantized_inputs = ("x", "w")
+
+    def _scale_steps(self, name: str, rank: int, channels: int, terms: int) -> Shape:
+        """For each axis of an operand, how many cells share a scale of so many images or filters, and channels."""
+        return join_layout(channels, terms, (INT32_MAX,) * (rank - 2), self.layout == "channels_last")
 
     def resolve(self, *shapes: GivenShape) -> Self:
         """This op with stride, padding and dilation spelled out per dimension, for inputs of these shapes."""

@@ -84,6 +84,11 @@ class Matmul(Contraction):
         batch = tuple(of_w if of_x == 1 else of_x for of_x, of_w in reversed(pairs))
         return Sizes(batch, m, n, k, has_rows=len(x) > 1, has_columns=len(w) > 1)
 
+    def _scale_steps(self, name: str, rank: int, channels: int, terms: int) -> Shape:
+        """For each axis of an operand, how many cells share a scale that covers so many rows or columns, and terms."""
+        terms_last = self.transpose_w if name == "w" else not self.transpose_x
+        return (terms,) if rank == 1 else (*[1] * (rank - 2), *((channels, terms) if terms_last else (terms, channels)))
+
     def _sizes_of(self, specs: Specs) -> Sizes:
         return self._sizes(specs["x"].shape, specs["w"].shape)
 

@@ -53,6 +53,7 @@ def sweep(
     `op` may be a PyTorch function, with `inputs=["m k", "k n"]` or example tensors. The call is then `kernel(*inputs)`.
 
     cases: 200 by default, or more if each of the op's functions would not otherwise meet each dtype.
+    quantized: a scheme such as "x=int8:tensor,w=uint4:1x128:float16:zero_point", several, or True for the usual ones.
     strided: True passes views of every kind, and "rows" only those whose last axis is dense.
     out: passes `out=`, a dirty buffer that the kernel must fill, or a tuple of them for several outputs.
     inplace: lets the kernel write over its first input.

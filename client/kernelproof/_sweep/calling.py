@@ -39,7 +39,7 @@ class Caller:
 
     def _call(self, case: Case, inputs: Arrays) -> Outcome:
         library, placements = self._library, (*case.placements, *case.out_placements)
-        values = [array for array in inputs if array is not None]
+        values = list(case.named_arrays(inputs).values())
         first_values = [np.ones((), array.dtype) for array in values] if case.reused else values
         buffers = [library.upload(memory) for memory in _memories(case, first_values)]
         tensors = {
@@ -64,7 +64,7 @@ class Caller:
     def _run(self, case: Case, inputs: Arrays, tensors: dict[str, Any]) -> tuple[object, BaseException | None]:
         """What the kernel returned, or what it raised."""
         slots = len(padded(self._kernel, self._convention, case.op, inputs))
-        arguments = [tensors.get(name) for name in case.op._inputs[:slots]]
+        arguments = case.signature.operands(tensors.get)[:slots]
         outs = tuple(tensors[placement.name] for placement in case.out_placements)
         leading = () if isinstance(case.op, Function) else (case.op,)
         keywords = {"out": outs[0] if len(outs) == 1 else outs} if outs else {}

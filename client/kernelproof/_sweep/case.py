@@ -1,6 +1,7 @@
 """One case: an op, shapes, a dtype, a pattern of data and places in memory, all built from genes."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,11 +13,13 @@ from .._draw.genes import Genes, Genome
 from .._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INTEGERS, Array
 from .._errors import InvalidArgument
 from .._ops import Op
+from .._quantized import flattened
 from .._signature import Signature, signature_of
 from .._tensors import TensorSpec
 from .convention import Convention
 from .function import as_given
 from .placement import POISONS, Placement, draw_placement, poison_value
+from .schemes import parameter_fill
 from .space import Space, takes
 
 LARGE = 2**31
@@ -56,13 +59,19 @@ class Case:
         """How many inputs there are, up to the last that is present."""
         return 1 + max(position for position, spec in enumerate(self.signature.inputs) if spec)
 
-    def inputs(self) -> tuple[Array | None, ...]:
-        """An absent input is left off, unless another follows it."""
-        named = zip(self.signature.input_names, self.signature.inputs, strict=True)
-        return tuple(
-            spec and self._input(name, spec, self.seed + 2 * position)
-            for position, (name, spec) in enumerate(itertools.islice(named, self.input_count))
+    def inputs(self) -> tuple[Any, ...]:
+        """Each is an array, a Quantized of arrays, or None. An absent input is left off, unless another follows it."""
+        specs = self.signature.tensor_specs
+        names = [*self.signature.input_names, *(part.name for part in self.signature.parameters)]
+        operands = self.signature.operands(
+            lambda name: self._input(name, specs[name], self.seed + 2 * names.index(name))
         )
+        return tuple(operands[: self.input_count])
+
+    def named_arrays(self, inputs: Sequence[Any]) -> dict[str, Array]:
+        """The tensors that these inputs are made of, in the order of the placements."""
+        arrays = [array for array in flattened(inputs, len(inputs)) if array is not None]
+        return dict(zip(self.signature.tensor_specs, arrays, strict=True))
 
     def guard_value(self, placement: Placement) -> Array:
         if placement in self.out_placements:
@@ -71,7 +80,9 @@ class Case:
 
     def _input(self, name: str, spec: TensorSpec, seed: int) -> Array:
         make = self.signature.op._sweep_input
-        if (fitted := self.signature.op._fitted_input(name, self.signature.specs, seed)) is not None:
+        if name not in self.signature.specs:
+            values = parameter_fill(name, spec, self.signature.specs[name.partition("_")[0]].dtype, seed).array()
+        elif (fitted := self.signature.op._fitted_input(name, self.signature.specs, seed)) is not None:
             values = fitted
         elif self.period is None or spec.size <= self.period:
             values = make(name, spec, self.pattern, seed)
@@ -85,17 +96,18 @@ def build(space: Space, genes: Genes, seed: int) -> Case:
     """Raises InvalidArgument if the genes give no legal problem."""
     convention = space.convention or Convention()
     given = genes.pick("shapes", space.shapes) if space.shapes else ()
-    draw = Draw(
-        genes, space.choices, space.ndims, given, space.takes_extras, not convention.resolved, convention.inplace
-    )
+    scheme, choices = genes.pick("quantized", space.schemes) if any(space.schemes) else None, space.choices
+    if scheme and scheme.is_bare_integers and space.out_dtype is None:  # An int32 output is meant for exact sums.
+        choices = {"epilogue": (None,), **choices}
+    draw = Draw(genes, choices, space.ndims, given, space.takes_extras, not convention.resolved, convention.inplace)
     op, drawn = space.op_type._draw(draw)
     dtypes = [dtype for dtype in _DTYPE_ODDS if dtype in space.dtypes and dtype in op._dtypes]
     dtype = genes.pick("dtypes", dtypes, _DTYPE_ODDS)
-    patterns = pattern_odds(op._adds_up, space.specials)
+    patterns = pattern_odds(op._adds_up, space.specials and not scheme)  # Quantised data is finite and moderate.
     pattern = genes.pick("data", list(patterns), patterns)
     inputs = (*given, *drawn[len(given) :])
     specs = [entry if entry is None or isinstance(entry, TensorSpec) else TensorSpec(entry, dtype) for entry in inputs]
-    signature = signature_of(op, specs, space.out_dtype)
+    signature = signature_of(op, scheme.specs(op, specs) if scheme else specs, space.out_dtype)
     case = Case(signature, signature.op if convention.resolved else op, pattern, seed, genes.genome)
     return case if space.convention is None else _in_memory(case, genes, convention)
 
@@ -126,7 +138,7 @@ def _in_memory(case: Case, genes: Genes, convention: Convention) -> Case:
         case,
         placements=tuple(
             draw_placement(genes, name, spec, convention, written=convention.inplace and position == 0)
-            for position, (name, spec) in enumerate(case.signature.specs.items())
+            for position, (name, spec) in enumerate(case.signature.tensor_specs.items())
         ),
         out_placements=tuple(
             draw_placement(genes, name, spec, convention, written=True)

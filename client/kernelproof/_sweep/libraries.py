@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Array, DType
+from .._dtypes import FLOAT4, NIBBLE_INTEGERS, QUANTIZED_ONLY, Array, DType
 from .._errors import InvalidArgument, Unavailable
 from .._tensors import as_array
 from .convention import Convention
@@ -102,6 +102,12 @@ class _Cupy(Library):
 def is_numpys(dtype: DType) -> bool:
     """Whether NumPy has it without ml_dtypes. `isbuiltin` would not do, since pickling clears that."""
     return dtype.type.__module__ == "numpy"
+
+
+def has_dtype(convention: Convention, dtype: DType) -> bool:
+    """Whether the kernel's tensors can be of this dtype. PyTorch has 4-bit values only in pairs, and CuPy no float8."""
+    lacking = {"numpy": (), "torch": (*NIBBLE_INTEGERS, FLOAT4), "cupy": QUANTIZED_ONLY}
+    return dtype not in lacking[convention.tensors]
 
 
 def library_for(convention: Convention) -> Library:

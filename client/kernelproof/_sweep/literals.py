@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import FLOATS, Array, DType
+from .._dtypes import FLOATS, SMALL_FLOATS, Array, DType
 from .._ops import Op
+from .._quantized import Quantized, parameters
 from .libraries import is_numpys
 from .placement import bits_of
 
@@ -21,6 +22,16 @@ def op_literal(op: Op) -> str:
         if (value := getattr(op, field.name)) != field.default:
             texts.append(f"{field.name}={op_literal(value) if isinstance(value, Op) else repr(value)}")
     return f"kp.{type(op).__name__}({', '.join(texts)})"
+
+
+def operand_literal(operand: str | Quantized) -> str:
+    """A Quantized here is made of its tensors' texts."""
+    if isinstance(operand, str):
+        return operand
+    keywords = parameters(operand) | ({"block": operand.block} if operand.block else {})
+    return (
+        f"kp.Quantized({operand_literal(operand.data)}{''.join(f', {key}={text}' for key, text in keywords.items())})"
+    )
 
 
 def dtype_literal(dtype: DType) -> str:
@@ -38,7 +49,7 @@ def array_literal(array: Array | None, period: int | None = None) -> str:
 
 
 def scalar_literal(value: Array) -> str:
-    return _float(value[()]) if value.dtype in FLOATS else str(value.item())
+    return _float(value[()]) if value.dtype in FLOATS + SMALL_FLOATS else str(value.item())
 
 
 def _flat(values: Array) -> str:

@@ -3,13 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from .._arguments import Shape
 from .._cuda_tensors import dense_strides
 from .._draw.genes import Genes
-from .._dtypes import FLOATS, Array, DType
+from .._dtypes import FLOAT8S, FLOATS, Array, DType, limits_of
 from .._tensors import TensorSpec
 from .convention import Convention
 
@@ -100,10 +99,10 @@ def bits_of(array: Array) -> Array:
 def poison_value(poison: str, dtype: DType) -> Array:
     if dtype.kind == "b":
         return np.array(poison != "lowest")
-    limits = np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    if poison == "nan" and dtype in FLOATS:
+    least, most = limits_of(dtype)
+    if poison == "nan" and dtype in FLOATS + FLOAT8S:
         return np.array(np.nan, dtype)
-    return np.array(limits.min if poison == "lowest" else limits.max, dtype)
+    return np.array(least if poison == "lowest" else most, dtype)
 
 
 def draw_placement(genes: Genes, name: str, spec: TensorSpec, convention: Convention, written: bool) -> Placement:

@@ -7,6 +7,7 @@ from .._dtypes import Array
 from .._function import Function
 from .._ops import Op
 from .._printable import printable, printable_lines
+from .._quantized import Quantized
 from .._report import Report
 from .._report.text import headline
 from .case import Case
@@ -21,7 +22,7 @@ class Failure:
     """A shrunk case. `report` judges the answer, if there was one; `error` says what else the kernel did."""
 
     op: Op | Function
-    inputs: tuple[Array | None, ...]
+    inputs: tuple[Array | Quantized | None, ...]
     report: Report | None
     error: BaseException | None
     snippet: str

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +13,7 @@ from .case import Case
 from .convention import Convention
 from .function import Function
 from .libraries import is_numpys
-from .literals import array_literal, dtype_literal, op_literal, scalar_literal
+from .literals import array_literal, dtype_literal, op_literal, operand_literal, scalar_literal
 from .misbehaviour import ChangedInput, Fatal, ReadOutside, TwoAnswers, WroteOutside
 from .placement import Placement, poison_value
 from .runner import Arrays
@@ -52,7 +53,8 @@ class Snippets:
     def write(self, case: Case, inputs: Arrays, error: BaseException | None) -> str:
         names, tensors = case.op._inputs[: len(inputs)], self.convention.tensors
         lines, first = [_op_line(case.op)], _first_argument(case.op)
-        lines += [f"{name} = {array_literal(array, case.period)}" for name, array in zip(names, inputs, strict=True)]
+        arrays = {**dict.fromkeys(names), **case.named_arrays(inputs)}
+        lines += [f"{name} = {array_literal(array, case.period)}" for name, array in arrays.items()]
         guarded = bool(case.out_placements) or isinstance(error, ReadOutside | WroteOutside | Fatal)
         guarded |= not all(placement.is_plain for placement in case.placements)
         compares = isinstance(error, ChangedInput | TwoAnswers | WroteOutside)
@@ -60,8 +62,7 @@ class Snippets:
             lines += [_PLACE, _VIEW[tensors].format(device=self._device)]
         if compares:
             lines.append(_BITS.format(host=_TO_HOST[tensors]))
-        given = {name: self._copy(name, spec.dtype) for name, spec in case.signature.specs.items()}
-        copies = ", ".join(given.get(name, name) for name in names)
+        copies = _arguments(case, names, lambda name: self._copy(name, case.signature.tensor_specs[name].dtype))
         if guarded or compares or case.reused or self.convention.inplace:
             lines += ["def call():", *(f"    {line}" for line in self._steps(case, names, error, guarded))]
             actual = "call()"
@@ -69,7 +70,7 @@ class Snippets:
             actual = f"kernel({first}{copies})"
         if isinstance(error, TwoAnswers):
             lines.append('assert all(bits(call()) == bits(call()) for _ in range(10)), "the answers differ"')
-        judged = copies if isinstance(case.op, Function) else ", ".join(names)
+        judged = copies if isinstance(case.op, Function) else _arguments(case, names, str)
         lines.append(f"kp.assert_correct(op, {judged}, actual={actual}{self._options(case)})")
         body = "\n".join(lines)
         modules = [module for use, module in _IMPORTS.items() if use in body]
@@ -78,10 +79,11 @@ class Snippets:
 
     def _steps(self, case: Case, names: tuple[str, ...], error: BaseException | None, guarded: bool) -> list[str]:
         """The body of a function that sets up the tensors, calls the kernel, and returns its answer."""
-        arguments = [f"{name}_given" if name in case.signature.specs else name for name in names]
+        given = [f"{name}_given" for name in case.signature.tensor_specs]
         outs = ", ".join(f"{out.name}_given" for out in case.out_placements)
         outs = f"({outs})" if len(case.out_placements) > 1 else outs
-        call = f"kernel({_first_argument(case.op)}{', '.join(arguments)}{f', out={outs}' if outs else ''})"
+        arguments = _arguments(case, names, "{}_given".format)
+        call = f"kernel({_first_argument(case.op)}{arguments}{f', out={outs}' if outs else ''})"
         steps, updates = [], []
         for placement in (*case.placements, *case.out_placements):
             name, values = placement.name, _initial_values(case, placement)
@@ -97,13 +99,13 @@ class Snippets:
         if isinstance(error, WroteOutside):
             watched, complaint = f"{error.name}_memory[{error.position}:][:1]", "a guard was overwritten"
         else:
-            watched, complaint = f"[{', '.join(arguments[self.convention.inplace :])}]", "an input changed"
+            watched, complaint = f"[{', '.join(given[self.convention.inplace :])}]", "an input changed"
         if isinstance(error, WroteOutside | ChangedInput):
             steps += [f"before = bits({watched})", f"answer = {call}"]
             steps.append(f'assert bits({watched}) == before, "{complaint}"')
         else:
             steps.append(call if outs else f"answer = {call}")
-        answer = f"{arguments[0]} if answer is None else answer" if self.convention.inplace else "answer"
+        answer = f"{given[0]} if answer is None else answer" if self.convention.inplace else "answer"
         return [*steps, f"return {outs or answer}"]
 
     def _copy(self, array: str, dtype: DType) -> str:
@@ -127,9 +129,15 @@ class Snippets:
         }
         signature = case.signature
         usual = signature.op._out_dtypes(signature.data_dtype)[0]
-        if signature.outputs[0].dtype != usual and not isinstance(case.op, Function):
+        if (signature.quantized or signature.outputs[0].dtype != usual) and not isinstance(case.op, Function):
             options["out_dtype"] = signature.outputs[0].dtype.name
         return "".join(f", {name}={value!r}" for name, value in options.items())
+
+
+def _arguments(case: Case, names: tuple[str, ...], text_of: Callable[[str], str]) -> str:
+    """The inputs of a call. An absent one goes by its name, which is bound to None."""
+    operands = zip(names, case.signature.operands(text_of), strict=False)
+    return ", ".join(operand_literal(operand or name) for name, operand in operands)
 
 
 def _op_line(op: Op) -> str:

@@ -10,15 +10,17 @@ from typing import Any
 from .._arguments import as_shape, choice, flag, integer, is_sequence, refuse
 from .._criteria import Criteria
 from .._draw.draw import Shapes
-from .._dtypes import TENSOR_DTYPES, DType, as_dtype
+from .._dtypes import FLOAT32, QUANTIZED_DATA, TENSOR_DTYPES, DType, as_dtype
 from .._errors import InvalidArgument
 from .._ops import OPS, Op
 from .._ops.window import as_per_dimension
 from .convention import Convention
+from .libraries import has_dtype
+from .schemes import USUAL_SCHEMES, Scheme, as_scheme
 
 _KEYWORDS = (
     *("cases", "seed", "dtypes", "ndim", "bias", "shapes", "specials", "where", "large", "tensors", "device"),
-    *("strided", "out", "inplace", "resolved", "deterministic", "client", "out_dtype"),
+    *("strided", "out", "inplace", "resolved", "deterministic", "client", "out_dtype", "quantized"),
     *(field.name for field in dataclasses.fields(Criteria)),
 )
 
@@ -36,6 +38,7 @@ class Space:
     large: bool = False
     convention: Convention | None = None  # A kernel that reads its cases from files has none.
     takes_extras: bool = False
+    schemes: tuple[Scheme | None, ...] = (None,)  # These quantise x and w, and None leaves them plain.
 
 
 def make_space(
@@ -48,6 +51,7 @@ def make_space(
     where: Any = None,
     out_dtype: Any = None,
     large: Any = False,
+    quantized: Any = None,
     **parameters: Any,
 ) -> Space:
     op_type = type(op) if isinstance(op, Op) else op
@@ -69,18 +73,29 @@ def make_space(
     if ndim is not None:
         ndims = sorted({integer("ndim", count, *op_type._legal_ndims) for count in several("ndim", ndim)})
     usable = example._dtypes
-    wanted = usable if dtypes is None else [as_dtype("dtypes", dtype, usable) for dtype in several("dtypes", dtypes)]
+    named = (*usable, *(QUANTIZED_DATA if example._quantized_inputs and not quantized else ()))
+    wanted = usable if dtypes is None else [as_dtype("dtypes", dtype, named) for dtype in several("dtypes", dtypes)]
+    plain = tuple(dtype for dtype in usable if dtype in wanted)
+    # Such a dtype asks for bare data in both operands.
+    bare = [as_scheme(f"x={dtype.name},w={dtype.name}") for dtype in wanted if dtype not in usable]
     return Space(
         op_type,
         choices,
-        tuple(dtype for dtype in usable if dtype in wanted),
+        plain or (FLOAT32,),
         tuple(ndims),
         () if shapes is None else _as_shapes(shapes),
         flag("specials", specials),
         where,
         None if out_dtype is None else as_dtype("out_dtype", out_dtype, TENSOR_DTYPES),
         flag("large", large),
+        schemes=_schemes(example, quantized) if quantized else (*[None] * bool(plain), *bare),
     )
+
+
+def _schemes(example: Op, quantized: Any) -> tuple[Scheme, ...]:
+    if not example._quantized_inputs:
+        raise InvalidArgument(f"quantized: expected Matmul or Conv, since {type(example).__name__} takes no such data")
+    return tuple(map(as_scheme, USUAL_SCHEMES if quantized is True else several("quantized", quantized)))
 
 
 def _example(op_type: type[Op], held: Sequence[type[Op]]) -> Op:
@@ -119,7 +134,10 @@ def fitted_to(space: Space, kernel: Callable[..., object], convention: Conventio
             choices.setdefault(name, (False,))
     variables = example._expression.variables if example._expression else ""
     extras = _named_before_star(kernel) == 1 + sum(name not in tuple(variables) for name in example._inputs)
-    return dataclasses.replace(space, choices=choices, convention=convention, takes_extras=extras)
+    schemes = tuple(each for each in space.schemes if not each or all(has_dtype(convention, d) for d in each.dtypes))
+    if not schemes:
+        raise InvalidArgument(f"tensors: expected numpy, since {convention.tensors} cannot hold this quantised data")
+    return dataclasses.replace(space, choices=choices, convention=convention, takes_extras=extras, schemes=schemes)
 
 
 def takes(function: Callable[..., object], count: int, *keywords: str) -> bool:
