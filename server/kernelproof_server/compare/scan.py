@@ -208,7 +208,7 @@ def limits(
         allowed = tolerance.allowed(interval.value)
     else:
         below, above = bounds(interval, np.where(np.isnan(actual), np.inf, actual), output)
-        allowed = np.where(error < 0, below, above) * is_float(dtype)
+        allowed = np.where(error < 0, below, above) * (is_float(dtype) or not interval.exact)
     return np.where(np.isfinite(interval.value), allowed, 0)
 
 

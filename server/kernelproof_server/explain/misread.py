@@ -82,10 +82,13 @@ def ignored_views(given: Changed) -> Iterator[tuple[Changed, str, float]]:
 def _one_at_a_time(given: Changed, broadcast: range, output: Shape) -> Iterator[tuple[Changed, str, float]]:
     for slot, tensor in given.items():
         spread = _broadcasts(tensor, output) if slot in broadcast and tensor.size < math.prod(output) else ()
-        for words, other, rivals in itertools.chain(
-            spread, _zero_strides(tensor), _encodings(tensor), _other_orders(tensor)
-        ):
+        for words, other, rivals in itertools.chain(spread, rearrangements(tensor)):
             yield {slot: other}, words, rivals
+
+
+def rearrangements(tensor: Array) -> Iterator[Misreading]:
+    """Yields the misreadings that keep a tensor's shape."""
+    return itertools.chain(_zero_strides(tensor), _encodings(tensor), _other_orders(tensor))
 
 
 def supposing(finding: Finding, other: Expectation, rivals: float) -> Hypothesis:

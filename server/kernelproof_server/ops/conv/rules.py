@@ -8,6 +8,7 @@ from ...explain.failure import Failure, Hypothesis
 from ...explain.precisions import PRECISIONS
 from ...explain.rearranged import with_scale
 from ...families.sum import SumExpectation
+from ...families.terms import Terms
 from ...numerics.arithmetic import Arithmetic
 from ...numerics.everywhere import is_constant
 from ..windows.rules import WindowRules
@@ -19,7 +20,7 @@ from .winograd.precision import Transform
 class ConvRules(WindowRules):
     precisions = (*PRECISIONS[:-1], Transform, PRECISIONS[-1])
 
-    def reference(self) -> ConvReference:
+    def reference(self) -> Terms:
         return ConvReference(self.geometry, self.input(0), self.input(1), self.inputs[2])
 
     def expect(self, arithmetic: Arithmetic) -> SumExpectation:

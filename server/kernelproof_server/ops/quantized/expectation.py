@@ -14,6 +14,7 @@ from ...families.terms import Factors
 from ...numerics.formats import Format, format_of
 from ...numerics.interval import Interval
 from ...numerics.sums import Sums, drifting_terms
+from .cells import Cells
 from .operand import Operand
 
 # Float8 tensor cores keep 13 fraction bits and truncate, and cuBLAS moves their sums to float32 every 128 terms.
@@ -38,6 +39,7 @@ class QuantizedSum(SumExpectation):
     """The reference sums the dequantised operands. `shifted` sums the magnitudes of those that have a zero point."""
 
     operands: tuple[Operand, ...]
+    cells: Cells
     shifted: SumExpectation | None
     exact: bool  # The kernel sums integers in int32, and stores that.
 
@@ -50,6 +52,11 @@ class QuantizedSum(SumExpectation):
     @property
     def in_float8(self) -> bool:
         return all(operand.data.dtype in SMALL_FLOATS for operand in self.operands)
+
+    @property
+    def scaled_after_the_sum(self) -> bool:
+        """Returns whether all the terms of a sum have the same scales."""
+        return all(each.entries_in_a_sum(scale) == 1 for each in self.operands for scale in each.scales)
 
     @property
     def narrowed(self) -> Narrowed | None:

@@ -27,7 +27,7 @@ class Entries(NamedTuple):
 
     def at(self, cells: Index) -> Array:
         steps = zip(cells, self.block, self.grid.shape, strict=True)
-        return decoded(self.grid[tuple(cell // block % size for cell, block, size in steps)])
+        return decoded(self.grid[tuple(cell // block % size if size > 1 else 0 for cell, block, size in steps)])
 
     def within(self, box: Box) -> Array:
         """Returns the entries of a box of the data, in a shape that broadcasts to it."""
@@ -97,6 +97,9 @@ class Operand:
         """Returns chosen values, for a kernel that reads the data or some parameters, by name, in another way."""
         data = misread[self.name](cells) if self.name in misread else decoded(self.data[cells])
         return self._dequantized(data, lambda each: misread.get(each.name, each.at)(cells))
+
+    def scale_at(self, cells: Index) -> Array:
+        return functools.reduce(np.multiply, (scale.at(cells) for scale in self.scales), np.ones(()))
 
     def _dequantized(self, values: Any, read: Callable[[Entries], Array | float]) -> Array:
         for scale, zero_point in self.levels:

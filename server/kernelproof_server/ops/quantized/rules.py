@@ -1,6 +1,8 @@
 """Judges a quantised op as the same op on dequantised operands, with the bound and the mistakes of quantising."""
 
+import itertools
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -9,6 +11,7 @@ import numpy as np
 from kernelproof._signature import Signature
 
 from ...backend import Inputs
+from ...explain.failure import Failure, Hypothesis
 from ...explain.precisions.fast_math import FastMath
 from ...explain.precisions.precision import Precision
 from ...explain.precisions.tf32 import Tf32
@@ -20,7 +23,9 @@ from ...numerics.arithmetic import Arithmetic
 from ...numerics.formats import is_float
 from ..conv.rules import ConvRules
 from ..matmul.rules import MatmulRules
+from .cells import Cells
 from .expectation import QuantizedSum
+from .mistakes import QuantizationMistakes
 from .operand import Operand
 
 # The other kinds are told by the last bits of a float, which an integer output has lost.
@@ -61,7 +66,14 @@ class QuantizedRules(Rules):
         if self.magnitudes:
             shifted = SumExpectation(plain.shape, arithmetic, self.reference_on(self.magnitudes), plain.data)
         own = {field.name: getattr(plain, field.name) for field in fields(plain)}
-        return QuantizedSum(**own, operands=self.operands, shifted=shifted, exact=self.signature.is_exact)
+        cells = Cells(self.operands, self.reference_on)
+        return QuantizedSum(**own, operands=self.operands, cells=cells, shifted=shifted, exact=self.signature.is_exact)
+
+    def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
+        if not all(operand.data.size for operand in self.operands):
+            return super().mistakes(failure)
+        own = QuantizationMistakes(failure)
+        return itertools.chain(own.likely(), super().mistakes(failure), own.others())
 
     @property
     def precisions(self) -> tuple[type[Precision], ...]:  # type: ignore[override]
@@ -76,7 +88,7 @@ class QuantizedMatmulRules(QuantizedRules, MatmulRules):
     @staticmethod
     def term_axes(signature: Signature[Any], slot: int) -> tuple[int, ...]:
         last = signature.op.transpose_w if slot else not signature.op.transpose_x
-        return (-1,) if last or len(signature.input(slot).shape) == 1 else (-2,)
+        return (max(len(signature.input(slot).shape) - (1 if last else 2), 0),)
 
 
 class QuantizedConvRules(QuantizedRules, ConvRules):  # type: ignore[override]
