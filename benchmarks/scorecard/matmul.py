@@ -38,11 +38,11 @@ class Outcome(NamedTuple):
         return self.planted in self.found[:3]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(description, score, sources, default_source):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--cases", type=int, default=420)
     parser.add_argument("--seed", type=int, default=0, help="of the first case")
-    parser.add_argument("--sources", nargs="*", choices=SOURCES, default=["torch"])
+    parser.add_argument("--sources", nargs="*", choices=sources, default=[default_source])
     parser.add_argument("--correct-only", action="store_true", help="plant no faults")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
@@ -69,7 +69,7 @@ def judge_honest(case, name, output, uses):
 
 
 def judge(case, output, allow=()):
-    report = kp.verify(case.op, *case.inputs, actual=output, allow=allow)
+    report = kp.verify(case.op, *case.inputs, actual=output, allow=allow, out_dtype=case.out_dtype)
     return report.verdict, tuple(finding.kind for finding in report.findings if finding.severity != "note")
 
 
@@ -85,10 +85,9 @@ def report(outcomes):
         [_honest_row(name, part) for name, part in sorted(honest.items())],
     )
     every = [outcome for outcome in outcomes if outcome.planted]
-    totals = {
-        "All": every,
-        f"Those in sums of up to {LONG_SUM:,} terms": [outcome for outcome in every if outcome.terms <= LONG_SUM],
-    }
+    totals, short = {"All": every}, [outcome for outcome in every if outcome.terms <= LONG_SUM]
+    if len(short) < len(every):
+        totals[f"Those in sums of up to {LONG_SUM:,} terms"] = short
     print_table(
         ("Fault", "Planted", "Caught", "Kind among the first three"),
         [_fault_row(name, part) for name, part in [*sorted(faults.items()), *totals.items()] if part],
@@ -110,4 +109,4 @@ def _fault_row(name, outcomes):
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(main(__doc__, score, SOURCES, "torch"))

@@ -23,6 +23,7 @@ class Case:
     x: np.ndarray  # This is (*batch, m, k), whatever the order in which it is stored.
     w: np.ndarray  # This is (k, n), or (*batch, k, n).
     bias: np.ndarray | None
+    out_dtype: np.dtype | None = None
 
     @property
     def dtype(self):
