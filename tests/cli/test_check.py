@@ -113,7 +113,7 @@ def test_a_known_answer_can_fail(monkeypatch):
 
 def test_another_seed_gives_other_data():
     problem = built_in_suite(["conv"])[-1]
-    first, again, other = (reseeded(problem, seed).inputs[0].array() for seed in (1, 1, 2))
+    first, again, other = (reseeded(problem, seed).tensors[0].array() for seed in (1, 1, 2))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
 
