@@ -194,6 +194,11 @@ def test_a_folder_names_the_driver_unless_a_flag_does(options, op):
     assert any("read as --deconv" in remark for remark in loaded.remarks) == (not options)
 
 
+def test_lists_that_multiply_too_far_are_refused_at_once():
+    with pytest.raises(kp.InvalidArgument, match="at most 500,000 problems"):
+        load_problems([f"--mb={'1,' * 999}1 --dt={'f16,' * 999}f32 {CONV}"])
+
+
 def test_match_chooses_descriptors():
     loaded = load_problems([rf"--match=.*kw\d_nfirst {CONV}_nfirst {CONV}_nsecond"])
     assert [problem.name for problem in loaded.problems] == [f"{CONV}_nfirst"]

@@ -210,6 +210,14 @@ def test_our_own_json():
     assert set(problem.inputs[0].array().flat) == {0, 1, 2}
 
 
+def test_indices_that_are_given_as_a_shape_lie_in_their_windows():
+    op = {"type": "grad", "op": {"type": "pool", "kind": "max", "window": 3, "return_indices": True}}
+    inputs = [{"shape": [2, 3, 4]}, {"shape": [2, 3, 12]}, {"shape": [2, 3, 4], "dtype": "int32"}]
+    [problem] = load_problems([document(op=op, inputs=inputs)]).problems
+    assert problem.inputs[2].dtype == "int32"
+    assert (problem.inputs[2] // 3 == [0, 1, 2, 3]).all()
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

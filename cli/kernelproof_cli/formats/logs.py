@@ -24,8 +24,6 @@ _BARE_PROBLEM = re.compile(
 _COMMENT_LINE = re.compile(r"(?:^|(?<=\r))[ \t]*(#|//|```)[^\r\n]*", re.MULTILINE)
 _COMMENT = re.compile(r"(^|\s)(#|//).*")
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# Lists multiply, and so do batch files that name one another. More problems than this would take gigabytes to hold.
-_MOST_PROBLEMS = 500_000
 _DEEPEST = 50  # Python's own limit on recursion lies well beyond this many nested files.
 LINE_FORMATS = "a MIOpenDriver line, ckProfiler arguments or a benchdnn descriptor"
 
@@ -37,7 +35,6 @@ class LineReader:
         self.remarks: list[str] = []
         self.batch_files: list[Path] = []
         self._benchdnn = benchdnn.Reader(benchdnn_options)
-        self._count = 0
 
     def read(self, file: str, text: str) -> list[Problem | Skipped]:
         """`file` is empty for text on the command line."""
@@ -82,9 +79,6 @@ class LineReader:
 
     def _read_benchdnn(self, place: str, words: list[str], files: list[Path]) -> Iterator[Problem | Skipped]:
         for item in self._benchdnn.read(place, words, files):
-            self._count += 1
-            if self._count > _MOST_PROBLEMS:
-                raise InvalidArgument(f"expected at most {_MOST_PROBLEMS:,} problems; narrow them with --match=REGEX")
             if isinstance(item, benchdnn.Batch):
                 yield from self._read_batch(f"{place}--batch={item.file}", item.file, files)
             else:

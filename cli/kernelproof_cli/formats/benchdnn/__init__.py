@@ -1,11 +1,13 @@
 """The words of oneDNN's benchdnn: descriptors, and the options that come before them."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from kernelproof import InvalidArgument
 from kernelproof._arguments import refuse
 from kernelproof._problem import Problem
 
@@ -21,6 +23,8 @@ _OF_SHAPES = (
     *("softmax", "sum", "zeropad", "sdpa"),
 )
 _DRIVERS = (*_WITH_OUTPUT_CHANNELS, *_WITHOUT_OUTPUT_CHANNELS, *_OF_SHAPES, "rnn", "graph")
+# Lists multiply, and so do batch files that name one another. More problems than this would take gigabytes to hold.
+_MOST_PROBLEMS = 500_000
 _BATCH = "--batch="
 _SAME_SETTING = {"dt": "cfg", "cfg": "dt"}
 _NAMED_FILE = re.compile(r"(?:test|harness|perf)_([a-z]+)")
@@ -48,6 +52,7 @@ class Reader:
         self._options: dict[str, str] = {}
         self.inferred: set[str] = set()  # These drivers were told from the name of a file or of a problem.
         self.unmatched = 0
+        self._count = 0
         for word in options:
             self._set(word)
 
@@ -57,6 +62,7 @@ class Reader:
             if is_option(word):
                 self._set(word)
             elif word.startswith(_BATCH):
+                self._add(1)
                 yield Batch(word.removeprefix(_BATCH))
             else:
                 yield from self._descriptor(place + word, word, files)
@@ -85,10 +91,17 @@ class Reader:
             return
         if driver != "pool":  # For the others it only chooses how to compute.
             options.pop("alg", None)
-        for values in itertools.product(*(value.split(",") for value in options.values())):
+        lists = [value.split(",") for value in options.values()]
+        self._add(math.prod(map(len, lists)))
+        for values in itertools.product(*lists):
             settings = {option: value for option, value in zip(options, values, strict=True) if value}
             label = " ".join([name, *(f"--{option}={value}" for option, value in settings.items())])
             yield from drivers.problems(label, driver, text, settings)
+
+    def _add(self, count: int) -> None:
+        self._count += count
+        if self._count > _MOST_PROBLEMS:
+            raise InvalidArgument(f"expected at most {_MOST_PROBLEMS:,} problems; narrow them with --match=REGEX")
 
     def _infer_driver(self, text: str, files: Sequence[Path]) -> str:
         """A file does not say which driver it is for, but benchdnn keeps it in a folder named after that driver."""
