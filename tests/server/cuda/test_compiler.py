@@ -6,7 +6,7 @@ import pytest
 import kernelproof as kp
 from kernelproof_server.cuda.program import divisor, source
 
-PACK = source("conv_pack.cu", WORD="u16", RUN=8)
+PACK = source("conv_pack.cu", WORD="u16", FIRST_RUN=8, SECOND_RUN=0)
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_a_kernel_is_compiled_once_for_each_set_of_defines_and_target(compiler):
     written = path.stat().st_ino
     assert compiler.cubin_path(PACK, "sm_80").stat().st_ino == written
     assert compiler.cubin_path(PACK, "sm_90a") != path
-    assert compiler.cubin_path(source("conv_pack.cu", WORD="u16", RUN=4), "sm_80") != path
+    assert compiler.cubin_path(source("conv_pack.cu", WORD="u16", FIRST_RUN=4, SECOND_RUN=0), "sm_80") != path
 
 
 @pytest.mark.nvrtc
@@ -49,7 +49,11 @@ def test_processes_can_fill_one_cache_at_once(compiler, tmp_path):
 def test_an_unwritable_cache_does_not_fail_the_call(compiler, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("KERNELPROOF_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    assert compiler.cubin_path(source("conv_pack.cu", WORD="u32", RUN=2), "sm_75").read_bytes().startswith(b"\x7fELF")
+    assert (
+        compiler.cubin_path(source("conv_pack.cu", WORD="u32", FIRST_RUN=2, SECOND_RUN=0), "sm_75")
+        .read_bytes()
+        .startswith(b"\x7fELF")
+    )
 
 
 @pytest.mark.nvrtc

@@ -1,17 +1,18 @@
 """The ways in which TMA can present x and w to conv_wgmma.cu as the operands of a GEMM."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from operator import mul
 
-from kernelproof._dtypes import FLOAT32
+from kernelproof._dtypes import FLOAT32, DType
 from kernelproof._ops import Conv
 from kernelproof._ops.window import Axis
 from kernelproof._signature import Signature
 
 from ..program import Buffer, Program, TensorMap, ceil_div, round_up
+from .lowered import placements_of
 from .packing import pack
 from .shapes import CHUNK_BYTES, W, X, is_planar_product
 
@@ -64,27 +65,18 @@ class View:
         return buffers and (self._x_map(buffers[0], pixels), self._w_map(buffers[1], filters))
 
     def _x_map(self, buffer: Buffer, pixels: int) -> TensorMap:
-        geometry, itemsize = self.signature.geometry, self.signature.data_dtype.itemsize
-        axes, step_channels = self.axes[::-1], self.row_bytes // itemsize
+        geometry, dtype = self.signature.geometry, self.signature.data_dtype
+        step_channels = self.row_bytes // dtype.itemsize
         if self.planar:
-            planes = (axes[0].size, geometry.channels, geometry.batch)
-            return self._map(buffer, planes, (PLANAR_PIXELS, step_channels, 1))
-        sizes = (self.channels * geometry.groups, *(axis.size for axis in axes), geometry.batch)
-        lower, upper = [-axis.before for axis in axes], [axis.after - axis.span + 1 for axis in axes]
-        upper[0] += self.halo
-        return self._map(buffer, sizes, (step_channels, pixels + self.halo))._replace(
-            steps=(1, *(axis.stride for axis in axes), 1), corners=(tuple(lower), tuple(upper))
-        )
+            planes = (self.axes[0].size, geometry.channels, geometry.batch)
+            return _dense_map(buffer, dtype, planes, (PLANAR_PIXELS, step_channels, 1))
+        box = (step_channels, pixels + self.halo)
+        return im2col_map(buffer, dtype, geometry.batch, self.channels * geometry.groups, self.axes, box, self.halo)
 
     def _w_map(self, buffer: Buffer, filters: int) -> TensorMap:
-        itemsize = self.signature.data_dtype.itemsize
-        sizes = (self.channels, math.prod(axis.taps for axis in self.axes), self.signature.geometry.out_channels)
-        return self._map(buffer, sizes, (self.row_bytes // itemsize, 1, filters))
-
-    def _map(self, buffer: Buffer, sizes: tuple[int, ...], box: tuple[int, ...]) -> TensorMap:
         dtype = self.signature.data_dtype
-        strides = tuple(accumulate(sizes[:-1], mul, initial=dtype.itemsize))[1:]
-        return TensorMap(buffer, dtype, sizes, strides, box, self.row_bytes, round_to_tf32=dtype == FLOAT32)
+        sizes = (self.channels, math.prod(axis.taps for axis in self.axes), self.signature.geometry.out_channels)
+        return _dense_map(buffer, dtype, sizes, (self.row_bytes // dtype.itemsize, 1, filters))
 
 
 def views_of(signature: Signature[Conv]) -> Iterator[View]:
@@ -93,11 +85,33 @@ def views_of(signature: Signature[Conv]) -> Iterator[View]:
         yield planar
         return
     view = _direct(signature)
-    limit = 1 << (_CORNER_BITS[len(view.axes)] - 1)
-    if all(max(axis.before, axis.after, axis.span) < limit and axis.stride <= _LARGEST_STRIDE for axis in view.axes):
+    if fits_im2col(view.axes):
         yield view
         if view.axes[-1].stride == 1 and 1 < view.axes[-1].span <= 64:
             yield replace(view, slides=True)
+
+
+def fits_im2col(axes: Sequence[Axis]) -> bool:
+    limit = 1 << (_CORNER_BITS[len(axes)] - 1)
+    reaches = (max(abs(axis.before), abs(axis.after), axis.span - min(axis.after, 0)) for axis in axes)
+    return max(reaches) < limit and max(axis.stride for axis in axes) <= _LARGEST_STRIDE
+
+
+def im2col_map(
+    buffer: Buffer, dtype: DType, batch: int, channels: int, axes: Sequence[Axis], box: tuple[int, int], spare: int
+) -> TensorMap:
+    """Loads `box` channels and window positions of channels-last images. Each row ends in `spare` more positions."""
+    axes = axes[::-1]
+    lower, upper = [-axis.before for axis in axes], [axis.after - axis.span + 1 for axis in axes]
+    upper[0] += spare
+    return _dense_map(buffer, dtype, (channels, *(axis.size for axis in axes), batch), box)._replace(
+        steps=(1, *(axis.stride for axis in axes), 1), corners=(tuple(lower), tuple(upper))
+    )
+
+
+def _dense_map(buffer: Buffer, dtype: DType, sizes: tuple[int, ...], box: tuple[int, ...]) -> TensorMap:
+    strides = tuple(accumulate(sizes[:-1], mul, initial=dtype.itemsize))[1:]
+    return TensorMap(buffer, dtype, sizes, strides, box, box[0] * dtype.itemsize, round_to_tf32=dtype == FLOAT32)
 
 
 def _direct(signature: Signature[Conv]) -> View:
@@ -113,6 +127,6 @@ def _planar(signature: Signature[Conv]) -> View | None:
     geometry, plane = signature.geometry, math.prod(axis.size for axis in signature.geometry.axes)
     if not is_planar_product(signature) or signature.data_dtype.itemsize != 2:
         return None
-    if len(signature.inputs) > 3:  # extras need the axes kept apart
+    if len(signature.inputs) > 3 or placements_of(signature):  # These need the axes kept apart.
         return None
     return View(signature, (Axis(plane, 1, 1, 1, 0, 0),), geometry.channels, planar=True)

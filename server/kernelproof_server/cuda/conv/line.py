@@ -27,7 +27,7 @@ def plan_line(signature: Signature[Conv], target: Target) -> Program | None:
     if geometry.channels_last and max(geometry.channels, geometry.out_channels) > 1:
         return None
     *others, axis = padded_axes(geometry.axes)
-    if any(other.size + other.before + other.after > 1 for other in others):
+    if any((other.size, other.before, other.after) != (1, 0, 0) for other in others):
         return None
     if axis.stride > _MOST_STRIDE or axis.outputs < _SHORTEST_ROW:
         return None

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from kernelproof._dtypes import PROMOTED, DType
 from kernelproof._ops import Conv
 from kernelproof._signature import Signature
@@ -9,6 +11,7 @@ from kernelproof._signature import Signature
 from ..expression import expression_header
 from ..operand import NO_OPERAND, operand_fields
 from ..program import Buffer, Record, Source, divisor, source
+from .lowered import Placement, phase_count, placements_of
 from .shapes import strides_of
 
 _FIRST_EXTRA = 3
@@ -29,6 +32,8 @@ def conv_source(
         INTEGER_EXTRAS=any(spec and spec.dtype in PROMOTED for spec in signature.inputs),
         STORE_RUN=store_run,
         SLICED=slices > 1,
+        PHASED=bool(placements_of(signature)),
+        SEVERAL_PHASES=phase_count(signature) > 1,
         **defines,
     )
 
@@ -38,6 +43,8 @@ def output_record(signature: Signature[Conv], y: Buffer = _Y) -> Record:
     plane = math.prod(axis.outputs for axis in geometry.axes)
     fields: list[Buffer | int | float] = [y, signature.outputs[0].size, geometry.out_channels, plane]
     fields += _operand(signature, 2)
+    if placements_of(signature):
+        fields += _phases(signature)
     for index in range(_FIRST_EXTRA, len(signature.inputs)):
         shape = signature.input(index).shape
         fields += [*_operand(signature, index), *strides_of((1,) * (rank - len(shape)) + shape, geometry.channels_last)]
@@ -54,6 +61,10 @@ def pixel_grid(batch: int, outputs: tuple[int, ...], spare: int = 0) -> tuple[in
 def longest_store_run(signature: Signature[Conv], spare: int = 0, channels: int | None = None) -> int:
     """How many outputs one store may cover, for tiles within runs of `channels` (by default, one group's)."""
     geometry = signature.geometry
+    if placements_of(signature) and not geometry.channels_last:
+        return 1
+    if phase_count(signature) > 1:
+        channels = geometry.out_channels // geometry.groups // phase_count(signature)
     if geometry.channels_last:
         width = 8 if signature.outputs[0].dtype.itemsize == 2 else 4
         return math.gcd(channels or geometry.out_channels // geometry.groups, width)
@@ -65,6 +76,15 @@ def longest_store_run(signature: Signature[Conv], spare: int = 0, channels: int 
 def output_tile_bytes(signature: Signature[Conv], pixels: int, channels: int) -> int:
     sums = pixels * (channels + 4) if signature.geometry.channels_last else (pixels + 8) * channels
     return sums * signature.compute_dtype.itemsize
+
+
+def _phases(signature: Signature[Conv]) -> list[int]:
+    """The 32-bit fields of a Phases struct, two to each field of a Record."""
+    geometry, placements = signature.geometry, (Placement(), Placement(), *placements_of(signature))[-3:]
+    channels = geometry.out_channels // phase_count(signature)
+    fields = [field for phases, *rest in placements for field in (*divisor(phases), *rest)]
+    fields += [*divisor(channels // geometry.groups), channels, math.prod(placement.size for placement in placements)]
+    return [int(pair) for pair in np.array(fields, np.int32).view(np.int64)]
 
 
 def _operand(signature: Signature[Conv], index: int) -> tuple[Buffer, int]:

@@ -14,11 +14,14 @@ from ..program import Buffer, Target
 X, W = Buffer("input", 0), Buffer("input", 1)
 CHUNK_BYTES = 16
 INDEX_LIMIT = 2**31 - 2**20  # leaves room for the tile that hangs over the end
-_UNIT_AXIS = Axis(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
+
+
+def pointwise_axis(size: int) -> Axis:
+    return Axis(size, taps=1, stride=1, dilation=1, before=0, after=0)
 
 
 def padded_axes(axes: Sequence[Axis], ndim: int = 3) -> tuple[Axis, ...]:
-    return (_UNIT_AXIS,) * (ndim - len(axes)) + tuple(axes)
+    return (pointwise_axis(1),) * (ndim - len(axes)) + tuple(axes)
 
 
 def strides_of(shape: Shape, channels_last: bool) -> Shape:
@@ -43,7 +46,7 @@ def fits_fast_kernels(signature: Signature[Conv]) -> bool:
 
 def fits_32_bits(signature: Signature[Conv]) -> bool:
     geometry = signature.geometry
-    padded = math.prod(axis.size + axis.before + axis.after for axis in geometry.axes)
+    padded = math.prod(axis.size + abs(axis.before) + abs(axis.after) for axis in geometry.axes)
     sizes = (geometry.batch * geometry.channels * padded, signature.input(1).size, signature.outputs[0].size)
     return signature.input(0).size > 0 and max(sizes) < INDEX_LIMIT
 

@@ -7,8 +7,8 @@ from kernelproof._ops import Conv
 from kernelproof._ops.window import Axis
 from kernelproof._signature import Signature
 
-from ..program import ceil_div
-from .shapes import fits_32_bits
+from ..program import Target, ceil_div
+from .shapes import fits_32_bits, uses_tensor_cores
 
 _WORTH_A_COMPILE = 2**21  # multiply-adds; below this any kernel takes microseconds
 _MOST_GROUP_SIZE = 4  # channels, and filters too
@@ -59,3 +59,10 @@ def suits_direct_sums(signature: Signature[Conv]) -> bool:
 
 def is_worth_a_compile(signature: Signature[Conv]) -> bool:
     return signature.outputs[0].size * math.prod(signature.input(1).shape[1:]) >= _WORTH_A_COMPILE
+
+
+def prefers_direct_sums(signature: Signature[Conv], target: Target) -> bool:
+    """Tensor cores win on groups of several channels, even though they leave most of a tile empty."""
+    geometry = signature.geometry
+    one_channel = geometry.channels == geometry.groups
+    return suits_direct_sums(signature) and (one_channel or not uses_tensor_cores(signature, target))

@@ -1,9 +1,10 @@
 // The end of every Conv kernel: bias, epilogue, rounding and the store, in either layout.
 // Defines: IN and OUT (types), CHANNELS_LAST, EPILOGUE_INPUTS (y and the extras; 0 for no epilogue), STORE_RUN (outputs
-// that one aligned store may cover), SLICED (blockIdx.y numbers a slice of the terms, which has a y of its own), and
-// those of operand.cuh.
+// that one aligned store may cover), SLICED (blockIdx.y numbers a slice of the terms, which has a y of its own), PHASED
+// and SEVERAL_PHASES (see Phases), and those of operand.cuh.
 #pragma once
 #include "operand.cuh"
+#include "pixel_grid.cuh"
 #if EPILOGUE_INPUTS
 #include "expression.cuh"
 #endif
@@ -12,17 +13,36 @@ using Sum = decltype(widen(IN{}));
 
 enum Instruction { FMA, DMMA, MMA, WGMMA };  // for the kernels that can multiply in several ways
 
-// An output position. `flat` counts over batch and space; a pixel that is not `valid` is computed but not stored.
-template <class Index> struct PixelOf {
-  Index n, d, h, w, flat;
-  bool valid;
+// A strided transposed Conv runs as Convs for the phases of its stride. Their filters are numbered by group, phase and
+// channel, and their outputs are spread over y. One that falls outside y is dropped.
+struct Phases {
+  struct { Divisor count; int size, stride, spacing, first; } d, h, w;
+  Divisor group_channels;
+  int channels, plane;  // of y
+
+  struct Phase { int channel, d, h, w; };  // with the cell of y that takes the Conv's first pixel
+
+  DEVICE Phase of(int filter) const {
+    if (!SEVERAL_PHASES) return {filter, d.first, h.first, w.first};
+    const int channel = group_channels.peel(filter), left = w.first + w.count.peel(filter) * w.spacing;
+    const int top = h.first + h.count.peel(filter) * h.spacing, front = d.first + d.count.peel(filter) * d.spacing;
+    return {filter * group_channels.value + channel, front, top, left};
+  }
+
+  DEVICE Pixel place(const Pixel& at, const Phase& phase) const {
+    const int z = phase.d + at.d * d.stride, y = phase.h + at.h * h.stride, x = phase.w + at.w * w.stride;
+    const bool valid = at.valid & (u32(z) < d.size) & (u32(y) < h.size) & (u32(x) < w.size);
+    return {at.n, z, y, x, ((at.n * d.size + z) * h.size + y) * w.size + x, valid};
+  }
 };
-using Pixel = PixelOf<int>;
 
 struct Output {
   OUT* y;
   i64 size, channels, plane;
   Operand bias;
+#if PHASED
+  Phases phases;
+#endif
 #if EPILOGUE_INPUTS > 1
   struct {
     Operand values;
@@ -35,7 +55,11 @@ struct Output {
 
   // A tile may hang over the last channel.
   template <class Real> DEVICE Real bias_of(i64 channel) const {
-    return bias.type == Operand::NONE || channel >= channels ? Real(0) : bias.at<Real>(channel);
+    if (bias.type == Operand::NONE || channel >= channels) return Real(0);
+#if PHASED
+    channel = phases.of(channel).channel;
+#endif
+    return bias.at<Real>(channel);
   }
 
   template <class Real, class Index> DEVICE Real epilogue(Real value, const PixelOf<Index>& at, i64 channel) const {
@@ -62,23 +86,20 @@ struct Output {
     if (CHANNELS_LAST) return start() + (at.flat * Index(channels) + channel);
     return start() + (at.flat + (at.n * Index(channels - 1) + channel) * Index(plane));
   }
-};
 
-// Numbers the output pixels in row-major order. Each row may end in `spare` positions that are no output.
-struct PixelGrid {
-  int rows, spare;
-  Divisor depth, height, width;  // the width includes the spare positions
-
-  DEVICE Pixel operator()(int position) const {
-    Pixel at;
-    at.n = position;
-    at.w = width.peel(at.n);
-    at.flat = position - at.n * spare;
-    at.valid = (at.w < width.value - spare) & (at.n < rows);
-    at.h = height.peel(at.n);
-    at.d = depth.peel(at.n);
-    return at;
+#if PHASED
+  // Finishes and stores the sums of N neighbouring channels.
+  template <int N> DEVICE void store_in_phase(Sum (&sums)[N], const Pixel& own, const Phases::Phase& phase) const {
+    const Pixel at = phases.place(own, phase);
+    if (EPILOGUE_INPUTS > 1 && !at.valid) return;
+#pragma unroll
+    for (int i = 0; i < N; ++i) sums[i] = epilogue(sums[i], at, phase.channel + i);
+    const auto pack = convert_pack<OUT>(sums);
+    const int offset = CHANNELS_LAST ? at.flat * phases.channels + phase.channel
+                                     : at.flat + (at.n * (phases.channels - 1) + phase.channel) * phases.plane;
+    if (at.valid) store_pack(y + offset, pack);
   }
+#endif
 };
 
 // Passes a tile of sums, bias added, through shared memory, so that stores coalesce however the threads held it.
@@ -96,13 +117,51 @@ template <int PIXELS, int CHANNELS, int THREADS> struct OutputTile {
 
   // Stores channels [first, end). locate(p) is the Pixel of the tile's pixel p.
   template <class Locate> DEVICE void store(const Output& out, int thread, int first, int end, Locate locate) const {
+#if PHASED
+    store_in_phases(out, thread, first, end, locate);
+#else
     if constexpr (!CHANNELS_LAST) store_along_pixels(out, thread, first, end, locate);
     else if constexpr (STORE_RUN == WIDTH) store_along_channels(out, thread, first, end, locate);
     else store_short_runs(out, thread, first, end, locate);
+#endif
   }
 
  private:
   static constexpr int UNROLL = EPILOGUE_INPUTS ? 1 : 8;
+
+#if PHASED
+  template <class Locate>
+  DEVICE void store_in_phases(const Output& out, int thread, int first, int end, Locate locate) const {
+    const int columns = min(end - first, CHANNELS);
+    if constexpr (CHANNELS_LAST) {
+      constexpr int RUNS = CHANNELS / STORE_RUN, LANES = RUNS < 16 ? RUNS : 16, STEP = THREADS / LANES;
+      constexpr int PART = STORE_RUN < 4 ? STORE_RUN : 4;
+      for (int column = thread % LANES * STORE_RUN; column < columns; column += LANES * STORE_RUN) {
+        const auto phase = out.phases.of(first + column);
+#pragma unroll UNROLL
+        for (int base = 0; base < PIXELS; base += STEP) {
+          const int pixel = base + thread / LANES;
+          if (PIXELS % STEP && pixel >= PIXELS) break;
+          Sum values[STORE_RUN];
+#pragma unroll
+          for (int i = 0; i < STORE_RUN; i += PART)
+            memcpy(values + i, load_pack<PART>(&(*this)(pixel, column + i)).at, PART * sizeof(Sum));
+          out.store_in_phase(values, locate(pixel), phase);
+        }
+      }
+    } else {
+      constexpr int LANES = PIXELS < THREADS ? PIXELS : THREADS;
+      for (int pixel = thread % LANES; pixel < PIXELS; pixel += LANES) {
+        const Pixel at = locate(pixel);
+#pragma unroll UNROLL
+        for (int column = thread / LANES; column < columns; column += THREADS / LANES) {
+          Sum value[] = {(*this)(pixel, column)};
+          out.store_in_phase(value, at, out.phases.of(first + column));
+        }
+      }
+    }
+  }
+#endif
 
   template <class Locate>
   DEVICE void store_along_channels(const Output& out, int thread, int first, int end, Locate locate) const {

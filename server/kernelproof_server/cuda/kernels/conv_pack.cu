@@ -1,5 +1,6 @@
-// Copies x and w into the form that the fast Conv kernels read: channels last, padded with zeros.
-// One launch serves both. Defines: WORD (an unsigned type of the element's size), RUN (pixels in one aligned load).
+// Copies two tensors into the form that the fast Conv kernels read: channels last, padded with zeros.
+// One launch serves both. Defines: WORD (an unsigned type of the element's size), FIRST_RUN and SECOND_RUN (pixels in
+// one aligned load of a tensor that is transposed in tiles, or else 0).
 #include "common.cuh"
 
 constexpr int THREADS = 256;
@@ -8,7 +9,7 @@ constexpr int TILE_PIXELS = 8 * CHUNK, TILE_CHANNELS = 64;
 
 // From either layout to [outer][plane][group][padded channels].
 struct Packing {
-  int blocks, transposes, count;  // count: elements to write; pixels if it transposes
+  int blocks, count;  // count: elements to write; pixels if it transposes
   int group_channels, outer_stride, pixel_stride, channel_stride;
   Divisor plane, groups, padded_channels;
 };
@@ -31,9 +32,10 @@ DEVICE void gather(const WORD* from, WORD* to, const Packing& p, int block) {
   store_pack(to + first, pack);
 }
 
+__shared__ alignas(16) WORD tile[TILE_CHANNELS][TILE_PIXELS];
+
 // The same result for wide channels-first tensors, coalesced on both sides.
-DEVICE void transpose(const WORD* from, WORD* to, const Packing& p, int block) {
-  __shared__ alignas(16) WORD tile[TILE_CHANNELS][TILE_PIXELS];
+template <int RUN> DEVICE void transpose(const WORD* from, WORD* to, const Packing& p, int block) {
   auto cell = [](int channel, int pixel) { return &tile[channel][pixel ^ channel / CHUNK % 8 * CHUNK]; };
   const int channels = p.groups.value * p.group_channels, pitch = p.groups.value * p.padded_channels.value;
   const int channel_tiles = (pitch + TILE_CHANNELS - 1) / TILE_CHANNELS;
@@ -66,9 +68,15 @@ DEVICE void transpose(const WORD* from, WORD* to, const Packing& p, int block) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-conv_pack(const WORD* w, WORD* packed_w, const Packing of_w, const WORD* x, WORD* packed_x, const Packing of_x) {
-  if (blockIdx.x < of_w.blocks) gather(w, packed_w, of_w, blockIdx.x);
-  else if (of_x.transposes) transpose(x, packed_x, of_x, blockIdx.x - of_w.blocks);
-  else gather(x, packed_x, of_x, blockIdx.x - of_w.blocks);
+template <int PIXELS> DEVICE void copy(const WORD* from, WORD* to, const Packing& p, int block) {
+  if constexpr (PIXELS == 0) gather(from, to, p, block);
+  else transpose<PIXELS>(from, to, p, block);
+}
+
+// The second tensor is the smaller as a rule, and starts first so that its slow gather does not finish last.
+extern "C" __global__ void __launch_bounds__(THREADS) conv_pack(
+    const WORD* first, WORD* packed_first, const Packing of_first,
+    const WORD* second, WORD* packed_second, const Packing of_second) {
+  if (blockIdx.x < of_second.blocks) copy<SECOND_RUN>(second, packed_second, of_second, blockIdx.x);
+  else copy<FIRST_RUN>(first, packed_first, of_first, blockIdx.x - of_second.blocks);
 }

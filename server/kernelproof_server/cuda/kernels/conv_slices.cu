@@ -29,7 +29,12 @@ conv_slices(const Sum* __restrict__ sums, const __grid_constant__ Problem p, con
     int outer = first + i;
     const int place = CHANNELS_LAST ? 0 : p.plane.peel(outer), channel = p.channels.peel(outer);
     const Pixel at = p.grid(CHANNELS_LAST ? outer : outer * p.plane.value + place);
-    totals[i] = out.epilogue(totals[i] + out.bias_of<Sum>(channel), at, channel);
+    Sum total[] = {totals[i] + out.bias_of<Sum>(channel)};
+#if PHASED
+    out.store_in_phase(total, at, out.phases.of(channel));
+#else
+    totals[i] = out.epilogue(total[0], at, channel);
+#endif
   }
-  store_pack(out.y + first, convert_pack<OUT>(totals));
+  if (!PHASED) store_pack(out.y + first, convert_pack<OUT>(totals));
 }

@@ -197,21 +197,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const int first_step = SLICED ? blockIdx.y * p.slice_steps : 0;
   const int steps = min(first_step + p.slice_steps, (p.filter_chunks + STEP_CHUNKS - 1) / STEP_CHUNKS);
 
-  for (int step = 0; step < STAGES - 1; ++step) {
-    if (first_step + step < steps) loader.load(first_step + step, shared_address(shared) + step * STAGE_BYTES);
-    commit_copies();
-  }
   WarpSums<INSTRUCTION, IN> sums;
-  for (int step = first_step, reading = 0, writing = (STAGES - 1) * STAGE_BYTES; step < steps; ++step) {
-    await_copies<STAGES - 2>();
-    __syncthreads();
-    if (step + STAGES - 1 < steps) loader.load(step + STAGES - 1, shared_address(shared) + writing);
-    commit_copies();
-    const char* stage = shared + reading;
+  run_pipeline<STAGES, STAGE_BYTES>(shared, first_step, steps, loader, [&](const char* stage) {
     sums.add(stage + warp_pixel * (X_PLANAR ? 4 : PITCH), stage + X_BYTES + warp_filter * PITCH);
-    writing = reading;
-    reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
-  }
+  });
 
   __syncthreads();
   const Tile tile{reinterpret_cast<Sum*>(shared)};
