@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from kernelproof import Conv, Elementwise, LayerNorm, Matmul, Pool, Reduce, RMSNorm, Softmax, TopK
+from kernelproof import Conv, ConvTranspose, Elementwise, Grad, LayerNorm, Matmul, Pool, Reduce, RMSNorm, Softmax, TopK
 from kernelproof._ops import Op
 from kernelproof._problem import Problem
 from kernelproof._signature import Signature
 
-from . import conv, elementwise, layer_norm, matmul, pool, reduce, rms_norm, softmax, topk
+from . import conv, conv_transpose, elementwise, grad, layer_norm, matmul, pool, reduce, rms_norm, softmax, topk
 
 
 class Workloads(Protocol):
@@ -34,6 +34,8 @@ class Workloads(Protocol):
 
 WORKLOADS: dict[type[Op], Workloads] = {
     Conv: conv,
+    ConvTranspose: conv_transpose,
+    Grad: grad,
     Matmul: matmul,
     Pool: pool,
     Elementwise: elementwise,

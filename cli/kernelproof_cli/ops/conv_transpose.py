@@ -1,15 +1,19 @@
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from kernelproof import ConvTranspose
 from kernelproof._arguments import Shape
-from kernelproof._dtypes import FLOAT16
+from kernelproof._dtypes import BFLOAT16, FLOAT16
 from kernelproof._ops.sliding import LAYOUTS
+from kernelproof._ops.window import Axis
 from kernelproof._problem import Problem
+from kernelproof._signature import Signature
 
 from ..fills import filled
-from .sliding import ARITHMETICS, laid_out
+from .sliding import ARITHMETICS, channels_first_call, laid_out
 
 REFERENCE_CASES = "^conv-transpose/odd sizes float16"
 VERIFIED_GROUPS: tuple[str, ...] = ()
@@ -31,6 +35,12 @@ _IN_FLOAT16: dict[str, tuple[ConvTranspose, list[Shape | None]]] = {
         [(2, 32, 17), (32, 16, 16), (16,), (2, 16, 136)],
     ),
 }
+# x and w in channels_first order, then stride and padding.
+_LAYERS = {
+    "dcgan": ((128, 256, 16, 16), (256, 128, 4, 4), 2, 1),
+    "unet": ((8, 256, 64, 64), (256, 128, 2, 2), 2, 0),
+    "vocoder": ((16, 256, 512), (256, 128, 16), 8, 4),
+}
 
 
 def check_problems() -> Iterator[Problem]:
@@ -45,3 +55,21 @@ def check_problems() -> Iterator[Problem]:
             [shape and laid_out(shape, layout) for shape in shapes],
             dtype,
         )
+
+
+def bench_problems() -> Iterator[tuple[str, Problem]]:
+    for name, (x, w, stride, padding) in _LAYERS.items():
+        op = ConvTranspose(stride, padding, layout="channels_last")
+        yield "conv-transpose-bfloat16", filled(name, op, [laid_out(shape, op.layout) for shape in (x, w)], BFLOAT16)
+
+
+def in_pytorch(signature: Signature[ConvTranspose], tensors: list[Any]) -> Callable[[], Any]:
+    """The padding must be even, with no output padding."""
+    from torch.nn import functional
+
+    def prepare(axes: Sequence[Axis], *inputs: Any) -> Callable[[], Any]:
+        _, _, stride, dilation, padding, *_ = zip(*axes, strict=True)
+        conv = getattr(functional, f"conv_transpose{len(axes)}d")
+        return partial(conv, *inputs, stride=stride, padding=padding, dilation=dilation, groups=signature.op.groups)
+
+    return channels_first_call(signature.geometry, tensors, prepare)

@@ -1,6 +1,6 @@
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from kernelproof import Conv, ConvTranspose, Fill, Grad, Pool
@@ -8,10 +8,13 @@ from kernelproof._arguments import Shape
 from kernelproof._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, DType
 from kernelproof._ops import name_of
 from kernelproof._ops.sliding import LAYOUTS
+from kernelproof._ops.window import Axis
 from kernelproof._problem import Problem
+from kernelproof._signature import Signature
 
-from ..fills import filled
-from .sliding import ARITHMETICS, laid_out
+from ..fills import filled, normal_fill
+from .conv import LAYERS, conv_problems
+from .sliding import ARITHMETICS, channels_first_call, laid_out
 
 REFERENCE_CASES = "^grad/.*(odd sizes|ceil_mode|ties).* float16"
 VERIFIED_GROUPS: tuple[str, ...] = ()
@@ -43,6 +46,11 @@ _FLOAT16_POOLS: dict[str, Row] = {
     "avg, padding not counted": (Pool("avg", 3, 1, 1, count_include_pad=False), [(1, 24, 5, 4, 7)]),
     "avg, global": (Pool("avg", None), [(3, 136, 7, 7)]),
 }
+_GROUPS = {
+    "bfloat16": ("bfloat16", "ieee", "channels_last"),
+    "tf32": ("float32", "tf32", "channels_last"),
+    "channels_first": ("float16", "ieee", "channels_first"),
+}
 
 
 def check_problems() -> Iterator[Problem]:
@@ -60,6 +68,28 @@ def check_problems() -> Iterator[Problem]:
     for problem in _gradients({"ties": _POOLS["max, 64 channels"]}, "x", FLOAT16):
         ties = Fill("integers", problem.signature.input(1).shape, FLOAT16, seed=1, low=-2, high=3)
         yield dataclasses.replace(problem, inputs=(problem.inputs[0], ties))
+
+
+def bench_problems() -> Iterator[tuple[str, Problem]]:
+    for (name, settings), wrt in itertools.product(_GROUPS.items(), ("x", "w")):
+        for group, forward in conv_problems(f"grad-{wrt}-{name}", LAYERS, *settings):
+            dy = normal_fill(forward.signature.outputs[0].shape, settings[0], 2)
+            yield group, Problem(forward.name, Grad(forward.op, wrt), (dy, *forward.inputs))
+
+
+def in_pytorch(signature: Signature[Grad], tensors: list[Any]) -> Callable[[], Any]:
+    """The op must be a Conv with even padding, and the gradient that for x or w."""
+    import torch
+
+    slot = ("x", "w").index(signature.op.wrt)
+
+    def prepare(axes: Sequence[Axis], *inputs: Any) -> Callable[[], Any]:
+        _, _, stride, dilation, padding, *_ = zip(*axes, strict=True)
+        conv = (stride, padding, dilation, False, (0,) * len(axes), signature.geometry.groups)
+        wanted = [slot == 0, slot == 1, False]
+        return lambda: torch.ops.aten.convolution_backward(*inputs, None, *conv, wanted)[slot]
+
+    return channels_first_call(signature.geometry, tensors, prepare)
 
 
 def _gradients(rows: dict[str, Row], wrt: str, dtype: DType, precision: str = "ieee") -> Iterator[Problem]:

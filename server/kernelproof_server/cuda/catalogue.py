@@ -4,14 +4,29 @@ import functools
 from typing import Any
 
 from kernelproof._errors import InvalidArgument
-from kernelproof._ops import Conv, Elementwise, LayerNorm, Matmul, Op, Pool, Reduce, RMSNorm, Softmax, TopK
+from kernelproof._ops import (
+    Conv,
+    ConvTranspose,
+    Elementwise,
+    Grad,
+    LayerNorm,
+    Matmul,
+    Op,
+    Pool,
+    Reduce,
+    RMSNorm,
+    Softmax,
+    TopK,
+)
 from kernelproof._signature import Signature
 
-from . import conv, elementwise, matmul, normalize, pool, quantized, reduce, topk
+from . import conv, elementwise, grad, matmul, normalize, pool, quantized, reduce, topk
 from .program import Planner, Program, Target
 
 KERNELS: dict[type[Op], dict[str, Planner]] = {
     Conv: conv.KERNELS,
+    ConvTranspose: grad.CONV_TRANSPOSE_KERNELS,
+    Grad: grad.GRAD_KERNELS,
     Matmul: matmul.KERNELS,
     Pool: pool.KERNELS,
     Elementwise: elementwise.KERNELS,
