@@ -14,7 +14,7 @@ class Totals:
     """Running sums for a tensor of planes. They are in float64, because very many windows may share a cell."""
 
     def __init__(self, planes: Array) -> None:
-        self._sums = np.zeros(planes.shape, FLOAT64)
+        self._sums: Array = np.zeros(planes.shape, FLOAT64)
 
     def add(self, planes: tuple[slice, ...], offsets: Array, values: Array) -> None:
         """`values` starts with the axes that `planes` cuts. `offsets` broadcasts to it, and may repeat a cell."""
