@@ -13,6 +13,7 @@ from .cases import BFLOAT16, FLOAT16, FLOAT32, draw
 
 DATA = ("normal", "normal", "normal", "one-signed", "constant", "sparse", "heavy-tailed", "cancelling", "integer")
 DTYPES = (FLOAT32, FLOAT16, BFLOAT16)
+FIRST_LAYER_SEED = 1_000_000
 # A ConvTranspose itself has no `wrt`.
 _PROBLEMS = (
     *[(kp.Conv, "x"), (kp.Conv, "w"), (kp.Pool, "x"), (kp.ConvTranspose, None)] * 2,
@@ -57,6 +58,7 @@ class Case:
     wrt: str | None
     tensors: dict  # These are dy, x, w and bias, as far as the problem has them.
     channels_last: bool
+    out_dtype = None
 
     @property
     def dtype(self):
@@ -91,6 +93,10 @@ class Case:
 
 
 def make_case(seed):
+    return _layer_case(seed) if seed >= FIRST_LAYER_SEED else _random_case(seed)
+
+
+def _random_case(seed):
     rng = np.random.default_rng([seed, 5])
     (op_type, wrt), rank = _PROBLEMS[seed % len(_PROBLEMS)], rng.choice((1, 2, 2, 2, 3))
     taps = (rng.choice((2, 3, 3, 3, 5) if op_type is kp.Pool else (1, 2, 3, 3, 3, 4, 5)),) * rank
@@ -122,13 +128,11 @@ def _layer_problems():
         yield from ((layer, wrt, dtype, last) for wrt in wrts)
 
 
-LAYER_COUNT = len(list(_layer_problems()))
-
-
-def make_layer_case(seed):
+def _layer_case(seed):
     """Successive seeds step through each gradient of each layer, in each dtype and layout, and then take other data."""
-    layer, wrt, dtype, last = list(_layer_problems())[seed % LAYER_COUNT]
-    data = ("normal", "one-signed")[seed // LAYER_COUNT % 2]
+    problems = list(_layer_problems())
+    rounds, number = divmod(seed - FIRST_LAYER_SEED, len(problems))
+    (layer, wrt, dtype, last), data = problems[number], ("normal", "one-signed")[rounds % 2]
     return _filled(seed, np.random.default_rng([seed, 6]), layer, wrt, dtype, data, last)
 
 

@@ -100,8 +100,8 @@ def _schemes(example: Op, quantized: Any) -> tuple[Scheme, ...]:
 
 def _example(op_type: type[Op], held: Sequence[type[Op]]) -> Op:
     """An op that holds another takes its inputs from that one, so its example holds the class that was chosen."""
-    example: Any = op_type._example()
-    return dataclasses.replace(example, op=held[0]._example()) if held else example
+    changes: dict[str, Any] = {"op": held[0]._example()} if held else {}
+    return dataclasses.replace(op_type._example(), **changes)
 
 
 def _choices(op: Op | type[Op], keywords: dict[str, Any]) -> dict[str, tuple[Any, ...]]:

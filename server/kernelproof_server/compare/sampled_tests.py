@@ -20,6 +20,7 @@ from .sample import spread_index
 from .term_sample import LONGEST_SUM, TermSample, common_factor
 
 _BLOCKS = (8, 16, 32, 64, 128)  # A loop that takes this many terms at a time may lose its last block.
+_FEW_ROUNDINGS = 6  # The bound of a long float16 sum of one sign has room for about this many.
 _ENOUGH_FOR_A_FACTOR = 8  # Fewer errors than this may all go one way by chance.
 
 
@@ -163,13 +164,17 @@ def _beyond_any_order(sample: TermSample) -> Cause | None:
 
 
 def _parts_in_16_bits(sample: TermSample) -> Cause | None:
-    """Finds a few parts of a 16-bit sum rounded on the way. A long sum's bound has room for their ulp or two."""
+    """Finds a few parts of a 16-bit sum rounded on the way. A long sum's bound has room for that."""
     data, arithmetic = sample.expectation.data, sample.expectation.arithmetic
-    if data.bits >= 24 or not (np.abs(sample.error) <= data.ulp(sample.size, 2)).all() or arithmetic.output != data:
+    if (
+        data.bits >= 24
+        or not (np.abs(sample.error) <= _FEW_ROUNDINGS * data.unit * sample.size).all()
+        or arithmetic.output != data
+    ):
         return None
     growth = np.sign(sample.error * sample.expected)
     if len(np.unique(sample.expected)) >= _ENOUGH_FOR_A_FACTOR and abs(growth.mean()) > 0.8:
         return None
     message = f"The errors are those of partial sums rounded to {data.name}; float32 is due."
     finding = imprecise("half_accumulate", message, accumulator=data.name)
-    return Cause(finding, replace(arithmetic, half_accumulate=4 * data.unit))
+    return Cause(finding, replace(arithmetic, half_accumulate=2 * _FEW_ROUNDINGS * data.unit))

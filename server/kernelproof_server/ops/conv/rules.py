@@ -16,6 +16,8 @@ from .mistakes import conv_mistakes
 from .reference import ConvReference
 from .winograd.precision import Transform
 
+TF32_SWITCH = "PyTorch does this on a GPU unless torch.backends.cudnn.allow_tf32 is False."
+
 
 class ConvRules(WindowRules):
     precisions = (*PRECISIONS[:-1], Transform, PRECISIONS[-1])
@@ -30,8 +32,7 @@ class ConvRules(WindowRules):
         return with_scale(failure, conv_mistakes(failure, self.windows(failure)))
 
     def advice(self, finding: Finding) -> str | None:
-        switch = "PyTorch does this on a GPU unless torch.backends.cudnn.allow_tf32 is False."
-        return switch if finding.kind == "tf32" else None
+        return TF32_SWITCH if finding.kind == "tf32" else None
 
     def weak_inputs(self) -> Iterator[str]:
         if is_constant(self.input(1)):

@@ -38,7 +38,7 @@ from ...numerics.sums import Sums, added, root, scaled_squares
 from ..conv.reference import ConvReference
 from ..windows.cells import channels_first, channels_first_view, in_layout
 from ..windows.reference import WindowTerms
-from .phases import Covering, clipped, covering, on_own_axis, outputs_over, taps_in_phase
+from .phases import Covering, clipped, covering, in_last_axes, on_own_axis, outputs_over, taps_in_phase
 
 _OPERAND_CELLS = 1 << 20  # At most this much of dy, and of the filters, is widened at a time.
 _COLUMN_CELLS = 1 << 20  # The product of the two is made in parts of this size.
@@ -162,9 +162,8 @@ class DataGradient(WindowTerms):
         within = slice(channels.start % depth, (channels.stop - 1) % depth + 1)
         region = self._region(tuple(cells), tuple(slice(0, axis.taps) for axis in geometry.axes), clip=True)
         # These are (group, filter, batch, *outputs) and (group, filter, channel, *taps).
-        dy = np.moveaxis(
-            dy.reshape(len(dy), geometry.groups, count, *dy.shape[2:])[(batch, groups, ..., *region)], 0, 2
-        )
+        dy = in_last_axes(dy.reshape(len(dy), geometry.groups, count, *dy.shape[2:])[batch, groups], region)
+        dy = np.moveaxis(dy, 0, 2)
         w = w.reshape(geometry.groups, count, *w.shape[1:])[groups, :, within]
         step = max(_OPERAND_CELLS * count // max(dy.size, w.size, 1), 1)
         parts = (slice(start, start + step) for start in range(0, max(count, 1), step))
@@ -189,10 +188,10 @@ class DataGradient(WindowTerms):
             checkpoint()
             outputs = self._region(cells, taps, clip=self._skips_padding)
             if 0 not in extent(outputs):
-                columns = _columns(_cut(dy, region, outputs), w[(..., *taps)], channels_inner)
+                columns = _columns(_cut(dy, region, outputs), in_last_axes(w, taps), channels_inner)
                 for runs in itertools.product(*map(_runs, geometry.axes, cells, taps, outputs)):
-                    target = tile[(..., *(run[0] for run in runs))]
-                    target += columns[(..., *(key for run in runs for key in run[1:]))]
+                    target = in_last_axes(tile, (run[0] for run in runs))
+                    target += in_last_axes(columns, (key for run in runs for key in run[1:]))
         tile = tile.reshape(batch, groups * depth, *extent(cells))
         return np.ascontiguousarray(tile.transpose(in_layout(geometry, tuple(range(tile.ndim)))))
 
@@ -226,14 +225,14 @@ class DataGradient(WindowTerms):
 def _cut(dy: Array, region: Box, wanted: Box) -> Array:
     """Returns the wanted outputs from a `dy` that holds a region of them, with zeros for any that it lacks."""
     runs = [slice(run.start - held.start, run.stop - held.start) for run, held in zip(wanted, region, strict=True)]
-    found = dy[(..., *map(clipped, runs, extent(region)))]
+    found = in_last_axes(dy, map(clipped, runs, extent(region)))
     if found.shape[3:] == extent(wanted):
         return found
     padded = np.zeros((*dy.shape[:3], *extent(wanted)), dy.dtype)
     places = (
         slice(max(-run.start, 0), max(-run.start, 0) + size) for run, size in zip(runs, found.shape[3:], strict=True)
     )
-    padded[(..., *places)] = found
+    in_last_axes(padded, places)[...] = found
     return padded
 
 

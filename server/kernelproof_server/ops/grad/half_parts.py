@@ -23,12 +23,16 @@ from .mistakes import sum_of
 from .weights import OverPlaces
 
 _MOST_TERMS = 1 << 23  # The sample is cut down to this many terms.
+_NOISY_SHARE = 0.1  # A correct float32 sum leaves far fewer results misrounded.
 _ROOM = 4  # The bound is this many times the typical noise's ceiling, so that no honest error stands out beneath it.
 
 
 class HalfParts(HalfAccumulate):
     def resembled(self) -> Cause | None:
-        return self._added_in_16_bits() or super().resembled()
+        parts, transform = self._added_in_16_bits(), self.failure.precisions.get("transform")
+        if parts and transform and transform.resembled():  # Its noise may be of the same size, but has a pattern.
+            return None
+        return parts or super().resembled()
 
     def _added_in_16_bits(self) -> Cause | None:
         failure, expectation = self.failure, sum_of(self.failure)
@@ -44,12 +48,18 @@ class HalfParts(HalfAccumulate):
         if not (error <= slope * _likely_error(parts, bias, data)).all():
             return None
         replays = (expectation.values_of(sample.index, total) for total in _replays(parts, bias, data))
-        if failure.lone and not any((sample.output.round(each) == sample.actual).all() for each in replays):
+        unexplained = failure.lone and not _is_noisy(failure.sample, data)
+        if unexplained and not any((sample.output.round(each) == sample.actual).all() for each in replays):
             return None
         count = min(2 * int(np.count_nonzero(parts, axis=1).max()), parts.shape[1])
         message = f"The errors are those of each {noun}'s part added to the output in {data.name}; float32 is due."
         finding = imprecise("half_accumulate", message, accumulator=data.name, scheme=f"{noun} by {noun}")
         return Cause(finding, replace(self.arithmetic, half_accumulate=_ROOM * math.sqrt(count) * data.unit))
+
+
+def _is_noisy(sample: Sample, data: Format) -> bool:
+    """Returns whether many elements err by more than one rounding, as they may within the bound of a long sum."""
+    return bool(np.mean((np.abs(sample.error) > data.ulp(sample.expected, 0.55))[sample.typical]) > _NOISY_SHARE)
 
 
 def _parts(expectation: SumExpectation, sample: Sample) -> tuple[str, Array]:
@@ -73,9 +83,10 @@ def _likely_error(parts: Array, bias: Array | None, data: Format) -> Array:
 
 def _replays(parts: Array, bias: Array | None, data: Format) -> Iterator[Array]:
     """Yields the totals from either end, with each part rounded or not, and from zero or from the bias."""
+    starts = [np.zeros(len(parts)), *([] if bias is None else [bias])]
     for ordered in (parts.T, parts.T[::-1], data.round(parts.T), data.round(parts.T[::-1])):
-        for start in (0.0, *([] if bias is None else [bias])):
-            total = start + np.zeros(len(parts))
+        for start in starts:
+            total = start
             for part in ordered[ordered.any(axis=1)]:
                 total = data.round(total + part)
             yield total - start

@@ -5,7 +5,8 @@ those taps are not terms: a product with a stuffed zero would turn an infinite w
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,3 +62,10 @@ def clipped(run: slice, size: int) -> slice:
 def on_own_axis(values: Array, number: int, rank: int) -> Array:
     """Reshapes (element, tap) to (element, channel, *taps), with the taps on that one of `rank` spatial axes."""
     return values.reshape(len(values), *[1] * (1 + number), values.shape[1], *[1] * (rank - 1 - number))
+
+
+def in_last_axes(array: Array, keys: Iterable[Any]) -> Array:
+    """Returns the view that those slices or positions pick from an array's last axes."""
+    where: Any = (..., *keys)
+    view: Array = array[where]
+    return view

@@ -1,6 +1,7 @@
 """Tells the judge what ConvTranspose and each gradient compute, and how their kernels go wrong."""
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +12,8 @@ from kernelproof._dtypes import Array
 from kernelproof._ops import ConvTranspose, Grad, Pool
 from kernelproof._ops.grad import Direction, direction_of
 from kernelproof._ops.pool import SELECTING_KINDS
+from kernelproof._ops.window import Geometry
+from kernelproof._report import Finding
 from kernelproof._signature import Signature
 
 from ...arrays.tiling import Box
@@ -27,17 +30,17 @@ from ...numerics.arithmetic import Arithmetic
 from ...numerics.everywhere import all_integers, is_constant
 from ...numerics.formats import format_of
 from ..conv.reference import ConvReference
-from ..conv.rules import ConvRules
+from ..conv.rules import TF32_SWITCH, ConvRules
 from ..pool.reference import PoolReference
 from ..windows.cells import in_layout
 from ..windows.rules import WindowRules
 from ..windows.shapes import transposed_shapes
 from .data import DataGradient
 from .half_parts import HalfParts
-from .mistakes import data_mistakes, flipped_gradients, sum_of, weight_mistakes
+from .mistakes import data_mistakes, flipped_gradients, other_windows, sum_of, weight_mistakes
 from .pool import PoolGradient
 from .pool_mistakes import pool_gradient_mistakes
-from .transform import DataTransform
+from .transform import DataTransform, WeightTransform
 from .weights import BiasGradient, WeightGradient
 from .winners import GivenWinners, Winners
 
@@ -47,16 +50,18 @@ _PRECISIONS = tuple(HalfParts if kind is HalfAccumulate else kind for kind in Ru
 def grad_rules(signature: Signature[Any], inputs: Inputs) -> Rules:
     if (direction := direction_of(signature.op)) is None:
         return (BiasRules if signature.op.wrt == "bias" else PoolGradientRules)(signature, inputs)
-    return {"x": DataRules, "w": WeightRules, "y": ForwardRules}[direction.computes](signature, inputs)
+    if direction.computes == "y":
+        return ForwardRules(signature, inputs)
+    return DataRules(signature, inputs) if direction.computes == "x" else WeightRules(signature, inputs)
 
 
-class ProductRules(ConvRules):
+class ProductRules(Rules):
     """Holds what the three directions of a convolution share."""
 
     precisions = _PRECISIONS
 
-    def reference(self) -> Terms:
-        raise NotImplementedError
+    @abstractmethod
+    def reference(self) -> Terms: ...
 
     @property
     def direction(self) -> Direction:
@@ -82,12 +87,15 @@ class ProductRules(ConvRules):
             if is_constant(self.input(slot)):
                 yield f"All values of {self.signature.input_names[slot]} are equal, which hides mistakes in indexing."
 
+    def advice(self, finding: Finding) -> str | None:
+        return TF32_SWITCH if finding.kind == "tf32" else None
+
     def uses_tf32(self, allowed: bool) -> bool:
         op = self.signature.op
         return allowed or getattr(op, "op", op).precision == "tf32"
 
 
-class ForwardRules(ProductRules):
+class ForwardRules(ProductRules, ConvRules):
     """A ConvTranspose's gradient for x is a Conv."""
 
     precisions = ConvRules.precisions
@@ -119,7 +127,7 @@ class InputShaped(WindowRules):
         return in_layout(self.geometry, (slice(None), slice(None), *inner))
 
 
-class DataRules(InputShaped, ProductRules):
+class DataRules(ProductRules, InputShaped):
     precisions = (*_PRECISIONS[:-1], DataTransform, _PRECISIONS[-1])
 
     def reference(self) -> DataGradient:
@@ -138,8 +146,12 @@ class DataRules(InputShaped, ProductRules):
 
 
 class WeightRules(ProductRules):
-    strides = Rules.strides
-    interior = Rules.interior
+    precisions = (*_PRECISIONS[:-1], WeightTransform, _PRECISIONS[-1])
+    layouts = WindowRules.layouts
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.signature.geometry
 
     def reference(self) -> WeightGradient:
         return WeightGradient(self.geometry, self.operand("x"), self.operand("y"))
@@ -148,7 +160,7 @@ class WeightRules(ProductRules):
         return with_scale(failure, weight_mistakes(failure))
 
     def shifts(self, failure: Failure) -> Iterator[Hypothesis]:
-        return itertools.chain(flipped_gradients(failure), super().shifts(failure))
+        return itertools.chain(flipped_gradients(failure), other_windows(failure))
 
     def wrong_shapes(self) -> Iterator[tuple[str, Shape]]:
         yield "groups=1", self.geometry._replace(groups=1).filter_shape

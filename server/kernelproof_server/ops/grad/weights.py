@@ -6,6 +6,7 @@ The first is a convolution of x with dy as the filter: the stride and the dilati
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from ..windows import cells as windows
 from ..windows.cells import channels_first, channels_first_view, in_layout
 from ..windows.gather import Border, gather
 from ..windows.reference import WindowTerms
+from .phases import in_last_axes
 
 _PART_CELLS = 1 << 19  # At most this much of the windows, and of dy, is widened at a time.
 _LONGEST_SIDE, _SHORTEST_SIDE = 512, 32  # A square tile converts the fewest operands for its products.
@@ -59,7 +61,8 @@ class OverPlaces(WindowTerms):
         return units
 
     def dy_at(self, channels: Array, part: Box) -> Array:
-        return self.load(_images_second(self.geometry, self.dy)[(channels, *part)])
+        where: Any = (channels, *part)
+        return self.load(_images_second(self.geometry, self.dy)[where])
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +183,7 @@ class BiasGradient(OverPlaces):
         sums = Sums(zeros, zeros)
         for part in split(self.term_shape, max(_PART_CELLS // len(dy), 1)):
             checkpoint()
-            sums = added(sums, sums_of(self.load(dy[(..., *part)])))
+            sums = added(sums, sums_of(self.load(in_last_axes(dy, part))))
         return sums
 
 

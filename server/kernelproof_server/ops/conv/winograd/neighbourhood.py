@@ -11,7 +11,7 @@ from ....arrays.tiling import Where, extent, positions, split, widen
 from ...windows.cells import channels_first, channels_first_view
 from ..reference import ConvReference
 
-_CELL = 8  # about as wide as the Winograd tiles in use
+CELL = 8  # about as wide as the Winograd tiles in use
 
 
 class Neighbourhood:
@@ -23,10 +23,10 @@ class Neighbourhood:
         x, w = (channels_first_view(geometry, tensor) for tensor in (reference.x, reference.w))
         groups = -(-filters * geometry.groups // len(w))
         x, w, self._first_batch = x[batches, : groups * w.shape[1]], w[:filters], batches.start
-        coarse = tuple(-(-size // _CELL) for size in x.shape[2:])
+        coarse = tuple(-(-size // CELL) for size in x.shape[2:])
         energy = np.empty((*x.shape[:2], *coarse))
         for planes in split(x.shape[:2], (1 << 17) // x[0, 0].size):
-            energy[planes] = _local_energy(x[planes], [1 + axis.span // _CELL for axis in geometry.axes])
+            energy[planes] = local_energy(x[planes], [1 + axis.span // CELL for axis in geometry.axes])
         weights = np.empty(w.shape[:2])
         for part in split(w.shape[:2], (1 << 17) // w[0, 0].size):
             rows = widen(w[part]).reshape(*extent(part), -1)
@@ -38,7 +38,7 @@ class Neighbourhood:
         per_axis = tuple(positions(where, axis) for axis in range(len(where)))
         batch, filters, *outputs = channels_first(self.geometry, per_axis)
         cells = (
-            np.clip(output * axis.stride - axis.before + axis.span // 2, 0, axis.size - 1) // _CELL
+            np.clip(output * axis.stride - axis.before + axis.span // 2, 0, axis.size - 1) // CELL
             for output, axis in zip(outputs, self.geometry.axes, strict=True)
         )
         return np.asarray(self._norms[(batch - self._first_batch, filters, *cells)])
@@ -64,11 +64,11 @@ class TransformNoise:
         return np.asarray(np.minimum(share, self.most) * np.maximum(self.neighbourhood.at(where), np.abs(total)))
 
 
-def _local_energy(planes: Array, radii: list[int]) -> Array:
+def local_energy(planes: Array, radii: list[int]) -> Array:
     energy = np.square(widen(planes))
     spatial = tuple(range(2, planes.ndim))
     whole = energy.mean(axis=spatial, keepdims=True)
     for axis in spatial:
-        energy = np.maximum.reduceat(energy, np.arange(0, energy.shape[axis], _CELL), axis)
+        energy = np.maximum.reduceat(energy, np.arange(0, energy.shape[axis], CELL), axis)
     energy /= 8  # about the mean on normal data, and still near the peak where there is an outlier
     return np.asarray(np.maximum(ndimage.maximum_filter(energy, (1, 1, *(2 * cells + 1 for cells in radii))), whole))

@@ -35,7 +35,7 @@ class Patch(NamedTuple):
         sums, (batches, filters, *_) = reference.sums(box), channels_first(reference.geometry, box)
         around = Neighbourhood(reference, batches, filters.stop).at(box)
         scale = np.maximum(around, np.abs(sums.total))
-        beyond, rounding = _excess(expectation, box, sums, widen(actual[box]))
+        beyond, rounding = excess(expectation, box, sums, widen(actual[box]))
         parts = beyond / scale, sums.total / scale, rounding / scale, beyond / around
         return cls(*(channels_first_view(reference.geometry, part) for part in parts))
 
@@ -71,7 +71,7 @@ class Patch(NamedTuple):
         return bool(exposed.size >= 64 and np.count_nonzero(exposed) < exposed.size / 5)
 
 
-def _excess(expectation: SumExpectation, where: Where, sums: Sums, actual: Array) -> tuple[Array, Array]:
+def excess(expectation: SumExpectation, where: Where, sums: Sums, actual: Array) -> tuple[Array, Array]:
     """Returns each sum's error beyond what the roundings after it account for, and the error that those can hide."""
     arithmetic = expectation.arithmetic
     interval = arithmetic.as_output(expectation.finish(where, sums.total, np.zeros_like(sums.total)))

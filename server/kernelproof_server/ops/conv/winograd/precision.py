@@ -39,7 +39,7 @@ class Transform(Precision):
         expectation = self.failure.expectation
         assert isinstance(expectation, SumExpectation)
         reference = None if expectation.reference.is_long else self.as_conv(expectation.reference)
-        return reference and TransformSearch(self.failure, expectation, reference)
+        return None if reference is None else TransformSearch(self.failure, expectation, reference)
 
     def as_conv(self, reference: Terms) -> ConvReference | None:
         """Returns the Conv whose outputs the sums are, if there is one."""
