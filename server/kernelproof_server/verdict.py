@@ -118,7 +118,7 @@ class Judge:
             assert isinstance(self.rules, SampledRules)
             found = SampledComparison(self.rules, self.criteria.allow, self.tolerance, values).compare(expectation)
             return found._replace(cheaper=found.cheaper + self._narrow_dtype(expectation.arithmetic.output))
-        cheaper, mistakes, lenient = self._sampled_tests(expectation, values)
+        cheaper, mistakes, lenient = self._sampled_tests(expectation, values, self.scanned)
         # Rechecks are costly, and can only clear an element: an output that is already known to fail gets none.
         scan = self.scanned or Scanner(expectation, values, self.tolerance, rechecks=not cheaper + mistakes).run()
         cheaper += self._narrow_dtype(expectation.arithmetic.output)
@@ -169,13 +169,13 @@ class Judge:
         return [note("would_pass", message, allow=kind)]
 
     def _sampled_tests(
-        self, expectation: Expectation, values: Array
+        self, expectation: Expectation, values: Array, scan: Scan | None = None
     ) -> tuple[list[Finding], list[Finding], Expectation]:
         """Returns the cheaper arithmetic and the mistake that the bound hides, and the expectation under the former."""
         if self.tolerance is not None:
             return [], [], expectation
         cheaper: list[Finding] = []
-        for cause in faults_within_bound(expectation, values):
+        for cause in faults_within_bound(expectation, values, scan.sampled if scan else None):
             if cause.arithmetic is None:
                 noisy = is_everywhere(cause.finding) and {"half_accumulate", "transform"} & set(self.criteria.allow)
                 return cheaper, [] if noisy else [cause.finding], expectation

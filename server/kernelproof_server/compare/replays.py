@@ -15,11 +15,10 @@ from ..arrays.tiling import Index, widen
 from ..families.expectation import Expectation
 from ..families.sum import SumExpectation
 from ..numerics.arithmetic import SAME_REPLAY
-from ..numerics.interval import bound_ratio
 from ..numerics.sums import sums_of
 from .causes import strays
 from .sample import sample_size, spread_index
-from .term_sample import LONGEST_SUM, TermSample
+from .term_sample import LONGEST_SUM, TermSample, outside
 
 _TYPICAL_COUNT = 48
 
@@ -101,8 +100,8 @@ class _Replayed:
         return np.asarray(self._outside(self.main, share * self._slack) & np.isfinite(self.main))
 
     def equal_to_any(self) -> Array:
-        outside = (self._outside(each, SAME_REPLAY * np.abs(each - self._exact)) for each in self.replays)
-        return np.asarray(~np.all(list(outside), axis=0))
+        unequal = (self._outside(each, SAME_REPLAY * np.abs(each - self._exact)) for each in self.replays)
+        return np.asarray(~np.all(list(unequal), axis=0))
 
     def reproduces(self) -> bool:
         """Returns whether most of the elements at which the main replay errs have just that error."""
@@ -118,6 +117,4 @@ class _Replayed:
         return max(error / predicted, 1) if np.count_nonzero(telling) >= 12 and residual < 0.7 * error else 0
 
     def _outside(self, totals: Array, slack: Array) -> Array:
-        arithmetic = self._expectation.arithmetic
-        interval = arithmetic.as_output(self._expectation.finish(self._index, totals, slack))
-        return np.asarray(bound_ratio(interval, self.actual, arithmetic.output) > 1)
+        return outside(self._expectation, self._index, self.actual, totals, slack)

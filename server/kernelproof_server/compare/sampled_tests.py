@@ -1,5 +1,6 @@
 """Tests a sample for the faults that a bound must be wide enough to hide. These tests are part of the verdict."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,30 +9,45 @@ import numpy as np
 from kernelproof._dtypes import Array
 from kernelproof._report import Finding, Stats
 
+from ..arrays.picking import spread
 from ..arrays.tiling import Index, widen
 from ..families.expectation import Expectation
 from ..families.sum import SumExpectation
 from ..numerics.formats import BFLOAT16, FLOAT16, FLOAT32, Format
 from ..numerics.interval import Interval, bound_ratio
+from ..numerics.sums import Sums
 from . import causes
 from .causes import Cause
 from .findings import EVERYWHERE, imprecise, wrong
-from .sample import spread_index
-from .term_sample import LONGEST_SUM, TermSample, common_factor
+from .sample import sample_size, spread_index
+from .term_sample import LONGEST_SUM, TermSample, common_factor, is_accurate
 
+SAMPLED_SUMS = 48
 _BLOCKS = (8, 16, 32, 64, 128)  # A loop that takes this many terms at a time may lose its last block.
 _FEW_ROUNDINGS = 6  # The bound of a long float16 sum of one sign has room for about this many.
 _ENOUGH_FOR_A_FACTOR = 8  # Fewer errors than this may all go one way by chance.
 
 
-def faults_within_bound(expectation: Expectation, actual: Array) -> Iterator[Cause]:
+def sampled_offsets(expectation: Expectation) -> Array:
+    """Returns the flat offsets of the sums that faults_within_bound tests, which may be none."""
+    tested = isinstance(expectation, SumExpectation) and _can_hide(expectation)
+    return spread(math.prod(expectation.shape) * tested, sample_size(expectation, SAMPLED_SUMS))
+
+
+def faults_within_bound(
+    expectation: Expectation, actual: Array, known: tuple[Array, Sums] | None = None
+) -> Iterator[Cause]:
     """Yields each cheaper arithmetic that hides within a sum's bound, and last perhaps a mistake.
 
     The bound allows for the worst order on the worst data. These tests ask what this data allows.
+    `known` has the sample's values and sums, which spares an accurate output the reading of its terms.
     """
-    if not isinstance(expectation, SumExpectation) or not actual.size or not _can_hide(expectation):
+    if not isinstance(expectation, SumExpectation) or not (offsets := sampled_offsets(expectation)).size:
         return
-    sample = TermSample.at(expectation, spread_index(expectation, 48), actual)
+    index = np.unravel_index(offsets, expectation.shape)
+    if known and is_accurate(expectation, index, *known):
+        return
+    sample = TermSample.at(expectation, index, actual)
     while cause := _first_fault(sample):
         yield cause
         if cause.arithmetic is None or not _can_hide(expectation := expectation.under(cause.arithmetic)):

@@ -19,6 +19,7 @@ from ..families.sum import SumExpectation
 from ..families.tile import IntervalTile, Tile
 from ..numerics.formats import Format, is_float
 from ..numerics.interval import JUST_OVER, Interval, bound_ratio, bounds, unlimited
+from ..numerics.sums import Sums
 from .first_pass import Comparison, first_pass
 from .plan import plan_scan
 from .ratio_codes import AT_BOUND, encode_ratios
@@ -56,6 +57,7 @@ class Scan:
     signed_zeros: int  # zeros of the other sign, where the sign is defined
     unlimited: int  # elements whose bound admits finite values of any size
     error_map: ErrorMap | None = None  # if it was drawn during the scan
+    sampled: tuple[Array, Sums] | None = None  # the values and the sums that the sampled tests take, if it kept those
 
 
 class _TileResult(NamedTuple):

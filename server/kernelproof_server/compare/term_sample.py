@@ -117,8 +117,7 @@ class TermSample:
         return float(np.nansum((np.abs(rest) + np.abs(self.error) / 64) / self.sums.norm))
 
     def accurate(self) -> bool:
-        """Returns whether every error is within what even a short sum is allowed."""
-        return not self.outside(self.sums.total, 8 * _UNIT * self.size).any()
+        return is_accurate(self.expectation, self.index, self.actual, self.sums)
 
     def grossly_wrong(self) -> bool:
         """Returns whether an error is beyond any usual order's. Then the scan fails, and the diagnosis says more."""
@@ -200,8 +199,18 @@ class TermSample:
         return bool(left < 0.6 and left ** (min(1.5 * carriers, len(error)) - 1) < 1e-7)
 
     def outside(self, total: Array, slack: Array) -> Array:
-        interval = self.expectation.arithmetic.as_output(self.expectation.finish(self.index, total, slack))
-        return np.asarray(bound_ratio(interval, self.actual, self.expectation.arithmetic.output) > 1)
+        return outside(self.expectation, self.index, self.actual, total, slack)
+
+
+def is_accurate(expectation: SumExpectation, index: Index, actual: Array, sums: Sums) -> bool:
+    """Returns whether every error is within what even a short sum is allowed."""
+    return not outside(expectation, index, actual, sums.total, 8 * _UNIT * (sums.norm + np.abs(sums.total))).any()
+
+
+def outside(expectation: SumExpectation, index: Index, actual: Array, total: Array, slack: Array) -> Array:
+    """Marks the values that no sum within `slack` of `total` gives."""
+    interval = expectation.arithmetic.as_output(expectation.finish(index, total, slack))
+    return np.asarray(bound_ratio(interval, actual, expectation.arithmetic.output) > 1)
 
 
 def common_factor(actual: Array, expected: Array) -> float:

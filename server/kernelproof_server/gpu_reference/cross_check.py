@@ -8,9 +8,10 @@ from kernelproof._dtypes import Array
 from kernelproof._errors import DeviceError
 
 from ..arrays.picking import locate
-from ..arrays.tiling import Box, Index, Where, in_parallel, widen
+from ..arrays.tiling import Box, Index, Where, in_parallel
 from ..compare.ratio_codes import decode_ratios
 from ..compare.sample import sample_size
+from ..compare.scan import Tolerance, in_float64, ratios
 from ..families.expectation import Expectation
 from ..numerics.arithmetic import Arithmetic
 from ..numerics.formats import FLOAT32, FLOAT64
@@ -23,22 +24,24 @@ _CLOSE = {FLOAT32: 2.0**-40, FLOAT64: 2.0**-51}  # relative differences that mea
 @dataclass(frozen=True, eq=False)
 class CrossCheck:
     expectation: Expectation
-    derived_bound: bool  # the ratios are against it, and not against rtol and atol
+    tolerance: Tolerance | None  # The ratios are against this, or else against the derived bound.
 
-    def chosen(self, index: Index, interval: Interval, actual: Array, expected: Array, ratio: Array) -> None:
-        """Raises if the CPU's `interval` disagrees with the GPU's `expected` and `ratio` at any chosen element."""
-        if (differing := self._differing(index, interval, actual, expected, ratio)).size:
+    def chosen(self, index: Index, interval: Interval, actual: Array, expected: Array, ratio: Array) -> Array:
+        """Returns the ratios under the CPU's `interval`. Raises if that is at odds with `expected` or `ratio`."""
+        own = self._ratios(interval, actual)
+        if (differing := self._differing(index, interval, own, expected, ratio)).size:
             at = differing[0]
-            own = bound_ratio(interval.in_float64(), widen(actual), self.expectation.arithmetic.output)[at]
             raise disagreement(
                 f"at {[int(axis[at]) for axis in index]} the GPU's gives {float(expected[at])!r} "
-                f"(error/bound {ratio[at]:.3g}), and the CPU's {interval.value[at].item()!r} ({own:.3g})"
+                f"(error/bound {ratio[at]:.3g}), and the CPU's {interval.value[at].item()!r} ({own[at]:.3g})"
             )
+        return own
 
     def in_full(self, actual: Array, expected: Array, codes: Array) -> None:
         def compare(box: Box) -> None:
             found = [part.ravel() for part in (actual[box], expected[box], decode_ratios(codes[box]))]
-            suspects = self._differing(box, self.expectation.interval(box).map(np.ravel), *found)
+            interval = self.expectation.interval(box).map(np.ravel)
+            suspects = self._differing(box, interval, self._ratios(interval, found[0]), *found[1:])
             step = sample_size(self.expectation, 1024)
             for start in range(0, len(suspects), step):  # a tile's norms are rough, and an element's own are not
                 some = suspects[start : start + step]
@@ -48,7 +51,10 @@ class CrossCheck:
         self.expectation.prepare()
         in_parallel(compare, self.expectation.boxes())
 
-    def _differing(self, where: Where, interval: Interval, actual: Array, expected: Array, ratio: Array) -> Array:
+    def _ratios(self, interval: Interval, actual: Array) -> Array:
+        return ratios(*in_float64(interval, actual), self.expectation.arithmetic.output, self.tolerance)
+
+    def _differing(self, where: Where, interval: Interval, own: Array, expected: Array, ratio: Array) -> Array:
         """Returns the flat positions at which the two references disagree. Every argument but `where` is flat."""
         interval, arithmetic = interval.in_float64(), self.expectation.arithmetic
         close = np.abs(expected - interval.value) < _CLOSE[arithmetic.compute] * np.abs(interval.value)
@@ -56,8 +62,7 @@ class CrossCheck:
         if differing.any():  # then judge the GPU's reference as a float64 kernel that may sum in any order
             strict = self.expectation.under(_IN_FLOAT64).interval(where).map(np.ravel).in_float64()
             differing &= bound_ratio(strict, expected, FLOAT64) > 2 * (self.expectation.term_count + 1)
-        if self.derived_bound and arithmetic.compute == FLOAT32:  # or else the references' own errors count
-            own = bound_ratio(interval, widen(actual), arithmetic.output)
+        if self.tolerance is None and arithmetic.compute == FLOAT32:  # or else the references' own errors count
             differing |= (np.minimum(own, ratio) <= 1) & (np.maximum(own, ratio) > 2)
         return np.flatnonzero(differing)
 

@@ -1,6 +1,9 @@
 """Launches the reference's kernels."""
 
 import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,6 +46,12 @@ def launch(gpu: Accelerator, code: Source, entry: str, blocks: int, fields: Fiel
 def blocks_for(gpu: Accelerator, count: int) -> int:
     """Returns the number of blocks for a kernel whose threads stride over `count` items."""
     return min(ceil_div(count, THREADS), 64 * gpu.target.multiprocessors)
+
+
+def from_corner(tensor: CudaTensor, corner: Sequence[int]) -> CudaTensor:
+    """Returns the tensor moved to start at that position of its first axes. Its shape stays as it was."""
+    offset = sum(map(operator.mul, corner, tensor.strides))
+    return replace(tensor, address=tensor.address + offset * tensor.dtype.itemsize) if offset else tensor
 
 
 def data_fields(tensor: CudaTensor) -> Fields:

@@ -15,7 +15,6 @@ from kernelproof._report import ErrorMap
 from ..compare.error_map import BINS, draw, most_telling
 from ..compare.summary import ULP_EDGES, Summary
 from ..compare.worst import WORST_COUNT
-from .views import View
 
 
 class Tally(NamedTuple):
@@ -38,33 +37,45 @@ class Tally(NamedTuple):
     undecided: float  # These mismatches meet a fork, and may be right on another path.
 
 
-_MAXIMA = Tally._fields.index("error_sum")
+class Reported(NamedTuple):
+    """Mirrors Element in worst.cuh."""
+
+    ratio: float
+    offset: float
+    expected: float
+    actual: float
+    bound: float
+
+
 _SQUARES = slice(Tally._fields.index("seen"), Tally._fields.index("seen") + 4 * 3)  # four norms, at three scales
 _TALLY = len(Tally._fields) + 4 * 3 + len(ULP_EDGES)
-_ELEMENT = 3  # its ratio, its flat offset and its expected value
-BLOCK_FIELDS = _TALLY + _ELEMENT * (WORST_COUNT + 1)
+_ELEMENT, _BLIND = len(Reported._fields), 4
+BLOCK_FIELDS = _TALLY + _ELEMENT * (WORST_COUNT + _BLIND)
 
 
 @dataclass(frozen=True, eq=False)
 class Readings:
-    blocks: Array  # a row for each: its tally, its worst elements, and one taken blindly
+    shape: Shape
+    block: Array  # the tally of all the output, its worst elements, and some taken blindly
     peaks: Array  # the rows of the error map's grid, then a row for each axis
+    picked: Array  # a row of operands for each pick
     indices_right: bool
-    codes: View
-    expected: View | None
 
     @cached_property
     def _merged(self) -> list[float]:
-        return [*self.blocks[:, :_MAXIMA].max(axis=0).tolist(), *self.blocks[:, _MAXIMA:_TALLY].sum(axis=0).tolist()]
+        merged: list[float] = self.block.tolist()
+        return merged
 
     @cached_property
     def tally(self) -> Tally:
-        return Tally(*self._merged[: _SQUARES.start], *self._merged[_SQUARES.stop : -len(ULP_EDGES)])
+        return Tally(*self._merged[: _SQUARES.start], *self._merged[_SQUARES.stop : _TALLY - len(ULP_EDGES)])
 
     @property
     def summary(self) -> Summary:
         t = self.tally
-        error, expected, bound, bounded = (_norm(*each) for each in np.reshape(self._merged[_SQUARES], (4, 3)).tolist())
+        error, expected, bound, bounded = (
+            _norm(*self._merged[at : at + 3]) for at in range(_SQUARES.start, _SQUARES.stop, 3)
+        )
         return Summary(
             count=int(t.seen),
             finite=int(t.finite),
@@ -82,21 +93,28 @@ class Readings:
             bound_norm=bound,
             bounded_norm=bounded,
             unlimited=int(t.unlimited),
-            beyond_edge=tuple(map(int, self._merged[-len(ULP_EDGES) :])),
+            beyond_edge=tuple(map(int, self._merged[_TALLY - len(ULP_EDGES) : _TALLY])),
         )
 
-    def sample(self, worst: int, blind: int) -> Array:
-        """Returns the ratios, offsets and expected values of the worst elements, in order, and of some others."""
-        leaders = self.blocks[_worst_first(self.blocks[:, _TALLY:])[:worst], _TALLY:-_ELEMENT].reshape(-1, _ELEMENT)
-        others = self.blocks[:: -(-len(self.blocks) // max(blind, 1)), -_ELEMENT:]
-        return np.concatenate([leaders[_worst_first(leaders)[:worst]], others[:blind]]).T
+    @property
+    def worst(self) -> list[Reported]:
+        return self._elements(_TALLY, WORST_COUNT)
+
+    @property
+    def blind(self) -> list[Reported]:
+        return self._elements(_TALLY + _ELEMENT * WORST_COUNT, _BLIND)
 
     def error_map(self, names: Sequence[str]) -> ErrorMap:
         """Draws the error map of an output that has no mismatch."""
-        shares, (rows, columns) = _no_shares(self.codes.shape), grid_axes(self.codes.shape)
+        shares, (rows, columns) = _no_shares(self.shape), grid_axes(self.shape)
         along = [self.peaks[BINS + axis, : len(share)] for axis, share in enumerate(shares)]
         grid = self.peaks[: len(shares[rows]) if rows != columns else 1, : len(shares[columns])]
-        return draw(names, self.codes.shape, shares, along, grid)
+        along[rows], along[columns] = grid.max(axis=1), grid.max(axis=0)
+        return draw(names, self.shape, shares, along, grid)
+
+    def _elements(self, first: int, count: int) -> list[Reported]:
+        starts = range(first, first + count * _ELEMENT, _ELEMENT)
+        return [Reported(*self._merged[start : start + _ELEMENT]) for start in starts if self._merged[start] >= 0]
 
 
 @lru_cache(maxsize=256)
@@ -107,10 +125,6 @@ def grid_axes(shape: Shape) -> tuple[int, int]:
 @lru_cache(maxsize=256)
 def _no_shares(shape: Shape) -> list[Array]:
     return [np.zeros(min(size, BINS)) for size in shape]
-
-
-def _worst_first(elements: Array) -> Array:
-    return np.lexsort((elements[:, 1], -elements[:, 0]))
 
 
 def _norm(*squares: float) -> float:

@@ -3,14 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from kernelproof._cuda_tensors import CudaTensor
+from kernelproof._arguments import Shape
+from kernelproof._cuda_tensors import CudaTensor, dense_strides
 from kernelproof._dtypes import FLOAT64
 from kernelproof._tensors import TensorSpec
 
-from ..arrays.tiling import Index
+from ..arrays.tiling import Box, Index, extent, split
 from ..cuda.accelerator import Accelerator
 from ..explain.rules import Rules
 from ..families.expectation import Expectation
@@ -18,7 +19,7 @@ from ..numerics.arithmetic import Arithmetic
 from ..numerics.interval import Interval
 from .views import View
 
-_PART = 1 << 22  # elements whose float64 sums are held at a time, unless one image has more
+PART = 1 << 22  # The float64 results of this many elements are held at a time, which fills a GPU with work.
 
 
 class Part(NamedTuple):
@@ -60,13 +61,23 @@ class GpuReference(ABC):
     def input(self, slot: int) -> View:
         return cast(View, self.rules.input(slot))
 
-    def batches(self, buffers: int) -> Iterator[tuple[range, list[int], Part]]:
-        """Yields runs of the output's first axis, the addresses for their results, and the part that reads those."""
-        shape = self.rules.shape
-        image = math.prod(shape[1:])
-        step = min(max(_PART // image, 1), shape[0])
-        memory = [self.gpu.allocate(TensorSpec((step, *shape[1:]), FLOAT64)) for _ in range(buffers)]
-        for first in range(0, shape[0], step):
-            images, behind = range(first, min(first + step, shape[0])), first * image * FLOAT64.itemsize
-            operands = tuple(replace(tensor, address=tensor.address - behind) if first else tensor for tensor in memory)
-            yield images, [tensor.address for tensor in memory], Part(first * image, images.stop * image, operands)
+    def pieces(
+        self, buffers: int, shape: Shape | None = None, boxes: list[Box] | None = None
+    ) -> Iterator[tuple[Box, list[int], Part]]:
+        """Yields boxes of the output, the addresses for their row-major results, and the part that reads those.
+
+        `shape` may divide the output's axes further. Each box must be one run of its elements, the largest first.
+        """
+        shape = shape or self.rules.shape
+        boxes, strides = boxes or split(shape, PART), dense_strides(self.rules.shape)
+        memory = self.gpu.allocate(TensorSpec((buffers, most := math.prod(extent(boxes[0]))), FLOAT64))
+        addresses = [memory.address + buffer * most * FLOAT64.itemsize for buffer in range(buffers)]
+        for box in boxes:
+            first = sum(side.start * stride for side, stride in zip(box, dense_strides(shape), strict=True))
+            operands = tuple(
+                CudaTensor(
+                    memory.device, address - first * FLOAT64.itemsize, self.rules.shape, strides, FLOAT64, memory
+                )
+                for address in addresses
+            )
+            yield box, addresses, Part(first, first + math.prod(extent(box)), operands)

@@ -13,6 +13,7 @@ _STEP_NAME = re.compile(r"\bv\d+")
 class Formula(NamedTuple):
     text: str  # defines Results formula(operands, constants), OPERANDS and CONSTANTS
     constants: tuple[float, ...]
+    operands: int
 
 
 class Step(NamedTuple):
@@ -54,7 +55,7 @@ class Tape:
             f"return {{{values}}};",
             "}\n",
         ]
-        return Formula("\n".join(lines), constants)
+        return Formula("\n".join(lines), constants, self._operands)
 
     def _by_branch(self, results: str) -> dict[str | None, list[tuple[str, Step]]]:
         """Groups the steps under the innermost condition that needs them, so rare cases cost nothing elsewhere."""

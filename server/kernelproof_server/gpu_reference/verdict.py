@@ -9,6 +9,7 @@ import numpy as np
 
 from kernelproof._criteria import Criteria
 from kernelproof._dtypes import Array
+from kernelproof._errors import DeviceError
 from kernelproof._report import Element
 
 from ..arrays.picking import spread, spread_over
@@ -16,15 +17,16 @@ from ..arrays.tiling import Box, in_parallel, split
 from ..compare.ratio_codes import AT_BOUND
 from ..compare.recheck import rechecked_ratios
 from ..compare.sample import sample_size
-from ..compare.scan import PICKS, Scan, in_float64, limits, ratios
+from ..compare.sampled_tests import sampled_offsets
+from ..compare.scan import PICKS, Scan, in_float64, ratios
 from ..compare.summary import merge
 from ..compare.term_sample import LONGEST_SUM
-from ..compare.worst import WORST_COUNT
 from ..explain.rules import Rules
 from ..families.expectation import Expectation
 from ..families.sum import SumExpectation
 from ..numerics.formats import is_float
 from ..numerics.interval import Interval
+from ..numerics.sums import Sums
 from ..verdict import Judge, Judgement
 from .cross_check import CrossCheck, disagreement
 from .formulas import formula_for
@@ -33,9 +35,10 @@ from .readings import Readings
 from .reference import GpuReference
 from .scan import scan
 from .support import has_range_for, is_supported
+from .tape import Formula
 from .views import View, hosts_of
 
-_OTHERS = 4  # elements that the CPU recomputes beside the worst
+_RECOMPUTED_TERMS = 1 << 15  # The CPU recomputes fewer elements than the scan reports, if they have more terms.
 _CONFIRMED = 32  # mismatches that the CPU must confirm as well
 
 
@@ -61,15 +64,14 @@ class _GpuJudge:
     on_host: OnHost
 
     def judgement(self) -> Judgement:
-        rules, in_full = self.judge.rules, self.judge.criteria.reference == "both"
+        rules = self.judge.rules
         if not is_supported(self.reference, self.actual) or not has_range_for(self._expectation, rules.inputs):
             raise NeedsCpu
-        if self.judge.criteria.ulps:
-            raise NeedsCpu  # No GPU formula rounds to the grid of the output.
         if self._expectation.term_count > LONGEST_SUM:
             raise NeedsCpu  # Fetching a sample's terms would take as long as the CPU's scan.
         formula = formula_for(self._expectation, self.judge.tolerance, rules.signature.outputs[0].dtype)
-        readings = scan(self.reference, formula, self._values, in_full)
+        picks = sampled_offsets(self._expectation).tolist()
+        readings = scan(self.reference, formula, self._values, picks)
         if readings.tally.undecided:
             raise NeedsCpu
         if not readings.indices_right:
@@ -77,12 +79,12 @@ class _GpuJudge:
             if judgement.verdict != "wrong":
                 raise disagreement("only the CPU's accepts the indices")
             return judgement
-        if in_full:
-            return self._compared_in_full(readings)
-        found = self._cross_checked(readings)
+        if self.judge.criteria.reference == "both":
+            return self._compared_in_full(formula)
+        found = self._scan_of(readings, self._cross_checked(readings))
         if found.stats.mismatches:
-            return self.on_host(self._confirmed(found, readings.codes.host))
-        judge = replace(self.judge, scanned=replace(found, error_map=readings.error_map(rules.signature.axis_names)))
+            return self.on_host(self._confirmed(found, formula))
+        judge = Judge(rules, self.judge.criteria, found)
         return replace(judge.conclude(judge.compare(self._expectation, self._values)), reference="gpu")
 
     @cached_property
@@ -98,40 +100,52 @@ class _GpuJudge:
     def _expectation(self) -> Expectation:
         return self.reference.expect(self.judge.arithmetic(self.actual[0]))
 
-    def _cross_checked(self, readings: Readings) -> Scan:
-        """Returns the scan, its codes still on the GPU, once the CPU has recomputed the worst and some others."""
-        expectation, summary, tolerance = self._expectation, readings.summary, self.judge.tolerance
-        size = sample_size(expectation, WORST_COUNT + _OTHERS)
-        worst = min(-(-2 * size // 3), summary.count)
-        ratio, offsets, expected = readings.sample(worst, size - worst)
+    def _cross_checked(self, readings: Readings) -> tuple[Element, ...]:
+        """Returns the worst elements, once the CPU has recomputed them and some others, or fewer if sums are long."""
+        expectation, worst = self._expectation, readings.worst
+        size = max(_RECOMPUTED_TERMS // max(expectation.term_count, 1), 2)
+        others = readings.blind[: max(size // 3, 1)]
+        ratio, offsets, expected, actual, _ = np.array(worst[: size - len(others)] + others).T
         index = np.unravel_index(offsets.astype(np.intp), expectation.shape)
-        exact, stored = self.reference.recomputed(expectation, index), self._values[index]
-        CrossCheck(expectation, tolerance is None).chosen(index, exact, stored, expected, ratio)
-        places = zip(*(axis[:worst].tolist() for axis in index), strict=True)
-        interval, actual, error = in_float64(exact, stored)
-        bounds = limits(interval, actual, error, expectation.arithmetic.output, tolerance, stored.dtype)
-        if (
-            not summary.mismatches
-            and (np.abs(error) > bounds).any()
-            and self._ratios(interval, actual, error).max() > 1
-        ):
+        exact = self.reference.recomputed(expectation, index)
+        own = CrossCheck(expectation, self.judge.tolerance).chosen(index, exact, actual, expected, ratio)
+        if not readings.tally.mismatches and own.max() > 1:
             raise NeedsCpu  # the bound is so tight that the references' own rounding decides
-        shown = (actual if is_float(stored.dtype) else stored).tolist()
-        codes: Any = readings.codes
+
+        index = np.unravel_index([int(element.offset) for element in worst], expectation.shape)
+        places = zip(*(axis.tolist() for axis in index), strict=True)
+        if is_float(self._values.dtype):
+            return tuple(
+                Element(at, one.actual, one.expected, one.bound) for at, one in zip(places, worst, strict=True)
+            )
+        stored = self._values[index].tolist()  # A wrong integer may be too large for float64.
+        as_due = float if is_float(exact.value.dtype) else int
+        return tuple(
+            map(Element, places, stored, (as_due(one.expected) for one in worst), (one.bound for one in worst))
+        )
+
+    def _scan_of(self, readings: Readings, worst: tuple[Element, ...]) -> Scan:
+        """Returns the scan, without its codes."""
+        expectation, summary, picked = self._expectation, readings.summary, readings.picked.T
         return Scan(
             stats=merge([summary]),
-            worst=tuple(map(Element, places, shown, exact.value.tolist(), bounds.tolist())),
-            codes=codes,
+            worst=worst,
+            codes=np.empty(0, np.uint16),
             picks=np.empty(0, np.int64),
             all_zero=summary.finite == summary.count and not summary.expected_norm,
             no_finite_value=not (summary.finite or summary.mismatches),
             zeros_would_pass=not readings.tally.zeros_fail,
             signed_zeros=int(readings.tally.signed_zeros) if expectation.signed_zeros else 0,
             unlimited=summary.unlimited,
+            error_map=None if summary.mismatches else readings.error_map(self.judge.rules.signature.axis_names),
+            sampled=(picked[0], Sums(picked[1], picked[2])) if picked.size else None,
         )
 
-    def _confirmed(self, found: Scan, codes: Array) -> Scan | None:
+    def _confirmed(self, found: Scan, formula: Formula) -> Scan | None:
         """Returns the scan if the CPU confirms its mismatches, or None, so that the CPU scans for itself."""
+        codes = np.empty(self._values.shape, np.uint16)
+        if scan(self.reference, formula, self._values, codes=codes).tally.mismatches != found.stats.mismatches:
+            raise DeviceError("reference: two scans on the GPU disagree, so it is faulty or the tensors are changing")
         expectation, picks = self._expectation, _some_mismatches(codes)
         worst = [np.ravel_multi_index(element.index, codes.shape) for element in found.worst[: found.stats.mismatches]]
         offsets = np.union1d(worst, picks[spread(len(picks), sample_size(expectation, _CONFIRMED))])
@@ -145,12 +159,13 @@ class _GpuJudge:
     def _ratios(self, interval: Interval, actual: Array, error: Array) -> Array:
         return ratios(interval, actual, error, self._expectation.arithmetic.output, self.judge.tolerance)
 
-    def _compared_in_full(self, readings: Readings) -> Judgement:
-        assert readings.expected is not None
+    def _compared_in_full(self, formula: Formula) -> Judgement:
+        codes, expected = np.empty(self._values.shape, np.uint16), np.empty(self._values.shape)
+        scan(self.reference, formula, self._values, codes=codes, expected=expected)
         indices: Any = hosts_of([self.reference.indices])[0]
         host = replace(self.reference, rules=self._host_rules, indices=indices)
-        check = CrossCheck(host.expect(self._expectation.arithmetic), self.judge.tolerance is None)
-        check.in_full(self._values.host, readings.expected.host, readings.codes.host)
+        check = CrossCheck(host.expect(self._expectation.arithmetic), self.judge.tolerance)
+        check.in_full(self._values.host, expected, codes)
         if indices is not None and not host.rules.indices_right(indices):
             raise disagreement("only the GPU's accepts the indices")
         return replace(self.on_host(None), reference="both")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import Any
 
 import numpy as np
@@ -108,17 +108,16 @@ class View:
         steps = self.tensor.strides
         first, *rest = sorted((part * step for part, step in zip(chosen, steps, strict=False)), key=np.size)
         offsets = np.asarray(sum(rest, first), INT64)  # the small parts are added first
-        for axis in range(len(chosen), self.ndim):
-            part = index[axis] if axis < len(index) else slice(None)
-            offsets = np.add.outer(offsets, np.arange(*part.indices(self.shape[axis])) * steps[axis])
-        if not offsets.size:
-            return np.empty(offsets.shape, self.dtype)
-        memory, address = self.gpu.mapped(offsets.size * (INT64.itemsize + self.dtype.itemsize))
-        memory[: offsets.nbytes].view(INT64)[:] = offsets.ravel()
-        fields = (self.tensor.address, address + offsets.nbytes, address, offsets.size, self.dtype.itemsize)
-        launch(self.gpu, kernel_source("gather.cu"), "gather", blocks_for(self.gpu, offsets.size), fields)
-        self.gpu.wait()
-        return memory[offsets.nbytes :].view(self.dtype).reshape(offsets.shape).copy()
+        runs = [
+            range(size)[part] for size, part in zip_longest(self.shape[len(chosen) :], slices, fillvalue=slice(None))
+        ]
+        if not offsets.size or not all(runs):
+            return np.empty((*offsets.shape, *map(len, runs)), self.dtype)
+        for run, step in zip(runs[:-1], steps[len(chosen) :], strict=False):
+            offsets = np.add.outer(offsets, np.arange(run.start, run.stop, run.step) * step)
+        if not runs:
+            return self._gathered(offsets, 1, 0).reshape(offsets.shape)
+        return self._gathered(offsets + runs[-1].start * steps[-1], len(runs[-1]), runs[-1].step * steps[-1])
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         return np.array(self.host, dtype, copy=copy)
@@ -127,6 +126,16 @@ class View:
         if function is np.broadcast_to:
             return self.broadcast_to(args[1])
         return function(*(value.host if isinstance(value, View) else value for value in args), **kwargs)
+
+    def _gathered(self, starts: Array, length: int, step: int) -> Array:
+        """Returns a run of elements from each of these offsets, along a further axis."""
+        count, width = starts.size * length, self.dtype.itemsize
+        memory, address = self.gpu.mapped(starts.nbytes + count * width)
+        memory[: starts.nbytes].view(INT64)[:] = starts.ravel()
+        fields = (self.tensor.address, address + starts.nbytes, address, starts.size, length, step, width)
+        launch(self.gpu, kernel_source("gather.cu"), "gather", blocks_for(self.gpu, count), fields)
+        self.gpu.wait()
+        return memory[starts.nbytes :].view(self.dtype).reshape(*starts.shape, length).copy()
 
     @property
     def _read_on_host(self) -> bool:

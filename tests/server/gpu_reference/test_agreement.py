@@ -91,12 +91,32 @@ def test_pool(same_report, kind):
     assert same_report(kp.Pool(kind, 2**30, 2**29, 2**29), normal(2, 3, 9, 70))
 
 
-def test_batches_in_parts(same_report, monkeypatch):
-    monkeypatch.setattr(reference, "_PART", 200)
-    x = normal(5, 3, 6, 7)
-    assert same_report(kp.Conv(), x, normal(4, 3, 3, 3, seed=1))
-    assert same_report(kp.Pool("avg", 2, 1), x)
-    assert same_report(kp.Pool("max", 2, 1, return_indices=True), x)
+@pytest.mark.parametrize("part", [3, 10, 45, 300])
+def test_windows_in_parts(same_report, monkeypatch, part):
+    monkeypatch.setattr(reference, "PART", part)
+    x = normal(1 + part // 100, 2, 6, 7)
+    for problem in (
+        (kp.Conv(2, 1, groups=2), x, normal(8, 1, 3, 3, seed=1)),
+        (kp.Conv(padding=1, groups=2), x, normal(2, 1, 3, 3, seed=1)),
+        (kp.Pool("avg", 3, 2, 1, count_include_pad=False), x),
+        (kp.Pool("max", 2, 1, return_indices=True), x),
+    ):
+        assert same_report(*problem)
+        assert same_report(*channels_last(*problem))
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**-50, 2.0**40])
+def test_norms_of_any_size_and_sums_in_slices(same_report, scale):
+    x, w = normal(5, 1100) * np.float32(scale), normal(1100, 30, seed=1) * np.float32(scale)
+    assert same_report(kp.Matmul(), x, w)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_stated_ulps(same_report, dtype):
+    a = normal(900, dtype=dtype)
+    off = (CPU.run(kp.Elementwise("neg"), a).view(f"i{a.itemsize}") + np.int16(3)).view(dtype)
+    assert same_report(kp.Elementwise("neg"), a, actual=off, ulps=6)
+    assert not same_report(kp.Elementwise("neg"), a, actual=off, ulps=2)
 
 
 @pytest.mark.parametrize("op", [kp.TopK(5), kp.TopK(3, 1, largest=False), kp.TopK(2, 0, sorted=False)], ids=repr)
@@ -274,17 +294,17 @@ def test_integers_beside_a_float(same_report, integer):
 
 
 @pytest.mark.parametrize(
-    ("op", "shapes"),
+    ("op", "shapes", "part"),
     [
-        (kp.Matmul(), [(70, 37), (37, 66), (66,)]),
-        (kp.Matmul(True, True), [(3, 1, 150, 5), (2, 9, 150), (5, 1)]),
-        (kp.Matmul(epilogue="relu(y + a)"), [(3, 140, 20), (20,), (), (3, 1)]),
-        (kp.Matmul(), [(33,), (33, 30)]),
-        (kp.Matmul(), [(33,), (33,), ()]),
+        (kp.Matmul(), [(70, 37), (37, 66), (66,)], 64 * 66),
+        (kp.Matmul(True, True), [(3, 1, 150, 5), (2, 9, 150), (5, 1)], 25),
+        (kp.Matmul(epilogue="relu(y + a)"), [(3, 140, 20), (20,), (), (3, 1)], 130),
+        (kp.Matmul(), [(33,), (33, 30)], 25),
+        (kp.Matmul(), [(33,), (33,), ()], 25),
     ],
 )
-def test_matmul_in_parts(same_report, monkeypatch, op, shapes):
-    monkeypatch.setattr(reference, "_PART", 25)
+def test_matmul_in_parts(same_report, monkeypatch, op, shapes, part):
+    monkeypatch.setattr(reference, "PART", part)
     inputs = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     assert same_report(op, *inputs)
     assert not same_report(op, *inputs, actual=CPU.run(op, *inputs) + np.float32(1))

@@ -19,10 +19,10 @@ def misreading(to_gpu, monkeypatch):
     """Makes the GPU reference's kernels, and only them, see another x."""
 
     def plant(other):
-        def scan_other(reference, *rest):
+        def scan_other(reference, *rest, **kept):
             x = View(reference.gpu, reference.gpu.place(other))
             rules = replace(reference.rules, inputs=[x, *reference.rules.inputs[1:]])
-            return scan.scan(replace(reference, rules=rules), *rest)
+            return scan.scan(replace(reference, rules=rules), *rest, **kept)
 
         monkeypatch.setattr(verdict, "scan", scan_other)
 

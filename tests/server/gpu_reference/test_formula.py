@@ -49,12 +49,16 @@ def test_the_kernels_compile(arch):
 
     chosen = [problem for problem in built_in_suite() if re.search(r"expression [5-8] float32", problem.name)]
     sources = [
-        kernel_source("scan.cu", formula(each.op, *each.inputs).text, RANK=8, DTYPES=0x111)
+        kernel_source("scan.cu", formula(each.op, *each.inputs).text, RANK=8, DTYPES=0x111, LARGE=1)
         for each in chosen[:: 1 + 3 * (arch == "sm_80")]
     ]
     sources += [kernel_source("everywhere.cu", formula_of_test(lambda values: values == np.rint(values)).text)]
     sources += [op_source("conv", DTYPE=2, **product_tile(64).defines)]
     sources += [op_source("matmul", DTYPE=3, BATCH_AXES=1, **product_tile(8).defines)]
-    sources += [op_source("pool", DTYPE=2), op_source("topk"), kernel_source("gather.cu")]
+    sources += [
+        op_source("pool", DTYPE=2),
+        op_source("topk"),
+        *map(kernel_source, ("gather.cu", "merge.cu", "slices.cu")),
+    ]
     for source in sources:
         assert cubin_path(source, arch).stat().st_size > 1000

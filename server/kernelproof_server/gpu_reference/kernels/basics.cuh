@@ -28,10 +28,28 @@ template <> struct Stored<BF16> {
 template <> struct Stored<F16> {
   unsigned short bits;
   DEVICE double value() const {
+#ifdef __CUDACC__
+    float single;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(single) : "h"(bits));
+    return single;
+#else
     const unsigned magnitude = bits & 0x7fff, special = magnitude >= 0x7c00 ? 0x7f800000 : 0;
     return __uint_as_float(unsigned(bits & 0x8000) << 16 | special | magnitude << 13) * 0x1p112f;
+#endif
   }
 };
+
+DEVICE double value_of(u64 bits, DType dtype) {
+  const unsigned short half = bits;
+  if (dtype == F16) return Stored<F16>{half}.value();
+  if (dtype == BF16) return Stored<BF16>{half}.value();
+  if (dtype == F32) return __uint_as_float(bits);
+  if (dtype == F64) return from_bits(bits);
+  if (dtype == I64) return i64(bits);
+  if (dtype == I32) return int(bits);
+  if (dtype == I16) return short(bits);
+  return dtype == I8 ? double(static_cast<signed char>(bits)) : double(bits);
+}
 
 struct Data {
   const void* start;
@@ -39,19 +57,13 @@ struct Data {
 
   template <class T> DEVICE T as(i64 offset) const { return static_cast<const T*>(start)[offset]; }
 
-  DEVICE double operator[](i64 offset) const {
-    if (dtype == F16) return as<Stored<F16>>(offset).value();
-    if (dtype == BF16) return as<Stored<BF16>>(offset).value();
-    if (dtype == F32) return as<float>(offset);
-    if (dtype == F64) return as<double>(offset);
-    if (dtype == I64) return as<i64>(offset);
-    if (dtype == I32) return as<int>(offset);
-    if (dtype == I16) return as<short>(offset);
-    if (dtype == I8) return as<signed char>(offset);
-    if (dtype == U64) return as<u64>(offset);
-    if (dtype == U32) return as<unsigned>(offset);
-    return dtype == U16 ? as<unsigned short>(offset) : as<unsigned char>(offset);
+  DEVICE u64 bits(i64 offset) const {
+    if (dtype == F16 || dtype == BF16 || dtype == I16 || dtype == U16) return as<unsigned short>(offset);
+    if (dtype == F32 || dtype == I32 || dtype == U32) return as<unsigned>(offset);
+    return dtype == F64 || dtype == I64 || dtype == U64 ? as<u64>(offset) : as<unsigned char>(offset);
   }
+
+  DEVICE double operator[](i64 offset) const { return value_of(bits(offset), dtype); }
 };
 
 template <int AXES> struct Tensor {
@@ -67,7 +79,8 @@ struct Axis {
 // Returns rest % size, and leaves rest / size in rest.
 DEVICE i64 peel(i64& rest, i64 size) {
   if (size == 1) return 0;
-  const i64 quotient = u64(rest) / u64(size), remainder = rest - quotient * size;
+  const i64 quotient = u64(rest | size) >> 32 ? u64(rest) / u64(size) : unsigned(rest) / unsigned(size);
+  const i64 remainder = rest - quotient * size;
   rest = quotient;
   return remainder;
 }

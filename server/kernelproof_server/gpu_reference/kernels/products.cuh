@@ -9,12 +9,11 @@ constexpr int ROWS = THREADS_DOWN * OWN_ROWS;
 
 using Value = Stored<DType(DTYPE)>;
 
-// Float32 holds the square of any product of two float16 values, and a norm needs no more than its accuracy.
-template <bool NARROW> struct SquareOf { using type = double; };
-template <> struct SquareOf<true> { using type = float; };
-using Square = SquareOf<DTYPE == F16>::type;
+template <bool FIRST, class One, class Other> struct Choice { using type = Other; };
+template <class One, class Other> struct Choice<true, One, Other> { using type = One; };
 
-constexpr int RESIDENT_BLOCKS = sizeof(Square) == 4 ? 3 : 2;
+// Float32 holds the square of any product of two float16 values, and a norm needs no more than its accuracy.
+using Square = Choice<DTYPE == F16, float, double>::type;
 
 // Of each TERMS terms, a thread fetches this one.
 DEVICE int own_term() { return threadIdx.x % TERMS; }
@@ -42,13 +41,20 @@ template <int COUNT> struct Operands {
 using Left = Operands<ROWS>;
 using Right = Operands<COLUMNS>;
 
+// sum_products(term_count, fetch, store) computes the tile, and may run through the terms twice.
+// fetch(first_term, left, right) reads a thread's shares, with zeros past the last term.
+// store(row, column, total, norm) is given every element of the tile.
+#if __CUDA_ARCH__ == 900 && COLUMNS == 64
+constexpr int RESIDENT_BLOCKS = DTYPE == F64 ? 2 : 3;
+#include "tensor_products.cuh"
+#else
+constexpr int RESIDENT_BLOCKS = sizeof(Square) == 4 ? 3 : 2;
+
 // The i-th of a thread's own rows or columns. They come in pairs, which one load can read.
 template <int OWN, int TEAM> DEVICE int own(int i, int thread) {
   return OWN == 1 ? thread : (i / 2 * TEAM + thread) * 2 + i % 2;
 }
 
-// fetch(first_term, left, right) reads a thread's shares, with zeros past the last term.
-// store(row, column, total, norm) is given every element of the tile.
 template <class Fetch, class Store> DEVICE void sum_products(i64 term_count, Fetch fetch, Store store) {
   __shared__ Left left;
   __shared__ Right right;
@@ -86,3 +92,4 @@ template <class Fetch, class Store> DEVICE void sum_products(i64 term_count, Fet
     }
   }
 }
+#endif

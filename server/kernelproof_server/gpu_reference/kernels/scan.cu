@@ -1,150 +1,198 @@
-// Holds every element of an output to its bound, which formula.cuh gives, and sums up what it finds block by block.
-// Defines: RANK, and DTYPES, four bits an operand. The layout of what it writes recurs in readings.py.
+// Holds every element of a part of an output to its bound, which formula.cuh gives. Each block adds what it finds to
+// its report on the earlier parts. Defines: RANK; DTYPES, four bits an operand; and LARGE, if an offset needs 64 bits.
 #include "formula.cuh"
-#include "tally.cuh"
+#include "worst.cuh"
 
-constexpr int THREADS = 128, BINS = 64, WORST = 8;
-constexpr int FIELDS_AT_ONCE = 3 * WORST;  // as many as fit where the worst elements were
+constexpr int BINS = 64, PICKS = 48, PEAKS = (BINS + RANK) * BINS;
+
+#if LARGE
+using Offset = i64;
+#else
+using Offset = int;
+#endif
 
 struct Problem {
-  Tensor<RANK> operands[OPERANDS];  // broadcast to the output's shape; the first is the output itself
-  i64 first, stop, sizes[RANK];
+  i64 first, stop;
+  i64 earlier_parts, earlier_blocks;  // the most blocks that one of those parts had
+  unsigned short* codes;              // of each element of the part, if not null
+  double* expected;                   // likewise
+  Tensor<RANK> operands[OPERANDS];    // broadcast to the output's shape; the first is the output itself
+  i64 sizes[RANK];
   i64 stride[RANK];      // the number of threads, as a position
   u64 bin_scales[RANK];  // 2^64 BINS / size, rounded up, for an axis that is longer than BINS
   i64 in_grid[RANK];     // how far a bin of each axis moves an element in the error map's grid
   double ulp_edges[EDGES];
-  double* blocks;         // for each: a Tally, its worst elements, and one taken blindly
-  unsigned* peaks;        // the largest marks: in the grid, then in the bins of each axis
-  unsigned short* marks;  // of each element
-  double* expected;       // of each element, if not null
+  Block* blocks;
+  unsigned* peaks;   // the largest codes: in the grid, then in the bins of each axis that the grid lacks
+  double* picked;    // the operands of the picks
+  i64 picks[PICKS];  // flat offsets, or -1
   double constants[CONSTANTS];
 };
 
-struct Element {
-  double ratio, offset, expected;
+struct Position {
+  Offset along[RANK];
 
-  DEVICE bool worse_than(const Element& other) const {
-    return ratio > other.ratio || (ratio == other.ratio && offset < other.offset);
+  static DEVICE Position of(const Problem& p, i64 flat) {
+    Position position;
+#pragma unroll
+    for (int axis = RANK - 1; axis >= 0; --axis) position.along[axis] = peel(flat, p.sizes[axis]);
+    return position;
+  }
+
+  DEVICE void advance(const Problem& p) {
+    bool carry = false;
+#pragma unroll
+    for (int axis = RANK - 1; axis >= 0; --axis) {
+      along[axis] += Offset(p.stride[axis]) + carry;
+      carry = along[axis] >= Offset(p.sizes[axis]);
+      if (carry) along[axis] -= Offset(p.sizes[axis]);
+    }
   }
 };
 
-struct Block {
-  double tally[FIELDS];
-  Element worst[WORST], blind;
+// An element's operands as they lie in memory. Converting them would wait for the loads.
+struct Fetched {
+  u64 bits[OPERANDS];
+
+  static DEVICE DType dtype(int n) { return DType(i64(DTYPES) >> 4 * n & 15); }
+
+  DEVICE void fetch(const Problem& p, const Position& position) {
+#pragma unroll
+    for (int n = 0; n < OPERANDS; ++n) {
+      Offset offset = 0;
+#pragma unroll
+      for (int axis = 0; axis < RANK; ++axis) offset += position.along[axis] * Offset(p.operands[n].strides[axis]);
+      bits[n] = Data{p.operands[n].data.start, dtype(n)}.bits(offset);
+    }
+  }
+
+  DEVICE void convert(double* operands) const {
+#pragma unroll
+    for (int n = 0; n < OPERANDS; ++n) operands[n] = value_of(bits[n], dtype(n));
+  }
 };
 
-DEVICE unsigned mark_of(double ratio) {
+DEVICE unsigned code_of(double ratio) {
   const unsigned top = bits_of(ratio) >> 48;
   return top + (top == 0x3ff0 && ratio > 1);
 }
 
-DEVICE void raise(unsigned* peak, unsigned mark) {
-  if (mark > *const_cast<volatile unsigned*>(peak)) atomicMax(peak, mark);
+DEVICE void raise(unsigned* peak, unsigned code) {
+  if (code > *const_cast<volatile unsigned*>(peak)) atomicMax(peak, code);
 }
 
-DEVICE void raise_peaks(const Problem& p, unsigned* peaks, const i64 (&position)[RANK], unsigned mark) {
+DEVICE void raise_peaks(const Problem& p, unsigned* peaks, const Position& position, unsigned code) {
   int cell = 0;
 #pragma unroll
   for (int axis = 0; axis < RANK; ++axis) {
-    const int bin = p.bin_scales[axis] ? __umul64hi(position[axis], p.bin_scales[axis]) : position[axis];
-    raise(peaks + (BINS + axis) * BINS + bin, mark);
+    const u64 along = LARGE ? u64(position.along[axis]) : unsigned(position.along[axis]);
+    const int bin = p.bin_scales[axis] ? __umul64hi(along, p.bin_scales[axis]) : along;
+    if (!p.in_grid[axis]) raise(peaks + (BINS + axis) * BINS + bin, code);
     cell += bin * int(p.in_grid[axis]);
   }
-  raise(peaks + cell, mark);
+  raise(peaks + cell, code);
 }
 
-DEVICE void advance(const Problem& p, i64 (&position)[RANK]) {
-  bool carry = false;
+// Returns a ratio that no element among the block's worst can be down to. Each of WORST groups of threads keeps the top
+// half of its largest ratio, so that many elements reach the least of those.
+DEVICE double raise_floor(unsigned* largest, const Ranking& ranking) {
+  raise(largest + threadIdx.x % WORST, bits_of(ranking.elements[0].ratio) >> 32);
+  unsigned least = ~0u;
 #pragma unroll
-  for (int axis = RANK - 1; axis >= 0; --axis) {
-    position[axis] += p.stride[axis] + carry;
-    carry = position[axis] >= p.sizes[axis];
-    if (carry) position[axis] -= p.sizes[axis];
+  for (int group = 0; group < WORST; ++group) {
+    const unsigned top = const_cast<volatile unsigned*>(largest)[group];
+    least = top < least ? top : least;
+  }
+  const double own = ranking.count == WORST ? ranking.elements[WORST - 1].ratio : -1;
+  return least ? fmax(own, from_bits((i64(least) << 32) - 1)) : own;
+}
+
+// One lane of each warp reports an element. A later part takes over so seldom that all are as likely to be seen.
+DEVICE i64 blind_offset(const Problem& p, i64 start) {
+  const u64 scatter = ((blockIdx.x * BLIND + threadIdx.x / 32 + 1) * 0x9e3779b97f4a7c15 >> 32) * (p.earlier_parts + 7);
+  if (threadIdx.x % 32 != scatter % 32 || unsigned(scatter >> 20) % unsigned(p.earlier_parts + 1)) return -1;
+  const unsigned rounds = unsigned(p.stop - start - 1) / unsigned(thread_count()) + 1;
+  return start + unsigned(scatter >> 5) % rounds * thread_count();
+}
+
+// `staging` is shared memory that the block has done with.
+DEVICE void merge_tallies(const Tally& tally, double* staging, double (&merged)[FIELDS], bool fresh) {
+  constexpr int ROW = THREADS + 1, AT_ONCE = PEAKS * sizeof(unsigned) / sizeof(double) / ROW;
+  const int me = threadIdx.x;
+#pragma unroll
+  for (int first = 0; first < FIELDS; first += AT_ONCE) {
+    __syncthreads();
+#pragma unroll
+    for (int row = 0; row < AT_ONCE; ++row) {
+      if (first + row < FIELDS) staging[row * ROW + me] = tally[first + row];
+    }
+    __syncthreads();
+    if (const int field = first + me; me < AT_ONCE && field < FIELDS) {
+      double sum = fresh ? 0 : merged[field];
+#pragma unroll 8
+      for (int other = 0; other < THREADS; ++other) sum = Tally::merge(field, sum, staging[me * ROW + other]);
+      merged[field] = sum;
+    }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 5) scan(const Problem p) {
-  constexpr int PEAKS = (BINS + RANK) * BINS;
-  __shared__ unsigned peaks[PEAKS];
+extern "C" __global__ void __launch_bounds__(THREADS, 4) scan(const Problem p) {
   __shared__ union {
-    Element worst[WORST][THREADS];  // each thread's own, the worst first
-    double tallies[FIELDS_AT_ONCE][THREADS];
+    unsigned peaks[PEAKS];
+    double staging[PEAKS / 2];
   } shared;
-  __shared__ int next[THREADS];
-  Block& block = reinterpret_cast<Block*>(p.blocks)[blockIdx.x];
+  __shared__ unsigned largest[WORST];
+  Block& block = p.blocks[blockIdx.x];
   const int me = threadIdx.x;
+  const bool fresh = blockIdx.x >= p.earlier_blocks;
 
-  for (int at = me; at < PEAKS; at += THREADS) peaks[at] = 0;
-  for (int place = 0; place < WORST; ++place) shared.worst[place][me] = {-1, 0, 0};
-  next[me] = 0;
+  for (int at = me; at < PEAKS; at += THREADS) shared.peaks[at] = 0;
+  if (me < WORST) largest[me] = 0;
+  if (fresh && me < BLIND) block.blind[me].ratio = -1;
   __syncthreads();
 
+  Fetched next;
+  if (const i64 pick = blockIdx.x == 0 && me < PICKS ? p.picks[me] : -1; pick >= p.first && pick < p.stop) {
+    next.fetch(p, Position::of(p, pick));
+    next.convert(p.picked + me * OPERANDS);
+  }
+
+  Ranking ranking;
+  double floor = -1;
+  if (!fresh && me < WORST && ranking.add(block.worst[me])) floor = raise_floor(largest, ranking);
+
   Tally tally;
-  const i64 start = p.first + blockIdx.x * i64(THREADS), rounds = (p.stop - start - 1) / thread_count() + 1;
-  const i64 scatter = (blockIdx.x + 1) * 0x9e3779b1LL >> 8;
-  i64 blind = start + scatter / THREADS % rounds * thread_count() + scatter % THREADS;
-  if (blind >= p.stop) blind = start + scatter % THREADS % (p.stop - start);
-
-  i64 position[RANK], rest = start + me;
-#pragma unroll
-  for (int axis = RANK - 1; axis >= 0; --axis) position[axis] = peel(rest, p.sizes[axis]);
-
-  for (i64 at = start + me; at < p.stop; at += thread_count(), advance(p, position)) {
-    i64 offsets[OPERANDS] = {};
-#pragma unroll
-    for (int axis = 0; axis < RANK; ++axis) {
-#pragma unroll
-      for (int n = 0; n < OPERANDS; ++n) offsets[n] += position[axis] * p.operands[n].strides[axis];
-    }
+  const i64 start = p.first + thread_number(), blind = blind_offset(p, start);
+  Position ahead = Position::of(p, start);
+  if (start < p.stop) next.fetch(p, ahead);
+  for (i64 at = start; at < p.stop; at += thread_count()) {
     double operands[OPERANDS];
-#pragma unroll
-    for (int n = 0; n < OPERANDS; ++n) {
-      operands[n] = Data{p.operands[n].data.start, DType(i64(DTYPES) >> 4 * n & 15)}[offsets[n]];
-    }
+    next.convert(operands);
+    const Position position = ahead;
+    ahead.advance(p);
+    if (at + thread_count() < p.stop) next.fetch(p, ahead);
 
     const Results found = formula(operands, p.constants);
     tally.add(operands[0], found.expected, found.ratio, found.ulp, found.zero_passes, p.ulp_edges);
     tally.add_bound(operands[0], found.expected, found.bound, found.unlimited);
     tally.count(UNDECIDED, found.undecided);
-    const unsigned mark = p.marks[at] = mark_of(found.ratio);
-    if (p.expected) p.expected[at] = found.expected;
-    if (mark) raise_peaks(p, peaks, position, mark);
+    const unsigned code = code_of(found.ratio);
+    if (p.codes) p.codes[at - p.first] = code;
+    if (p.expected) p.expected[at - p.first] = found.expected;
+    if (code) raise_peaks(p, shared.peaks, position, code);
 
-    const Element element = {found.ratio, double(at), found.expected};
-    if (at == blind) block.blind = element;
-    if (element.ratio > shared.worst[WORST - 1][me].ratio) {
-      int place = WORST - 1;
-      for (; place && element.worse_than(shared.worst[place - 1][me]); --place) {
-        shared.worst[place][me] = shared.worst[place - 1][me];
-      }
-      shared.worst[place][me] = element;
+    if (at == blind || found.ratio > floor) {
+      const Element element = {found.ratio, double(at), found.expected, operands[0], found.bound};
+      if (at == blind) block.blind[me / 32] = element;
+      if (ranking.add(element)) floor = raise_floor(largest, ranking);
     }
   }
   __syncthreads();
 
-  for (int at = me; at < PEAKS; at += THREADS) raise(p.peaks + at, peaks[at]);
-  for (int place = 0; me == 0 && place < WORST; ++place) {
-    int best = 0;
-    Element element = shared.worst[next[0]][0];
-    for (int other = 1; other < THREADS; ++other) {
-      if (shared.worst[next[other]][other].worse_than(element)) element = shared.worst[next[other]][best = other];
-    }
-    block.worst[place] = element;
-    ++next[best];
+#pragma unroll 11
+  for (int at = me; at < PEAKS; at += THREADS) {
+    if (shared.peaks[at] > p.peaks[at]) atomicMax(p.peaks + at, shared.peaks[at]);  // A stale peak is only too low.
   }
-
-#pragma unroll
-  for (int first = 0; first < FIELDS; first += FIELDS_AT_ONCE) {
-    __syncthreads();
-#pragma unroll
-    for (int row = 0; row < FIELDS_AT_ONCE; ++row) {
-      if (first + row < FIELDS) shared.tallies[row][me] = tally[first + row];
-    }
-    __syncthreads();
-    if (const int field = first + me; me < FIELDS_AT_ONCE && field < FIELDS) {
-      double merged = 0;
-      for (int other = 0; other < THREADS; ++other) merged = Tally::merge(field, merged, shared.tallies[me][other]);
-      block.tally[field] = merged;
-    }
-  }
+  merge_tallies(tally, shared.staging, block.tally, fresh);
+  ranking.merge_into(block.worst);
 }

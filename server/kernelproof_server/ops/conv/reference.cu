@@ -44,6 +44,61 @@ DEVICE Position term_at(const Problem& p, i64 term) {
   return at;
 }
 
+DEVICE bool is_inside(const Problem& p, const Position& place, const Position& term) {
+  bool inside = term.exists & place.exists;
+#pragma unroll
+  for (int d = 0; d < 3; ++d) inside &= place.cell[d] + term.cell[d] < unsigned(p.axes[d].size);
+  return inside;
+}
+
+#if COLUMNS == 1
+// With so few filters in a group, a tile would share no cell. So a thread takes a few places of one filter by itself.
+constexpr int OWN_PLACES = 4;
+
+extern "C" __global__ void __launch_bounds__(THREADS) conv(const Problem p) {
+  __shared__ Position terms[THREADS];
+  const i64 share = (p.places + OWN_PLACES - 1) / OWN_PLACES, all_filters = p.groups * p.filters;
+  const bool active = thread_number() < share * all_filters, filters_adjoin = p.output_strides[1] == 1;
+  i64 slower = active ? thread_number() : 0;
+  const i64 faster = peel(slower, filters_adjoin ? all_filters : share);
+  const i64 filter = filters_adjoin ? faster : slower, first_place = filters_adjoin ? slower : faster;
+  i64 group = filter;
+  peel(group, p.filters);
+  const Value* x = static_cast<const Value*>(p.x.data.start) + group * p.channels * p.x.strides[1];
+  const Value* w = static_cast<const Value*>(p.w.data.start) + filter * p.w.strides[0];
+  Position places[OWN_PLACES];
+#pragma unroll
+  for (int i = 0; i < OWN_PLACES; ++i) places[i] = place_at(p, first_place + i * share);
+
+  double totals[OWN_PLACES] = {}, squares[OWN_PLACES] = {};
+  const i64 term_count = p.channels * p.axes[0].taps * p.axes[1].taps * p.axes[2].taps;
+  for (i64 done = 0; done < term_count; done += THREADS) {
+    const int count = term_count - done < THREADS ? term_count - done : THREADS;
+    if (threadIdx.x < count) terms[threadIdx.x] = term_at(p, done + threadIdx.x);
+    __syncthreads();
+#pragma unroll 2
+    for (int t = 0; t < count; ++t) {
+      const Position term = terms[t];
+      const double weight = w[term.elsewhere].value();
+#pragma unroll
+      for (int i = 0; i < OWN_PLACES; ++i) {
+        const Value cell = is_inside(p, places[i], term) ? x[places[i].in_x + term.in_x] : Value{};
+        const double product = cell.value() * weight;
+        totals[i] += product;
+        squares[i] += product * product;
+      }
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (int i = 0; i < OWN_PLACES; ++i) {
+    if (!active || !places[i].exists) return;
+    const i64 output = places[i].elsewhere + filter * p.output_strides[1];
+    p.total[output] = totals[i];
+    p.norm[output] = sqrt(squares[i]);
+  }
+}
+#else
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) conv(const Problem p) {
   __shared__ Position places[ROWS], terms[THREADS];
   const int me = threadIdx.x;
@@ -65,10 +120,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) conv(cons
 #pragma unroll
     for (int step = 0; step < Left::SHARE; ++step) {
       const Position place = places[Left::member(step)];
-      bool inside = term.exists & place.exists;
-#pragma unroll
-      for (int d = 0; d < 3; ++d) inside &= place.cell[d] + term.cell[d] < unsigned(p.axes[d].size);
-      cells[step] = inside ? x[place.in_x + term.in_x] : Value{};
+      cells[step] = is_inside(p, place, term) ? x[place.in_x + term.in_x] : Value{};
     }
 #pragma unroll
     for (int step = 0; step < Right::SHARE; ++step) {
@@ -84,3 +136,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) conv(cons
     p.norm[output] = norm;
   });
 }
+#endif

@@ -11,11 +11,21 @@ struct Strided {
 struct Problem {
   Strided x, w;
   i64 sizes[TERM + 1];
-  double *total, *norm;
+  i64 slice_length;      // A block adds up this many of the terms.
+  double *total, *norm;  // as (slice, *output)
 };
 
+// Reads a thread's share of one term of `count` rows or columns.
+template <class Side> DEVICE void fetch_lines(typename Side::Share& share, const Value* first, i64 stride, int count) {
+  const Value* next = first + Side::member(0) * stride;
+#pragma unroll
+  for (int step = 0; step < Side::SHARE; ++step, next += THREADS / TERMS * stride) {
+    share[step] = Side::member(step) < count ? *next : Value{};
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) matmul(const Problem p) {
-  const i64 m = p.sizes[ROW], n = p.sizes[COLUMN], k = p.sizes[TERM];
+  const i64 m = p.sizes[ROW], n = p.sizes[COLUMN];
   i64 block = blockIdx.x;
   const i64 first_column = peel(block, (n + COLUMNS - 1) / COLUMNS) * COLUMNS;
   const i64 first_row = peel(block, (m + ROWS - 1) / ROWS) * ROWS;
@@ -27,24 +37,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) matmul(co
     x += position * p.x.strides[axis];
     w += position * p.w.strides[axis];
   }
+  const i64 skipped = block * p.slice_length, rest = p.sizes[TERM] - skipped;
+  const i64 k = rest < p.slice_length ? rest : p.slice_length;
+  const int rows = m - first_row < ROWS ? m - first_row : ROWS;
+  const int columns = n - first_column < COLUMNS ? n - first_column : COLUMNS;
 
   const auto fetch = [&](i64 first_term, Left::Share& left, Right::Share& right) {
     const i64 term = first_term + own_term();
-#pragma unroll
-    for (int step = 0; step < Left::SHARE; ++step) {
-      const int row = Left::member(step);
-      const bool inside = term < k && first_row + row < m;
-      left[step] = inside ? x[row * p.x.strides[ROW] + term * p.x.strides[TERM]] : Value{};
-    }
-#pragma unroll
-    for (int step = 0; step < Right::SHARE; ++step) {
-      const int column = Right::member(step);
-      const bool inside = term < k && first_column + column < n;
-      right[step] = inside ? w[column * p.w.strides[COLUMN] + term * p.w.strides[TERM]] : Value{};
-    }
+    fetch_lines<Left>(left, x + (skipped + term) * p.x.strides[TERM], p.x.strides[ROW], term < k ? rows : 0);
+    fetch_lines<Right>(right, w + (skipped + term) * p.w.strides[TERM], p.w.strides[COLUMN], term < k ? columns : 0);
   };
   sum_products(k, fetch, [&](int row, int column, double total, double norm) {
-    if (first_row + row >= m || first_column + column >= n) return;
+    if (row >= rows || column >= columns) return;
     p.total[first_output + row * n + column] = total;
     p.norm[first_output + row * n + column] = norm;
   });

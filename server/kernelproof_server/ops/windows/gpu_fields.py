@@ -1,24 +1,24 @@
 """Describes a sliding window's tensors and axes to the GPU reference's kernels."""
 
-import functools
+import operator
+from collections.abc import Sequence
 
 from kernelproof._arguments import Shape
 from kernelproof._cuda_tensors import CudaTensor
-from kernelproof._ops.window import Axis, Geometry
+from kernelproof._ops.window import Geometry
 
 from ...gpu_reference.launches import Fields, data_fields
 from .cells import channels_first
 
-_NO_AXIS = Axis(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
+_NO_AXIS = (1, 1, 1, 1, 0, 0, 1)
 
 
-def image_fields(geometry: Geometry, tensor: CudaTensor, first_image: int = 0) -> Fields:
+def image_fields(geometry: Geometry, tensor: CudaTensor, corner: Sequence[int] = ()) -> Fields:
+    """`corner` is the position that the kernel takes for the first, as (batch, channel, *spatial)."""
+    strides = channels_first(geometry, tensor.strides)
     start, dtype = data_fields(tensor)
-    return (
-        start + first_image * tensor.strides[0] * tensor.dtype.itemsize,
-        dtype,
-        *stride_fields(geometry, tensor.strides),
-    )
+    offset = sum(map(operator.mul, corner, strides))
+    return start + offset * tensor.dtype.itemsize, dtype, *stride_fields(geometry, tensor.strides)
 
 
 def stride_fields(geometry: Geometry, strides: Shape) -> Fields:
@@ -26,7 +26,9 @@ def stride_fields(geometry: Geometry, strides: Shape) -> Fields:
     return batch, channel, *[0] * (3 - len(spatial)), *spatial
 
 
-@functools.lru_cache(maxsize=256)
-def axis_fields(geometry: Geometry) -> Fields:
-    axes = (*[_NO_AXIS] * (3 - len(geometry.axes)), *geometry.axes)
-    return tuple(field for axis in axes for field in (*axis[:6], axis.outputs))
+def axis_fields(geometry: Geometry, outputs: Sequence[slice]) -> Fields:
+    """Describes the axes to a kernel that computes only these outputs, and counts from the first of them."""
+    fields = list(_NO_AXIS * (3 - len(outputs)))
+    for (size, taps, stride, dilation, before, after, *_), side in zip(geometry.axes, outputs, strict=True):
+        fields += size, taps, stride, dilation, before - side.start * stride, after, side.stop - side.start
+    return tuple(fields)
