@@ -1,6 +1,7 @@
 """Turns a call's inputs into host arrays."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -29,7 +30,7 @@ def on_host(tensor: Tensor, checkpoint: Checkpoint = carry_on) -> Array:
     return _make(tensor, checkpoint) if isinstance(tensor, Fill) else tensor
 
 
-def with_its_base(tensor: Tensor | None) -> Array | None:
+def with_its_base(tensor: Tensor | None, fetch: Callable[[CudaTensor], Array] = on_host) -> Array | None:
     """Copies a view on a GPU with the tensor that it is part of, if that is small, so ignored strides can be named."""
     if not isinstance(tensor, CudaTensor):
         return None
@@ -40,7 +41,7 @@ def with_its_base(tensor: Tensor | None) -> Array | None:
         return None
     if tensor.is_dense and tensor.address == whole.address:  # It has neither strides nor an offset to ignore.
         return None
-    memory = on_host(whole).reshape(-1).view(np.uint8)
+    memory = fetch(whole).reshape(-1).view(np.uint8)
     strides = tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)
     try:
         return np.ndarray(tensor.shape, tensor.dtype, memory, tensor.address - whole.address, strides)

@@ -4,11 +4,14 @@ Exactly one of `backend` and `actual` is given.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernelproof._call import Actual
 from kernelproof._criteria import Criteria
+from kernelproof._cuda_tensors import CudaTensor
+from kernelproof._dtypes import Array
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 
@@ -16,7 +19,7 @@ from .backend import Backend, Checkpoint, Inputs, Sources, host_device
 from .compare.scan import Scan
 from .cuda.accelerator import Accelerator
 from .gpu_reference import hosts_of, judge_on_gpu, view_of
-from .inputs import host_inputs, with_its_base
+from .inputs import host_inputs, on_host, with_its_base
 from .ops.table import row_for, rules_for
 from .verdict import Judge, Judgement
 
@@ -69,15 +72,18 @@ def verify_on_gpu(
         since = time.perf_counter()
         outputs = [None if tensor is None else view_of(gpu, tensor) for tensor in actual or ()]
 
-        def on_host(scanned: Scan | None) -> Judgement:
-            return _judge_on_host(signature, sources, hosts_of(inputs), hosts_of(outputs), criteria, scanned)
+        def fetch(tensor: CudaTensor) -> Array:
+            return gpu.fetch(gpu.place(tensor))
+
+        def by_cpu(scanned: Scan | None) -> Judgement:
+            return _judge_on_host(signature, sources, hosts_of(inputs), hosts_of(outputs), criteria, scanned, fetch)
 
         views: Any = inputs
         if (on_gpu := row_for(signature).on_gpu) is None:
-            judgement = on_host(None)
+            judgement = by_cpu(None)
         else:
-            indices = outputs[1] if len(outputs) > 1 else None
-            judgement = judge_on_gpu(on_gpu(gpu, rules_for(signature, views), indices), outputs, criteria, on_host)
+            indices = dict(zip(signature.output_names, outputs, strict=False)).get("indices")
+            judgement = judge_on_gpu(on_gpu(gpu, rules_for(signature, views), indices), outputs, criteria, by_cpu)
         if backend is None and judgement.reference == "cpu":
             device = host_device()
         return Verification(judgement, since, device, kernel, seconds)
@@ -90,6 +96,7 @@ def _judge_on_host(
     outputs: Inputs,
     criteria: Criteria,
     scanned: Scan | None = None,
+    fetch: Callable[[CudaTensor], Array] = on_host,
 ) -> Judgement:
     """`inputs` are the sources on the host. Only a failure is worth copying the memory around a GPU's views for."""
 
@@ -100,7 +107,7 @@ def _judge_on_host(
     first = judge(inputs) if scanned is None else None
     if first and first.verdict != "wrong":
         return first
-    views = [with_its_base(tensor) for tensor in sources]
+    views = [with_its_base(tensor, fetch) for tensor in sources]
     if first and all(view is None for view in views):
         return first
     return judge([alone if view is None else view for alone, view in zip(inputs, views, strict=True)])

@@ -32,6 +32,19 @@ _FAR = 3
 _ZERO = 2.0**-16
 
 
+def sigmas_for(size: int) -> float:
+    """Returns how many sigmas each of so many elements may err by. Student's t allows for the few runs."""
+    return float(-special.stdtrit(RUNS, _FALSE_ALARMS / size))
+
+
+def rounding_sigma(value: Array, actual: Array, arithmetic: Arithmetic) -> Array:
+    """Returns the sigma of the output's own rounding."""
+    # Just under a power of two the spacing halves, and a value on one side gets no credit from the other.
+    rounding = arithmetic.output.ulp(np.minimum(np.abs(value), np.abs(actual)), max(0.5, arithmetic.ulps) / _HALF_ULP)
+    np.maximum(rounding, arithmetic.compute.smallest_normal / _HALF_ULP, out=rounding)
+    return rounding
+
+
 class Fit(NamedTuple):
     """Says how an output's errors compare with their sigmas."""
 
@@ -69,8 +82,8 @@ class Sampled(Expectation):
 
     @cached_property
     def sigmas(self) -> float:
-        """Returns how many sigmas one element may err by. Student's t allows for the rough sigma of few runs."""
-        return self.rms_limit if self.narrowed else float(-special.stdtrit(RUNS, _FALSE_ALARMS / self.value.size))
+        """Returns how many sigmas one element may err by."""
+        return self.rms_limit if self.narrowed else sigmas_for(self.value.size)
 
     @cached_property
     def rms_limit(self) -> float:
@@ -100,13 +113,10 @@ class Sampled(Expectation):
 
     def in_sigmas(self, actual: Array, where: Where) -> Array:
         """Returns the size of each error, where a sigma takes in the output's own rounding. It is never NaN."""
-        value, sigma, output = widen(self.value[where]), self.sigma[where], self.arithmetic.output
+        value, sigma = widen(self.value[where]), self.sigma[where]
         if not is_float(self.value.dtype):
             return np.where((actual == value) | np.isinf(sigma), 0, np.inf)
-        # Just under a power of two the spacing halves, and a value on one side gets no credit from the other.
-        rounding = output.ulp(np.minimum(np.abs(value), np.abs(actual)), max(0.5, self.arithmetic.ulps) / _HALF_ULP)
-        np.maximum(rounding, self.arithmetic.compute.smallest_normal / _HALF_ULP, out=rounding)
-        errors: Array = np.abs(actual - value) / np.hypot(sigma, rounding)
+        errors: Array = np.abs(actual - value) / np.hypot(sigma, rounding_sigma(value, actual, self.arithmetic))
         if not math.isfinite(errors.sum()):
             unmeasured = ~np.isfinite(errors)
             errors[unmeasured] = np.where(self._fails(actual[unmeasured], where, unmeasured), np.inf, 0)

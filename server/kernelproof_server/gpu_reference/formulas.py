@@ -23,6 +23,7 @@ from ..numerics.everywhere import Test
 from ..numerics.formats import Format
 from ..numerics.interval import Interval, bound_ratio, unlimited
 from ..numerics.sums import Sums
+from .estimates import Estimated, Floor
 from .launches import NeedsCpu
 from .symbols import Symbol, Tracer
 from .tape import Formula
@@ -103,10 +104,11 @@ class _Selection(NamedTuple):
 
 def formula_for(expectation: Expectation, tolerance: Tolerance | None, dtype: DType) -> Formula:
     """Returns the traced formula of an expectation. `dtype` is the output dtype that is due."""
-    return _traced(_family(expectation), expectation.arithmetic, tolerance, dtype)
+    family: Any = _family(expectation)
+    return _traced(family, expectation.arithmetic, tolerance, dtype)
 
 
-def _family(given: Expectation) -> _Map | _Sum | _Selection:
+def _family(given: Expectation) -> _Map | _Sum | _Selection | Floor:
     if isinstance(given, MapExpectation):
         return _Map(given.tree, tuple(tensor.dtype for tensor in given.inputs), given.data)
     if isinstance(given, SumExpectation):
@@ -117,6 +119,8 @@ def _family(given: Expectation) -> _Map | _Sum | _Selection:
         )
     if isinstance(given, Selection):
         return _Selection()
+    if isinstance(given, Estimated):
+        return given.floor
     raise NeedsCpu
 
 
@@ -128,11 +132,14 @@ def formula_of_test(holds: Test) -> Formula:
 
 @functools.lru_cache(maxsize=256)
 def _traced(
-    family: _Map | _Sum | _Selection, arithmetic: Arithmetic, tolerance: Tolerance | None, dtype: DType
+    family: _Map | _Sum | _Selection | Floor, arithmetic: Arithmetic, tolerance: Tolerance | None, dtype: DType
 ) -> Formula:
     tracer: Any = Tracer()
     actual, output = tracer.operand(), arithmetic.output
-    interval = family.interval(tracer, arithmetic)
+    if isinstance(family, Floor):
+        interval, margin = family.judged(tracer, actual, arithmetic)
+    else:
+        interval, margin = family.interval(tracer, arithmetic), None
     forked = interval.forks.offsets >= 0 if interval.forks and tolerance is None else np.False_
     interval = interval._replace(forks=None).map(tracer.lift)  # The other paths are left to the CPU.
     zero_passes: Any = np.False_
@@ -149,7 +156,12 @@ def _traced(
         "bound": limits(interval, actual, actual - interval.value, output, tolerance, dtype),
         "unlimited": unlimited(interval, output) if tolerance is None and not interval.exact else np.False_,
         "undecided": forked & (ratio > 1),
+        "excess": np.False_,
     }
+    if margin and tolerance is None:
+        doubtful = np.abs(actual - interval.value) > results["bound"] - margin.untrusted
+        undecided = doubtful | ~np.isfinite(margin.untrusted)
+        results |= {"undecided": undecided, "excess": margin.excess, "zero_passes": margin.zero_passes}
     formula: Formula = tracer.formula(results)
     return formula
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from kernelproof._arguments import Shape
 from kernelproof._dtypes import Array
-from kernelproof._report import ErrorMap
+from kernelproof._report import Element, ErrorMap
 
 from ..compare.error_map import BINS, draw, most_telling
-from ..compare.summary import ULP_EDGES, Summary
+from ..compare.scan import Scan
+from ..compare.summary import ULP_EDGES, Summary, merge
 from ..compare.worst import WORST_COUNT
+from ..numerics.sums import Sums
 
 
 class Tally(NamedTuple):
@@ -26,6 +28,7 @@ class Tally(NamedTuple):
     max_ulps: float
     error_sum: float
     signed_ulp_sum: float
+    excess: float  # This is positive if the rms of the errors is too large for an estimated bound.
     seen: float
     finite: float
     mismatches: float
@@ -34,7 +37,7 @@ class Tally(NamedTuple):
     signed_zeros: float
     zeros_fail: float
     unlimited: float
-    undecided: float  # These mismatches meet a fork, and may be right on another path.
+    undecided: float  # Only the CPU can judge these, such as mismatches that may be right on another path of a fork.
 
 
 class Reported(NamedTuple):
@@ -104,7 +107,30 @@ class Readings:
     def blind(self) -> list[Reported]:
         return self._elements(_TALLY + _ELEMENT * WORST_COUNT, _BLIND)
 
-    def error_map(self, names: Sequence[str]) -> ErrorMap:
+    def worst_elements(self) -> tuple[Element, ...]:
+        worst = self.worst
+        index = np.unravel_index([int(element.offset) for element in worst], self.shape)
+        places = zip(*(axis.tolist() for axis in index), strict=True)
+        return tuple(Element(at, one.actual, one.expected, one.bound) for at, one in zip(places, worst, strict=True))
+
+    def scan(self, worst: tuple[Element, ...], axis_names: Sequence[str], signed_zeros: bool) -> Scan:
+        """Returns the scan, without its codes. `signed_zeros` says whether a zero's sign is defined."""
+        summary, picked = self.summary, self.picked.T
+        return Scan(
+            stats=merge([summary]),
+            worst=worst,
+            codes=np.empty(0, np.uint16),
+            picks=np.empty(0, np.int64),
+            all_zero=summary.finite == summary.count and not summary.expected_norm,
+            no_finite_value=not (summary.finite or summary.mismatches),
+            zeros_would_pass=not self.tally.zeros_fail,
+            signed_zeros=int(self.tally.signed_zeros) if signed_zeros else 0,
+            unlimited=summary.unlimited,
+            error_map=None if summary.mismatches else self._error_map(axis_names),
+            sampled=(picked[0], Sums(picked[1], picked[2])) if picked.size else None,
+        )
+
+    def _error_map(self, names: Sequence[str]) -> ErrorMap:
         """Draws the error map of an output that has no mismatch."""
         shares, (rows, columns) = _no_shares(self.shape), grid_axes(self.shape)
         along = [self.peaks[BINS + axis, : len(share)] for axis, share in enumerate(shares)]

@@ -53,7 +53,7 @@ def scan(
     own = [view.broadcast_to(shape).tensor for view in reference.operands()]
     hosts, reporting = (codes, expected), 0
     parts = reference.parts(report.address + 4 * flag)
-    for number, (first, stop, computed) in enumerate(_cut(parts, _LARGE if codes is None else limits.PART)):
+    for number, (first, stop, computed) in enumerate(_cut(parts, _LARGE if codes is expected is None else limits.PART)):
         blocks, operands = _blocks(stop - first, gpu.target.multiprocessors), (values.tensor, *computed, *own)
         kept = [None if host is None else gpu.allocate(TensorSpec((stop - first,), host.dtype)) for host in hosts]
         fields: list[int | float] = [first, stop, number, reporting, *(each.address if each else 0 for each in kept)]
@@ -67,9 +67,9 @@ def scan(
         checkpoint()
         launch(gpu, code, "scan", blocks, tuple(fields))
         reporting = max(reporting, blocks)
-        for host, tensor in zip(hosts, kept, strict=True):
-            if host is not None and tensor is not None:
-                host.reshape(-1)[first:stop] = gpu.fetch(tensor, pinned=True)
+        for host, found in zip(hosts, kept, strict=True):
+            if host is not None and found is not None:
+                host.reshape(-1)[first:stop] = gpu.fetch(found, pinned=True)
     if reporting > 1:
         launch(gpu, kernel_source("merge.cu"), "merge", 1, (blocks_at, reporting))
     words = gpu.fetch(CudaTensor(report.device, report.address, (first_block + 2 * BLOCK_FIELDS,), (1,), _WORD, report))

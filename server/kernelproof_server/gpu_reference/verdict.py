@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,20 +19,21 @@ from ..compare.recheck import rechecked_ratios
 from ..compare.sample import sample_size
 from ..compare.sampled_tests import sampled_offsets
 from ..compare.scan import PICKS, Scan, in_float64, ratios
-from ..compare.summary import merge
 from ..compare.term_sample import LONGEST_SUM
+from ..explain.outputs import read_outputs
 from ..explain.rules import Rules
 from ..families.expectation import Expectation
+from ..families.sampled import Sampled
 from ..families.sum import SumExpectation
 from ..numerics.formats import is_float
 from ..numerics.interval import Interval
-from ..numerics.sums import Sums
 from ..verdict import Judge, Judgement
 from .cross_check import CrossCheck, disagreement
 from .formulas import formula_for
 from .launches import NeedsCpu
 from .readings import Readings
 from .reference import GpuReference
+from .sampled import SampledReference, compare_in_full, sampled_pass
 from .scan import scan
 from .support import has_range_for, is_supported
 from .tape import Formula
@@ -67,6 +68,8 @@ class _GpuJudge:
         rules = self.judge.rules
         if not is_supported(self.reference, self.actual) or not has_range_for(self._expectation, rules.inputs):
             raise NeedsCpu
+        if isinstance(self.reference, SampledReference):
+            return self._under_a_sampled_bound(self.reference)
         if self._expectation.term_count > LONGEST_SUM:
             raise NeedsCpu  # Fetching a sample's terms would take as long as the CPU's scan.
         formula = formula_for(self._expectation, self.judge.tolerance, rules.signature.outputs[0].dtype)
@@ -81,11 +84,27 @@ class _GpuJudge:
             return judgement
         if self.judge.criteria.reference == "both":
             return self._compared_in_full(formula)
-        found = self._scan_of(readings, self._cross_checked(readings))
+        found = readings.scan(self._cross_checked(readings), rules.signature.axis_names, self._expectation.signed_zeros)
         if found.stats.mismatches:
             return self.on_host(self._confirmed(found, formula))
         judge = Judge(rules, self.judge.criteria, found)
         return replace(judge.conclude(judge.compare(self._expectation, self._values)), reference="gpu")
+
+    def _under_a_sampled_bound(self, reference: SampledReference) -> Judgement:
+        if self.judge.criteria.reference == "both":
+            expected = np.empty(self._values.shape)
+            formula = formula_for(self._expectation, None, self.judge.rules.signature.outputs[0].dtype)
+            scan(reference, formula, self._values, expected=expected)
+            compare_in_full(cast(Sampled, self._host_rules.expect(self._expectation.arithmetic)), expected)
+            return replace(self.on_host(None), reference="both")
+        judgement = sampled_pass(reference, self._values, self.judge)
+        for name, output in read_outputs(reference.rules, self.actual).further.items():
+            rules = reference.rules.of_output(name)
+            further = replace(reference, rules=rules)
+            if not is_supported(further, [output]):
+                raise NeedsCpu
+            judgement = judgement.beside(name, sampled_pass(further, output, Judge(rules, self.judge.criteria)))
+        return judgement
 
     @cached_property
     def _host_rules(self) -> Rules:
@@ -111,35 +130,14 @@ class _GpuJudge:
         own = CrossCheck(expectation, self.judge.tolerance).chosen(index, exact, actual, expected, ratio)
         if not readings.tally.mismatches and own.max() > 1:
             raise NeedsCpu  # the bound is so tight that the references' own rounding decides
-
-        index = np.unravel_index([int(element.offset) for element in worst], expectation.shape)
-        places = zip(*(axis.tolist() for axis in index), strict=True)
+        shown = readings.worst_elements()
         if is_float(self._values.dtype):
-            return tuple(
-                Element(at, one.actual, one.expected, one.bound) for at, one in zip(places, worst, strict=True)
-            )
-        stored = self._values[index].tolist()  # A wrong integer may be too large for float64.
+            return shown
+        # A wrong integer may be too large for float64.
+        stored = self._values[tuple(np.transpose([element.index for element in shown]))].tolist()
         as_due = float if is_float(exact.value.dtype) else int
-        return tuple(
-            map(Element, places, stored, (as_due(one.expected) for one in worst), (one.bound for one in worst))
-        )
-
-    def _scan_of(self, readings: Readings, worst: tuple[Element, ...]) -> Scan:
-        """Returns the scan, without its codes."""
-        expectation, summary, picked = self._expectation, readings.summary, readings.picked.T
-        return Scan(
-            stats=merge([summary]),
-            worst=worst,
-            codes=np.empty(0, np.uint16),
-            picks=np.empty(0, np.int64),
-            all_zero=summary.finite == summary.count and not summary.expected_norm,
-            no_finite_value=not (summary.finite or summary.mismatches),
-            zeros_would_pass=not readings.tally.zeros_fail,
-            signed_zeros=int(readings.tally.signed_zeros) if expectation.signed_zeros else 0,
-            unlimited=summary.unlimited,
-            error_map=None if summary.mismatches else readings.error_map(self.judge.rules.signature.axis_names),
-            sampled=(picked[0], Sums(picked[1], picked[2])) if picked.size else None,
-        )
+        pairs = zip(shown, stored, strict=True)
+        return tuple(replace(element, actual=given, expected=as_due(element.expected)) for element, given in pairs)
 
     def _confirmed(self, found: Scan, formula: Formula) -> Scan | None:
         """Returns the scan if the CPU confirms its mismatches, or None, so that the CPU scans for itself."""

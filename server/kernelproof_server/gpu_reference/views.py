@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import takewhile, zip_longest
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..cuda.accelerator import Accelerator
 from ..inputs import on_host
 from ..numerics.everywhere import HEAD, Test
 from .formulas import formula_of_test
-from .launches import blocks_for, data_fields, kernel_source, launch
+from .launches import blocks_for, data_fields, from_corner, kernel_source, launch
 
 _SMALL = 1 << 18  # bytes: one copy of it all costs no more than fetching a few elements
 
@@ -36,7 +36,7 @@ def hosts_of(views: Sequence["View | None"]) -> list[Array | None]:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Gives host arrays when indexed. Any key but index arrays followed by slices copies the tensor, once."""
+    """Gives host arrays when indexed. Any key but slices, perhaps after index arrays, copies the tensor, once."""
 
     gpu: Accelerator
     tensor: CudaTensor
@@ -99,18 +99,30 @@ class View:
         strides = (*[0] * (len(shape) - self.ndim), *own)
         return self._derived(shape, strides, lambda host: np.broadcast_to(host, shape))
 
+    def reshape(self, *shape: int) -> "View":
+        """Only adds and drops axes of length 1."""
+        steps = iter(stride for size, stride in zip(self.shape, self.tensor.strides, strict=True) if size != 1)
+        strides = tuple(0 if size == 1 else next(steps) for size in shape)
+        return self._derived(shape, strides, lambda host: host.reshape(shape))
+
+    def sliced(self, box: Sequence[slice]) -> CudaTensor:
+        runs = _runs(self.shape, box)
+        strides = tuple(run.step * stride for run, stride in zip(runs, self.tensor.strides, strict=True))
+        moved = from_corner(self.tensor, [run.start for run in runs])
+        return replace(moved, shape=tuple(map(len, runs)), strides=strides)
+
     def __getitem__(self, key: Any) -> Array:
         index = key if isinstance(key, tuple) else (key,)
         chosen = list(takewhile(lambda part: isinstance(part, np.ndarray) and part.dtype.kind == "i", index))
         slices = index[len(chosen) :]
-        if self._read_on_host or not chosen or not all(isinstance(part, slice) for part in slices):
+        if self._read_on_host or not all(isinstance(part, slice) for part in slices):
             return np.asarray(self.host[key])
+        if not chosen:
+            return self.gpu.fetch(self.sliced(slices))
         steps = self.tensor.strides
         first, *rest = sorted((part * step for part, step in zip(chosen, steps, strict=False)), key=np.size)
         offsets = np.asarray(sum(rest, first), INT64)  # the small parts are added first
-        runs = [
-            range(size)[part] for size, part in zip_longest(self.shape[len(chosen) :], slices, fillvalue=slice(None))
-        ]
+        runs = _runs(self.shape[len(chosen) :], slices)
         if not offsets.size or not all(runs):
             return np.empty((*offsets.shape, *map(len, runs)), self.dtype)
         for run, step in zip(runs[:-1], steps[len(chosen) :], strict=False):
@@ -145,3 +157,8 @@ class View:
     def _derived(self, shape: Shape, strides: Shape, same_change: Callable[[Array], Array]) -> "View":
         from_host = (lambda: same_change(self.host)) if self._read_on_host else None
         return View(self.gpu, replace(self.tensor, shape=shape, strides=strides), from_host)
+
+
+def _runs(shape: Shape, slices: Sequence[slice]) -> list[range]:
+    """Returns the positions that slices of the first axes take along every axis."""
+    return [range(size)[slices[axis]] if axis < len(slices) else range(size) for axis, size in enumerate(shape)]

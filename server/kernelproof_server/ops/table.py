@@ -23,6 +23,7 @@ from kernelproof._tensors import TensorSpec
 from ..backend import Inputs
 from ..explain.rules import Rules
 from ..gpu_reference.reference import GpuReference
+from ..ops.attention.on_gpu import AttentionOnGpu
 from ..ops.attention.rules import AttentionRules
 from ..ops.conv.on_gpu import ConvOnGpu
 from ..ops.conv.rules import ConvRules
@@ -31,12 +32,15 @@ from ..ops.elementwise.rules import ElementwiseRules
 from ..ops.grad.rules import grad_rules
 from ..ops.matmul.on_gpu import MatmulOnGpu
 from ..ops.matmul.rules import MatmulRules
+from ..ops.norms.on_gpu import NormOnGpu
 from ..ops.norms.rules import LayerNormRules, RMSNormRules
 from ..ops.pool.on_gpu import PoolOnGpu
 from ..ops.pool.rules import PoolRules
 from ..ops.quantized.rules import QuantizedConvRules, QuantizedMatmulRules
+from ..ops.reduce.on_gpu import ReduceOnGpu
 from ..ops.reduce.rules import reduce_rules
 from ..ops.rows.formula import kept_bytes
+from ..ops.softmax.on_gpu import SoftmaxOnGpu
 from ..ops.softmax.rules import SoftmaxRules
 from ..ops.topk.on_gpu import TopKOnGpu
 from ..ops.topk.rules import TopKRules
@@ -54,11 +58,11 @@ OPS: dict[type, Row] = {
     Pool: Row(PoolRules, PoolOnGpu),
     Elementwise: Row(ElementwiseRules, ElementwiseOnGpu),
     TopK: Row(TopKRules, TopKOnGpu),
-    Reduce: Row(reduce_rules),
-    Softmax: Row(SoftmaxRules, kept_bytes=kept_bytes),
-    LayerNorm: Row(LayerNormRules, kept_bytes=kept_bytes),
-    RMSNorm: Row(RMSNormRules, kept_bytes=kept_bytes),
-    Attention: Row(AttentionRules, kept_bytes=kept_bytes),
+    Reduce: Row(reduce_rules, ReduceOnGpu),
+    Softmax: Row(SoftmaxRules, SoftmaxOnGpu, kept_bytes),
+    LayerNorm: Row(LayerNormRules, NormOnGpu, kept_bytes),
+    RMSNorm: Row(RMSNormRules, NormOnGpu, kept_bytes),
+    Attention: Row(AttentionRules, AttentionOnGpu, kept_bytes),
     ConvTranspose: Row(grad_rules),
     Grad: Row(grad_rules),
 }

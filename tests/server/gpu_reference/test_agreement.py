@@ -308,3 +308,15 @@ def test_matmul_in_parts(same_report, monkeypatch, op, shapes, part):
     inputs = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     assert same_report(op, *inputs)
     assert not same_report(op, *inputs, actual=CPU.run(op, *inputs) + np.float32(1))
+
+
+@pytest.mark.parametrize("kind", ["sum", "mean", "max", "argmin"])
+def test_reduce(same_report, monkeypatch, kind):
+    monkeypatch.setattr(reference, "PART", 700)
+    x = normal(6, 40, 150)
+    x[1, 2, 3] = np.nan
+    for axis in (None, 0, 2) if kind == "argmin" else (None, 0, 2, (0, 2)):
+        assert same_report(kp.Reduce(kind, axis, keepdims=axis == 0), x if axis is not None else x[2:])
+    op = kp.Reduce(kind, 0)
+    assert not same_report(op, x[0], actual=CPU.run(op, x[2]), by_cpu=kind == "argmin")
+    assert kp.verify(op, x[0], actual=CPU.run(op, x[0]), reference="both").reference == "both"

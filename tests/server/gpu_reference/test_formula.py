@@ -17,6 +17,8 @@ from kernelproof_server.numerics.formats import format_of
 from kernelproof_server.ops.table import OPS, rules_for
 from tests.support.kernels import signature
 
+WITH_OWN_EXPECTATIONS = kp.TopK, kp.Softmax, kp.LayerNorm, kp.RMSNorm  # Their GPU references make those.
+
 
 def formula(op, *inputs, tolerance=None):
     call = signature(op, *inputs)
@@ -28,7 +30,8 @@ def formula(op, *inputs, tolerance=None):
 
 def test_every_bound_in_the_suite_can_be_traced():
     for problem in built_in_suite():
-        if OPS[type(problem.op)].on_gpu and not isinstance(problem.op, kp.TopK) and "channels_last" not in problem.name:
+        traced = OPS[type(problem.op)].on_gpu and not isinstance(problem.op, WITH_OWN_EXPECTATIONS)
+        if traced and "channels_last" not in problem.name:
             assert "operands[1]" in formula(problem.op, *problem.inputs).text, problem.name
 
 
@@ -54,10 +57,12 @@ def test_the_kernels_compile(arch):
     ]
     sources += [kernel_source("everywhere.cu", formula_of_test(lambda values: values == np.rint(values)).text)]
     sources += [op_source("conv", DTYPE=2, **product_tile(64).defines)]
-    sources += [op_source("matmul", DTYPE=3, BATCH_AXES=1, **product_tile(8).defines)]
+    sources += [op_source("matmul", DTYPE=3, W_DTYPE=3, BATCH_AXES=1, **product_tile(8).defines)]
     sources += [
         op_source("pool", DTYPE=2),
         op_source("topk"),
+        op_source("attention"),
+        kernel_source("rows.cu", DTYPE=2, ONE_TERM_AXIS=1),
         *map(kernel_source, ("gather.cu", "merge.cu", "slices.cu")),
     ]
     for source in sources:

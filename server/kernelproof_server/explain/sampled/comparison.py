@@ -50,7 +50,7 @@ class SampledComparison:
             return self._explained(expectation, Scanner(expectation, self.values, self.tolerance).run())
         expectation, fit = settled(expectation, self.values)
         if fit.passes:
-            return self._passed(expectation, self._replayed_cast(expectation, self._first_box(expectation)))
+            return self._passed(expectation, self.replayed_cast(expectation, self._first_box(expectation)))
         failed = self._failed(expectation, fit)
         if (
             not failed.scan.stats.mismatches and not failed.cheaper
@@ -153,7 +153,7 @@ class SampledComparison:
 
     def _candidates(self, strict: Sampled, box: Box) -> Iterator[Cheaper]:
         """Yields the allowed kinds, alone and then together, and then each other kind on top of them."""
-        kinds = [*filter(None, [self._narrow_values(strict) or self._replayed_cast(strict, box)])]
+        kinds = [*filter(None, [self._narrow_values(strict) or self.replayed_cast(strict, box)])]
         kinds += cheaper_kinds(self.rules)
         allowed = [kind for kind in kinds if kind.is_allowed(self.allow)]
         yield from allowed
@@ -171,7 +171,7 @@ class SampledComparison:
                 return cast_down(narrow, self._due, how)
         return None
 
-    def _replayed_cast(self, expectation: Sampled, box: Box) -> Cheaper | None:
+    def replayed_cast(self, expectation: Sampled, box: Box) -> Cheaper | None:
         """Finds errors that follow a cast of the inputs. A long sum's bound is wide enough to hide them."""
         actual, value = widen(self.values[box]), expectation.value[box]
         for narrow in self._narrower if expectation.roundings.operands is None else ():

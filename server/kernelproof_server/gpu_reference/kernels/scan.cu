@@ -176,6 +176,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scan(const Problem p) {
     tally.add(operands[0], found.expected, found.ratio, found.ulp, found.zero_passes, p.ulp_edges);
     tally.add_bound(operands[0], found.expected, found.bound, found.unlimited);
     tally.count(UNDECIDED, found.undecided);
+    if (found.excess) tally.note(EXCESS, found.excess);
     const unsigned code = code_of(found.ratio);
     if (p.codes) p.codes[at - p.first] = code;
     if (p.expected) p.expected[at - p.first] = found.expected;

@@ -10,6 +10,7 @@ struct Problem {
 extern "C" __global__ void add_slices(const Problem p) {
   for (i64 at = thread_number(); at < p.count; at += thread_count()) {
     double total = 0, squares = 0;
+#pragma unroll 8
     for (i64 slice = 0; slice < p.slices; ++slice) {
       const double norm = p.norms[slice * p.count + at];
       total += p.totals[slice * p.count + at];

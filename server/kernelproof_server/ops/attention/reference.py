@@ -1,7 +1,7 @@
 """Attention and its LSE, with fields for the mistakes that a kernel may make in them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -24,20 +24,30 @@ class Stale(NamedTuple):
     output: bool
 
 
-class Peaks(NamedTuple):
-    """The largest magnitudes in the inputs, in the layout bhsd. NaN wins."""
+@dataclass(frozen=True, eq=False)
+class Peaks:
+    """The largest magnitudes in the inputs, in the layout bhsd. NaN wins. Each is found when it is first needed."""
 
-    of_queries: Array
-    of_keys: Array
-    of_channels: Array  # These are of v.
+    q: Array
+    k: Array
+    v: Array
+    of_heads: dict[tuple[int, ...], tuple[Array, Array]] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, q: Array, k: Array, v: Array) -> "Peaks":
-        def peak(tensor: Array, axis: int | tuple[int, ...]) -> Array:
-            ends = tensor.max(axis, keepdims=True, initial=0), -tensor.min(axis, keepdims=True, initial=0)
-            return np.asarray(np.maximum(*ends))
+    def of_queries(self, rows: Box) -> Array:
+        return _peak(self.q[rows], 3)
 
-        return cls(peak(q, 3), peak(k, (2, 3)), peak(v, 2))
+    def of_keys_and_channels(self, kv: tuple[slice, Array]) -> tuple[Array, Array]:
+        """The channels are those of v."""
+        batch, heads = kv
+        if (key := (batch.start, batch.stop, *heads.tolist())) not in self.of_heads:
+            box, own = (batch, slice(heads.min(), heads.max() + 1)), heads - heads.min()
+            self.of_heads[key] = _peak(self.k[box], (2, 3))[:, own], _peak(self.v[box], 2)[:, own]
+        return self.of_heads[key]
+
+
+def _peak(tensor: Array, axis: int | tuple[int, ...]) -> Array:
+    ends = tensor.max(axis, keepdims=True, initial=0), -tensor.min(axis, keepdims=True, initial=0)
+    return widen(np.maximum(*ends))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +85,7 @@ class AttentionReference:
 
     def _compute(self, noise: Noise, box: Box) -> Read:
         batch, heads, queries = rows = tuple(box[axis] for axis in self.order[:3])
-        kv, keys = (batch, self._kv_heads(heads)), self._keys_in_sight(queries)
+        kv, keys = (batch, self._kv_heads(heads)), self.keys_in_sight(queries)
         scores = self._masked(noise, self._scores(noise, self.q[rows], kv, keys), rows, keys)
         top = scores.max(-1, keepdims=True, initial=-np.inf)
         top = np.where(top == -np.inf, 0, top)
@@ -139,7 +149,7 @@ class AttentionReference:
         numbers, count = np.arange(heads.start, heads.stop), self.k.shape[1]
         return np.asarray(numbers % count if self.interleaved_heads else numbers // (self.q.shape[1] // count))
 
-    def _keys_in_sight(self, queries: slice) -> slice:
+    def keys_in_sight(self, queries: slice) -> slice:
         """Leaves out the keys that none of these queries sees. The first that is left starts a block."""
         stop = self.k.shape[2] if self.summed is None else self.summed
         stop = stop if self.last_key is None else min(max(queries.stop + self.last_key, 0), stop)
@@ -148,12 +158,12 @@ class AttentionReference:
 
     def _scores_may_overflow(self, noise: Noise, rows: Box, kv: tuple[slice, Array]) -> Array:
         """Kernels differ on such scores even where they are masked, since some add the mask and some select."""
-        largest = widen(self.peaks.of_queries[rows]) * widen(self.peaks.of_keys[kv]) * self.q.shape[3]
+        largest = self.peaks.of_queries(rows) * self.peaks.of_keys_and_channels(kv)[0] * self.q.shape[3]
         return np.asarray(~(2 * max(abs(self.scale), 1) * largest < noise.roundings.compute.largest))
 
     def _values_may_overflow(self, noise: Noise, scores: Array, kv: tuple[slice, Array], keys: slice) -> Array:
         """Some kernels skip a masked infinity or NaN, and some multiply it by 0. A NaN in sight is always due."""
-        doubtful = ~(widen(self.peaks.of_channels[kv]) * self.k.shape[2] < noise.roundings.compute.largest)
+        doubtful = ~(self.peaks.of_keys_and_channels(kv)[1] * self.k.shape[2] < noise.roundings.compute.largest)
         for columns, v in _blocks(self.v, kv, keys) if doubtful.any() else ():
             doubtful = doubtful & ~((scores[..., columns] != -np.inf) @ np.isnan(v))
         return np.asarray(doubtful)
@@ -162,6 +172,8 @@ class AttentionReference:
 def _blocks(tensor: Array, kv: tuple[slice, Array], keys: slice) -> Iterator[tuple[slice, Array]]:
     """Yields some keys of k or v at a time, with their place among all of `keys`."""
     batch, heads = kv
+    first, stop = heads.min(), heads.max() + 1
     per_key = (batch.stop - batch.start) * len(heads) * tensor.shape[3]
     for (columns,) in split((keys.stop - keys.start,), max(TILE // per_key, 1)):
-        yield columns, tensor[:, :, keys][batch, heads, columns]
+        some = slice(keys.start + columns.start, keys.start + columns.stop)
+        yield columns, tensor[batch, first:stop, some][:, heads - first]

@@ -37,7 +37,7 @@ class AttentionRules(RowRules):
             k,
             v,
             None if mask is None else np.broadcast_to(mask, (*q.shape[:3], k.shape[2])),
-            Peaks.of(q, k, v),
+            Peaks(q, k, v),
             op.scale,
             op.softcap,
             **key_range(op.causal, op.window, q.shape[2], k.shape[2]),

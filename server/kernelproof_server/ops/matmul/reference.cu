@@ -1,26 +1,33 @@
-// Each sum of a Matmul, and the norm of its terms. Defines: BATCH_AXES, and those of products.cuh.
+// Each sum of a Matmul, and the norm of its terms. Defines: BATCH_AXES, W_DTYPE, and those of products.cuh.
 #include "products.cuh"
 
 constexpr int ROW = BATCH_AXES, COLUMN = ROW + 1, TERM = ROW + 2;  // These axes follow the batch axes.
 
-struct Strided {
-  const Value* start;
+using Weight = Stored<DType(W_DTYPE)>;
+
+template <class Element> struct Strided {
+  const Element* start;
   i64 strides[TERM + 1];
 };
 
 struct Problem {
-  Strided x, w;
+  Strided<Value> x;
+  Strided<Weight> w;
   i64 sizes[TERM + 1];
   i64 slice_length;      // A block adds up this many of the terms.
   double *total, *norm;  // as (slice, *output)
 };
 
+DEVICE Value as_value(Value value) { return value; }
+template <class Narrower> DEVICE Value as_value(Narrower value) { return {value.value()}; }
+
 // Reads a thread's share of one term of `count` rows or columns.
-template <class Side> DEVICE void fetch_lines(typename Side::Share& share, const Value* first, i64 stride, int count) {
-  const Value* next = first + Side::member(0) * stride;
+template <class Side, class Element>
+DEVICE void fetch_lines(typename Side::Share& share, const Element* first, i64 stride, int count) {
+  const Element* next = first + Side::member(0) * stride;
 #pragma unroll
   for (int step = 0; step < Side::SHARE; ++step, next += THREADS / TERMS * stride) {
-    share[step] = Side::member(step) < count ? *next : Value{};
+    share[step] = as_value(Side::member(step) < count ? *next : Element{});
   }
 }
 
@@ -31,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) matmul(co
   const i64 first_row = peel(block, (m + ROWS - 1) / ROWS) * ROWS;
   const i64 first_output = (block * m + first_row) * n + first_column;
   const Value* x = p.x.start + first_row * p.x.strides[ROW];
-  const Value* w = p.w.start + first_column * p.w.strides[COLUMN];
+  const Weight* w = p.w.start + first_column * p.w.strides[COLUMN];
   for (int axis = BATCH_AXES - 1; axis >= 0; --axis) {
     const i64 position = peel(block, p.sizes[axis]);
     x += position * p.x.strides[axis];

@@ -37,6 +37,11 @@ def right_indices(reference: ReduceReference, given: Array | None = None) -> Arr
     return right
 
 
+def are_right(reference: ReduceReference, index: Index, given: Array) -> bool:
+    """Returns whether the indices that are given for chosen elements are all right."""
+    return bool(_points_at(reference, index, given, reference.selected_at(index)).all())
+
+
 def explain_indices(reference: ReduceReference, given: Array, right: Array) -> Finding:
     bad = np.flatnonzero(given != right)
     first = np.unravel_index(bad[0], given.shape)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -40,14 +41,15 @@ class ReduceReference(SelectedTerms):
     def cells(self) -> Array:
         """A view of x with the output's axes first, and the terms' after them."""
         kept = [axis for axis in range(self.x.ndim) if axis not in self.axes]
-        return self.x.transpose(*kept, *self.axes).reshape(*self.shape, *self.term_shape)
+        return self.x.transpose((*kept, *self.axes)).reshape(*self.shape, *self.term_shape)
 
     def boxes(self, largest: int = LARGE_TILE) -> list[Box]:
         least = 1 if self.x.ndim - 1 in self.axes else _ADJACENT
         return split(self.shape, max(min(largest // max(self.term_count, 1), TILE), least))
 
     def factors(self, index: Index, part: Box | None = None) -> Factors:
-        cells = self.cells[(slice(None),) * len(index) + (part or self.all_terms)][index]
+        where: Any = (*index, *(part or self.all_terms))
+        cells = self.cells[where]
         return Factors(self.load(cells) if is_float(cells.dtype) else cells, None, np.ones((1,) * cells.ndim, bool))
 
     def sums(self, box: Box) -> Sums:

@@ -84,6 +84,10 @@ class IndexRules(ReduceRules):
     def expect(self, arithmetic: Arithmetic) -> KnownValues:
         return KnownValues(self.shape, arithmetic, right_indices(self.reference))
 
+    def indices_right(self, indices: Array) -> bool:
+        given = np.atleast_1d(indices)
+        return np.array_equal(given, right_indices(self.reference, given))
+
     def judge(self, values: Array | None, indices: Array | None, judge_values: JudgeValues) -> Explanation:
         assert indices is not None
         given = np.atleast_1d(indices)

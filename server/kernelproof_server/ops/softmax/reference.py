@@ -8,7 +8,7 @@ from kernelproof._dtypes import Array, DType
 
 from ...arrays.tiling import Box
 from ...numerics.formats import Format
-from ...numerics.noise import Noise
+from ...numerics.noise import Noise, Roundings
 from ..rows.formula import Read, RowFormula
 from ..rows.rows import Rows, input_rows
 
@@ -38,7 +38,7 @@ class SoftmaxReference:
         x = input_rows(noise, self.x[box], self.axis)
         x = x if self.factor == 1 else x.map(lambda values: values * self.factor)
         top = self._top(x)
-        error = np.fmin(noise.roundings.compute.unit * np.abs(top), _LARGEST_LOGIT_ERROR)
+        error = logit_error(top, noise.roundings)
         powers = x.map(lambda values: self._in_range(noise.function(np.exp, _minus(noise, values, top, error))))
         total = self._in_range(powers.first(self.summed).sum(noise))
         total = total + self.padding * np.exp(-top) if self.padding else total
@@ -59,6 +59,11 @@ class SoftmaxReference:
 
     def _in_range(self, values: Array) -> Array:
         return values if self.unshifted is None else self.unshifted.round(values)
+
+
+def logit_error(top: Array, roundings: Roundings) -> Array:
+    error: Array = np.fmin(roundings.compute.unit * np.abs(top), _LARGEST_LOGIT_ERROR)
+    return error
 
 
 def _minus(noise: Noise, values: Array, top: Array, error: Array) -> Array:
