@@ -15,15 +15,20 @@ CASES = [
     ("columns", TopK(5, axis=1), (1100, 37, 33), "int64"),
     ("registers", TopK(1), (1,), "float32"),
     ("registers", TopK(3), (9, 3), "int8"),
-    ("registers", TopK(8), (11, 256), "float32"),
-    ("registers", TopK(2, largest=False), (70, 61), "bfloat16"),
-    ("registers", TopK(5, axis=0), (70, 45), "float32"),
+    ("registers", TopK(8), (11, 256), "float64"),
+    ("registers", TopK(2, largest=False), (70, 31), "bfloat16"),
+    ("registers", TopK(5, axis=0), (30, 45), "float32"),
     ("registers", TopK(2, axis=1), (2, 3, 3, 11), "int64"),
-    ("block", TopK(8), (7, 257), "float32"),
-    ("block", TopK(33, largest=False), (5, 1001), "float16"),
-    ("block", TopK(130, sorted=False), (3, 131), "bfloat16"),
+    ("threshold", TopK(2), (70, 61), "bfloat16"),
+    ("threshold", TopK(8), (7, 257), "float32"),
+    ("threshold", TopK(34, sorted=False), (21, 34), "int32"),
+    ("threshold", TopK(33, largest=False), (5, 1001), "float16"),
+    ("threshold", TopK(40, axis=-2), (2, 1104, 3), "uint8"),
+    ("threshold", TopK(64), (2, 16_000), "bfloat16"),
+    ("block", TopK(8), (7, 257), "int64"),
+    ("block", TopK(300, sorted=False), (3, 301), "bfloat16"),
     ("block", TopK(1500), (2, 9001), "float64"),
-    ("block", TopK(40, axis=-2), (2, 1100, 3), "uint8"),
+    ("block", TopK(400, axis=-2), (2, 1100, 3), "uint8"),
     ("grouped", TopK(1), (70_000,), "float32"),
     ("grouped", TopK(50), (3, 66_667), "float16"),
     ("grouped", TopK(500, largest=False), (2, 70_001), "float32"),
@@ -62,7 +67,7 @@ def test_the_cases_reach_every_kernel():
 def test_every_kernel_compiles():
     problems = [
         (TopK(3, axis=0), Fill("constant", (9, 2**16), "bfloat16", value=0)),
-        (TopK(2), Fill("constant", (9, 9), "int8", value=0)),
+        (TopK(2), Fill("constant", (9, 40), "int8", value=0)),
         (TopK(50, axis=0), Fill("constant", (2**16, 2), "float16", value=0)),
         (TopK(9000), Fill("constant", (2**33,), "float64", value=0)),
     ]
@@ -81,6 +86,7 @@ def test_edge_values(dtype):
     for largest in (True, False):
         check_exactly(TopK(16, largest=largest), special_data((5, 19), dtype))
         check_exactly(TopK(4, axis=0, largest=largest), special_data((5, 34_001), dtype))
+        check_exactly(TopK(50, largest=largest), special_data((3, 2004), dtype))
         check_exactly(TopK(150, largest=largest), special_data((3, 201), dtype))
         check_exactly(TopK(20, largest=largest), special_data((2, 66_001), dtype))
 
@@ -88,7 +94,7 @@ def test_edge_values(dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_rows_that_defeat_a_threshold(pattern):
-    for k, length in ((9, 250), (37, 67_001), (30_000, 67_001)):
+    for k, length in ((9, 250), (60, 4100), (37, 67_001), (30_000, 67_001)):
         check_exactly(TopK(k), PATTERNS[pattern](length).astype(np.float32))
 
 

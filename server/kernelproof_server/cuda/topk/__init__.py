@@ -11,6 +11,9 @@ from . import steps
 from .draft import Draft
 
 MAX_REGISTER_K = 16
+MAX_THRESHOLD_K = 64  # Ranking by counting costs the square of k.
+# A shorter row has too few keys for a threshold to thin, and a longer one leaves room for one block a multiprocessor.
+THRESHOLD_ROWS = range(33, 2**14 + 1)
 SHORTEST_GROUPED_ROW = 2**15
 GROUPED_WORK = 2**16  # elements that one multiprocessor would have to read; below this, more launches do not pay
 GROUPS_PER_RESULT = 4  # with fewer, most groups hold a result, and little is thinned out
@@ -26,6 +29,14 @@ def columns(signature: Signature[TopK], target: Target) -> Program | None:
     if draft.k > MAX_REGISTER_K or draft.rows < fewest_rows or not 1 < draft.spacing < 2**31:
         return None
     return steps.finish_in_columns(draft)
+
+
+def threshold(signature: Signature[TopK], target: Target) -> Program | None:
+    """Rows that fit in a block's registers, and a small k: x is read once."""
+    draft = Draft(signature, target)
+    if draft.length not in THRESHOLD_ROWS or draft.k > MAX_THRESHOLD_K or draft.dtype.itemsize > 4:
+        return None
+    return steps.finish_by_threshold(draft) if draft.rows < 2**31 else None
 
 
 def registers(signature: Signature[TopK], target: Target) -> Program | None:
@@ -67,6 +78,7 @@ def plain(signature: Signature[TopK], target: Target) -> Program:
 
 KERNELS: dict[str, Planner] = {
     "columns": columns,
+    "threshold": threshold,
     "registers": registers,
     "grouped": grouped,
     "block": block,

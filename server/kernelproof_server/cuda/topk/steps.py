@@ -1,5 +1,7 @@
 """The launches that TopK's kernels are put together from."""
 
+from math import gcd
+
 import numpy as np
 
 from ..program import NULL, Argument, Buffer, Program, Record, ceil_div, divisor, round_up, struct
@@ -7,6 +9,9 @@ from ..teams import power_of_two_above, power_of_two_below, resident_threads
 from .draft import LOADS_IN_FLIGHT, OUTPUTS, THREADS, Draft, Rows
 
 HELD = 8  # entries in a thread's registers
+MOST_KEYS = 32  # in a thread's registers, without their indices
+GROUPS = 4  # that a thread deals those into
+SMALLEST_TEAM = 4
 MAX_BLOCK_K = 8192  # above this, many blocks sort a row sooner than one
 ELEMENTS_PER_THREAD = 32
 STRETCH = 5  # entries that a thread merges; an odd number spreads a warp over the banks of shared memory
@@ -24,6 +29,23 @@ def finish_in_registers(draft: Draft) -> Program:
     kernel = draft.source("topk_registers.cu", THREADS=THREADS, HELD=HELD, TEAM=team)
     blocks = ceil_div(draft.rows * team, THREADS)
     draft.launch(kernel, "select_in_registers", blocks, *draft.x_and_outputs, draft.problem)
+    return draft.program
+
+
+def finish_by_threshold(draft: Draft) -> Program:
+    widest = 16 // draft.dtype.itemsize
+    lanes = gcd(draft.length, widest)  # Every row starts on a whole load.
+    # With under two groups for each result, the threshold would let too many keys pass.
+    team = power_of_two_above(max(ceil_div(draft.length, MOST_KEYS), ceil_div(2 * draft.k, GROUPS), SMALLEST_TEAM))
+    threads, packs = max(team, 32), ceil_div(draft.length, team * lanes)
+    # The threshold is the lowest of the warps' own, so each warp adds to the number that pass.
+    capacity = 2 * draft.k + team // 2 + 1
+    kernel = draft.source(
+        "topk_threshold.cu", THREADS=threads, TEAM=team, SPACING=1, LANES=lanes, PACKS=packs, GROUPS=GROUPS
+    )
+    arguments: tuple[Argument, ...] = (*draft.x_and_outputs, draft.problem, np.int32(capacity))
+    blocks, shared = ceil_div(draft.rows * team, threads), threads // team * capacity * draft.entry_bytes
+    draft.launch(kernel, "select_by_threshold", blocks, *arguments, threads=threads, shared=shared)
     return draft.program
 
 
