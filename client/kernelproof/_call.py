@@ -34,6 +34,8 @@ class Call:
     inputs: tuple[Operand | None, ...]
     out_dtype: DType | None = None
     device: str = "auto"
+    # A GPU's outputs start as NaN, so that `check` sees what a kernel skips. A node cannot tell, and always does that.
+    poison: bool = True
 
     @cached_property
     def signature(self) -> Signature[Any]:

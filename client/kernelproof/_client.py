@@ -10,13 +10,15 @@ from ._call import Actual, Call, Execution, NodeOutputs, as_device
 from ._criteria import Criteria
 from ._dtypes import Array, as_out_dtype
 from ._function import Function, is_function, verify_function
+from ._libraries import TensorLibrary, gpu_of_inputs, library_named
 from ._ops import Conv, Elementwise, Op, Pool, TopK
 from ._overlap import refuse_overlap
 from ._quantized import Quantized
+from ._repeats import Repeats, key_of
 from ._report import Report
 from ._signature import check_op, input_names
 from ._tensors import as_data, as_inputs, outputs_in
-from ._timed_engine import TimedEngine
+from ._timed_engine import Interruptible, TimedEngine
 from ._tls import TlsArgument, as_tls
 from ._transport import NodeInfo, Transport
 
@@ -50,6 +52,7 @@ class Client:
         self._timeout = _as_timeout(timeout)
         self._transport = _connect(target, self._timeout, token, tls, insecure, _host_name)
         self._embedded = target == LOCAL
+        self._repeats = Repeats()
 
     def __enter__(self) -> Self:
         return self
@@ -64,9 +67,16 @@ class Client:
         """The node's version, devices and limits."""
         return self._transport.info()
 
-    def run(self, op: Op, *inputs: object, out_dtype: object = None) -> Any:
-        """The op's output as a NumPy array, or a tuple such as (values, indices) where it has several."""
-        outputs = self._execute(op, *inputs, out_dtype=out_dtype).outputs
+    def run(self, op: Op, *inputs: object, out_dtype: object = None, tensors: str = "numpy") -> Any:
+        """The op's output, or a tuple such as (values, indices) where it has several.
+
+        tensors: "numpy", or "torch" or "cupy" for that library's tensors, on the inputs' device. In this process,
+            a call on GPU tensors is then queued on the library's current stream, and does not wait for it.
+        """
+        if (library := library_named(tensors)) is None:
+            outputs = self._transport.run(self._call(op, inputs, out_dtype, poison=False)).outputs
+        else:
+            outputs = self._run_for(library, op, inputs, out_dtype)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def verify(
@@ -136,22 +146,37 @@ class Client:
     def _judge(self, call: Call, actual: Actual | None, criteria: Criteria) -> Report:
         return criteria.recorded_in(self._transport.verify(call, actual, criteria))
 
+    def _run_for(self, library: TensorLibrary, op: Op, given: tuple[object, ...], out_dtype: object) -> tuple[Any, ...]:
+        key = key_of(library, op, given, out_dtype)
+        if (repeat := self._repeats.get(key)) is not None:
+            return repeat(given)
+        call = self._call(op, given, out_dtype, poison=False)
+        gpu = gpu_of_inputs(library, given)
+        if self._embedded and gpu is not None and (launch := self._engine.launcher(call, gpu, library)):
+            self._repeats.add(key, library, call, launch)
+            return launch(call.tensors)
+        return tuple(library.upload(output, gpu) for output in self._transport.run(call).outputs)
+
+    @property
+    def _engine(self) -> Interruptible:
+        return cast(Interruptible, self._transport)
+
     def _execute(self, op: Op, *inputs: object, out_dtype: object = None) -> Execution:
         return self._transport.run(self._call(op, inputs, out_dtype))
 
-    def _call(self, op: Op, inputs: tuple[object, ...], out_dtype: object) -> Call:
+    def _call(self, op: Op, inputs: tuple[object, ...], out_dtype: object, poison: bool = True) -> Call:
         check_op(op)
         tensors: Any = as_inputs(input_names(op, len(inputs)), inputs, op._unread_inputs, self._embedded)
         if not any(isinstance(value, Quantized) for value in inputs):
             tensors = op._adapt(inputs, tensors)
-        call = Call(op, tensors, as_out_dtype(out_dtype), self._device)
+        call = Call(op, tensors, as_out_dtype(out_dtype), self._device, poison)
         _ = call.signature  # refuse a malformed call before anything is sent
         return call
 
 
-def run(op: Op, *inputs: object, out_dtype: object = None) -> Any:
+def run(op: Op, *inputs: object, out_dtype: object = None, tensors: str = "numpy") -> Any:
     """Client.run, on $KERNELPROOF_SERVER or else in this process."""
-    return _shared_client(_default_target()).run(op, *inputs, out_dtype=out_dtype)
+    return _shared_client(_default_target()).run(op, *inputs, out_dtype=out_dtype, tensors=tensors)
 
 
 def verify(

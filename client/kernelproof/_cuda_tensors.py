@@ -10,6 +10,7 @@ from ._arguments import Shape
 from ._dlpack import CUDA, describe
 from ._dtypes import TENSOR_DTYPES, DType, as_dtype
 
+ALIGNMENT = 256  # Kernels read a tensor in place only if it is dense, and starts on a multiple of this.
 _LEGACY_DEFAULT_STREAM = 1
 
 
@@ -51,11 +52,21 @@ def as_cuda_tensor(value: Any) -> CudaTensor | None:
     return tensor if tensor and tensor.address and tensor.address % tensor.dtype.itemsize == 0 else None
 
 
+def torch_stream(torch: Any, device: int) -> int:
+    """The current stream's handle, as Triton reads it. Making a Stream object takes as long as a launch."""
+    return int(torch._C._cuda_getCurrentRawStream(device))
+
+
+@lru_cache(maxsize=64)
+def _tensor_dtype(dtype: object) -> DType:
+    return as_dtype("dtype", dtype, TENSOR_DTYPES)
+
+
 def _of_torch(torch: Any, value: Any) -> CudaTensor | None:
     if not value.is_cuda or torch.version.hip or value.layout != torch.strided:
         return None
-    plain, device = value.resolve_conj().resolve_neg(), value.device.index
-    dtype, stream = as_dtype("dtype", value.dtype, TENSOR_DTYPES), torch.cuda.current_stream(device).cuda_stream
+    plain, device = value.resolve_conj().resolve_neg(), value.get_device()
+    dtype, stream = _tensor_dtype(value.dtype), torch_stream(torch, device)
     return CudaTensor(device, plain.data_ptr(), tuple(plain.shape), plain.stride(), dtype, plain, value, stream)
 
 
@@ -63,7 +74,7 @@ def _of_cupy(cupy: Any, value: Any) -> CudaTensor | None:
     if cupy.cuda.runtime.is_hip or not value.dtype.isnative or any(step % value.itemsize for step in value.strides):
         return None
     device, strides = value.device.id, tuple(step // value.itemsize for step in value.strides)
-    dtype, stream = as_dtype("dtype", value.dtype, TENSOR_DTYPES), cupy.cuda.get_current_stream(device).ptr
+    dtype, stream = _tensor_dtype(value.dtype), cupy.cuda.get_current_stream(device).ptr
     return CudaTensor(device, value.data.ptr, value.shape, strides, dtype, value, value, stream)
 
 

@@ -102,6 +102,18 @@ def as_array(argument: str, value: object) -> Array:
     return array.astype(as_dtype(argument, array.dtype, TENSOR_DTYPES), copy=False)
 
 
+def to_torch(torch: Any, array: Array) -> Any:
+    """A CPU tensor that shares the array's memory. PyTorch cannot read the dtypes of ml_dtypes but as bits."""
+    if is_numpys(array.dtype):
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
+def is_numpys(dtype: DType) -> bool:
+    """Whether NumPy has it without ml_dtypes. `isbuiltin` would not do, since pickling clears that."""
+    return dtype.type.__module__ == "numpy"
+
+
 def _to_numpy(argument: str, value: Any) -> Array:
     if isinstance(value, Fill):
         return value.array()

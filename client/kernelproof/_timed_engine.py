@@ -7,6 +7,7 @@ from typing import Protocol
 from ._call import Actual, Call, Execution
 from ._criteria import Criteria
 from ._errors import DeadlineExceeded
+from ._libraries import Launcher, TensorLibrary
 from ._report import Report
 from ._transport import NodeInfo, Transport
 
@@ -15,6 +16,8 @@ Checkpoint = Callable[[], None]
 
 class Interruptible(Transport, Protocol):
     def run(self, call: Call, checkpoint: Checkpoint = ...) -> Execution: ...
+
+    def launcher(self, call: Call, index: int, library: TensorLibrary) -> Launcher | None: ...
 
     def verify(self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = ...) -> Report: ...
 
@@ -29,6 +32,10 @@ class TimedEngine:
 
     def run(self, call: Call) -> Execution:
         return self._engine.run(call, start_clock(self._timeout))
+
+    def launcher(self, call: Call, index: int, library: TensorLibrary) -> Launcher | None:
+        """A launcher does not wait for the kernels, so there is nothing to time."""
+        return self._engine.launcher(call, index, library)
 
     def verify(self, call: Call, actual: Actual | None, criteria: Criteria) -> Report:
         return self._engine.verify(call, actual, criteria, start_clock(self._timeout))

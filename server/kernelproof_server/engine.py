@@ -9,6 +9,7 @@ from kernelproof._call import Actual, Call, Execution, as_device
 from kernelproof._criteria import Criteria
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._errors import DeviceError, ResourceExhausted, Unavailable
+from kernelproof._libraries import Launcher, TensorLibrary
 from kernelproof._report import Report
 from kernelproof._transport import NodeInfo
 from kernelproof._version import __version__
@@ -38,8 +39,17 @@ class Engine:
         signature, backend = call.signature, self.backend(self._nearest(call.device, call.tensors))
         with _host_memory():
             if isinstance(backend, Accelerator):
-                return backend.run(signature, call.tensors, checkpoint, pinned=self._pinned)
+                # A node keeps its memory for the next call. In the caller's process, another library may need it.
+                with contextlib.nullcontext() if self._pinned else backend.sparing_memory():
+                    return backend.run(signature, call.tensors, checkpoint, pinned=self._pinned, poison=call.poison)
             return backend.run(signature, call.tensors, checkpoint)
+
+    def launcher(self, call: Call, index: int, library: TensorLibrary) -> Launcher | None:
+        """Queues calls like this one on the caller's stream of that GPU. It is None if they are to run elsewhere."""
+        gpu = self._gpus()[0].get(index) if call.device != "cpu" else None
+        if not isinstance(gpu, Accelerator) or _gpu_index(call.device) not in (None, index):
+            return None
+        return gpu.launcher(call.signature, library)
 
     def verify(
         self, call: Call, actual: Actual | None, criteria: Criteria, checkpoint: Checkpoint = carry_on

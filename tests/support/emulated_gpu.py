@@ -5,6 +5,7 @@ import ctypes
 import functools
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +22,14 @@ from kernelproof_server.inputs import on_host
 class EmulatedGpu(Accelerator):
     device = Device("cuda", "Emulated GPU", "GPU-emulated", "node", "")
     target = Target(capability=90, multiprocessors=1, shared_bytes=0)
+    _one_launch = threading.Lock()  # A kernel's threads live in static variables.
 
     def stream(self):
         return contextlib.nullcontext()
 
     sparing_memory = stream
 
-    def compute(self, signature, inputs, checkpoint, kernel=None):
+    def compute(self, signature, inputs, checkpoint, kernel=None, poison=True):
         arrays = [None if tensor is None else self.fetch(self.place(tensor)) for tensor in inputs]
         ran = CpuBackend().run(signature, arrays, checkpoint)
         return Computed(tuple(map(self.place, ran.outputs)), ran.kernel, ran.seconds)
@@ -45,7 +47,8 @@ class EmulatedGpu(Accelerator):
     def launch(self, launch):
         library, problem = _compiled(launch.source, launch.entry), launch.arguments[0].packed()
         assert library.problem_bytes() == problem.nbytes
-        library.launch(launch.grid, launch.block, ctypes.c_void_p(problem.ctypes.data))
+        with self._one_launch:
+            library.launch(launch.grid, launch.block, ctypes.c_void_p(problem.ctypes.data))
 
     def fetch(self, tensor, pinned=False):
         if not spec_of(tensor).size:

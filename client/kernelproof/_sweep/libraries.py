@@ -8,7 +8,7 @@ import numpy as np
 
 from .._dtypes import FLOAT4, NIBBLE_INTEGERS, QUANTIZED_ONLY, Array, DType
 from .._errors import InvalidArgument, Unavailable
-from .._tensors import as_array
+from .._tensors import as_array, to_torch
 from .convention import Convention
 from .placement import Placement
 
@@ -59,10 +59,7 @@ class _Torch(Library):
         self._torch, self._device = torch, device
 
     def upload(self, memory: Array) -> Any:
-        if is_numpys(memory.dtype):
-            return self._torch.from_numpy(memory).to(self._device)
-        bits = self._torch.from_numpy(memory.view(f"i{memory.itemsize}"))
-        return bits.view(getattr(self._torch, memory.dtype.name)).to(self._device)
+        return to_torch(self._torch, memory).to(self._device)
 
     def view(self, buffer: Any, placement: Placement) -> Any:
         return buffer.as_strided(placement.spec.shape, placement.strides, placement.start)
@@ -97,11 +94,6 @@ class _Cupy(Library):
 
     def synchronize(self) -> None:
         self._cupy.cuda.Device(self._index).synchronize()
-
-
-def is_numpys(dtype: DType) -> bool:
-    """Whether NumPy has it without ml_dtypes. `isbuiltin` would not do, since pickling clears that."""
-    return dtype.type.__module__ == "numpy"
 
 
 def has_dtype(convention: Convention, dtype: DType) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from .._dtypes import FLOATS, SMALL_FLOATS, Array, DType
 from .._ops import Op
 from .._quantized import Quantized, parameters
-from .libraries import is_numpys
+from .._tensors import is_numpys
 from .placement import bits_of
 
 MOST_SPELLED_OUT = 512

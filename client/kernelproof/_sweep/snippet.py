@@ -9,10 +9,10 @@ from typing import Self
 from .._criteria import Criteria
 from .._dtypes import DType
 from .._ops import Op
+from .._tensors import is_numpys
 from .case import Case
 from .convention import Convention
 from .function import Function
-from .libraries import is_numpys
 from .literals import array_literal, dtype_literal, op_literal, operand_literal, scalar_literal
 from .misbehaviour import ChangedInput, Fatal, ReadOutside, TwoAnswers, WroteOutside
 from .placement import Placement, poison_value

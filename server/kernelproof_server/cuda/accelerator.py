@@ -8,6 +8,7 @@ from kernelproof._call import Execution
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import Array
 from kernelproof._fill import Fill
+from kernelproof._libraries import Launcher, TensorLibrary
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 from kernelproof._tensors import Tensor, TensorSpec
@@ -34,9 +35,10 @@ class Accelerator(ABC):
         checkpoint: Checkpoint = carry_on,
         kernel: str | None = None,
         pinned: bool = False,
+        poison: bool = True,
     ) -> Execution:
         with self.stream():
-            outputs, name, seconds = self.compute(signature, inputs, checkpoint, kernel)
+            outputs, name, seconds = self.compute(signature, inputs, checkpoint, kernel, poison)
             return Execution(tuple(self.fetch(output, pinned) for output in outputs), self.device, name, seconds)
 
     def self_test(self) -> None:
@@ -62,8 +64,18 @@ class Accelerator(ABC):
 
     @abstractmethod
     def compute(
-        self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint, kernel: str | None = None
-    ) -> Computed: ...
+        self,
+        signature: Signature[Any],
+        inputs: Sources,
+        checkpoint: Checkpoint,
+        kernel: str | None = None,
+        poison: bool = True,
+    ) -> Computed:
+        """With `poison`, the outputs and the scratch start as NaN."""
+
+    def launcher(self, signature: Signature[Any], library: TensorLibrary) -> Launcher:
+        """It works on the library's current stream, not within stream()."""
+        raise NotImplementedError
 
     @abstractmethod
     def place(self, tensor: Tensor) -> CudaTensor:

@@ -5,17 +5,18 @@ import socket
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import cupy
 import numpy as np
 from cuda.bindings import driver
 
-from kernelproof._cuda_tensors import CudaTensor, dense_strides
+from kernelproof._cuda_tensors import ALIGNMENT, CudaTensor, dense_strides
 from kernelproof._dtypes import QUANTIZED_ONLY, Array
-from kernelproof._errors import DeviceError, ResourceExhausted
+from kernelproof._errors import DeviceError, Error, ResourceExhausted
 from kernelproof._fill import Fill
+from kernelproof._libraries import Launcher, TensorLibrary
 from kernelproof._report import Device
 from kernelproof._signature import Signature
 from kernelproof._tensors import Tensor, TensorSpec, spec_of
@@ -24,15 +25,14 @@ from ..backend import Checkpoint, Sources
 from ..inputs import on_host
 from . import catalogue, transfer
 from .accelerator import Accelerator, Computed
+from .callers_stream import CallersStream, wait_for
 from .compiler import cubin_path
 from .densify import plan_densify
 from .fill import plan_fill
-from .program import Argument, Buffer, Launch, Program, Record, Source, Target, TensorMap
-from .tensor_map import encode_tensor_map
+from .loaded import LoadedProgram, Stream, bytes_spec, dims, set_bytes
+from .program import Launch, Program, Record, Source, Target
 
-_ALIGNMENT = 256
-_BYTE = np.dtype(np.uint8)
-_CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+_CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError, cupy.cuda.memory.OutOfMemoryError)
 _FAST_FLOAT64_MODELS = (b"H100", b"H200")  # the H800 and H20 share their capability, but not their float64 rate
 _MOST_POOLED_BYTES = 128 << 20  # The driver is slow to allocate and to free, so this much is kept for the next call.
 _OUT_OF_MEMORY = 2  # the same code in the runtime and in the driver
@@ -47,6 +47,7 @@ class Gpu(Accelerator):
         self._loading = threading.Lock()
         self._idle_streams: list[Any] = []
         self._pooled_bytes = 0
+        self._planned = lru_cache(maxsize=1024)(self._plan)
 
     @cached_property
     def device(self) -> Device:
@@ -70,11 +71,16 @@ class Gpu(Accelerator):
         )
 
     def compute(
-        self, signature: Signature[Any], inputs: Sources, checkpoint: Checkpoint, kernel: str | None = None
+        self,
+        signature: Signature[Any],
+        inputs: Sources,
+        checkpoint: Checkpoint,
+        kernel: str | None = None,
+        poison: bool = True,
     ) -> Computed:
-        name, program = catalogue.plan(signature, self.target, kernel)
+        name, program = self._planned(signature, kernel)
         placed = [None if tensor is None else self.dense(self.place(tensor)) for tensor in inputs]
-        bound = BoundProgram(self, program, signature.outputs, placed)
+        bound = BoundProgram(self, program, signature.outputs, placed, poison)
         checkpoint()
         start, end = cupy.cuda.Event(), cupy.cuda.Event(block=True)
         start.record()
@@ -85,21 +91,35 @@ class Gpu(Accelerator):
         seconds = cupy.cuda.get_elapsed_time(start, end) / 1000
         return Computed(bound.outputs, f"{type(signature.op).__name__.lower()}_{name}", seconds)
 
+    def launcher(self, signature: Signature[Any], library: TensorLibrary) -> Launcher:
+        with self._selected():
+            _, program = self._planned(signature)
+
+        def launch(inputs: Sequence[Tensor | int | None]) -> tuple[Any, ...]:
+            try:  # This is _selected, spelled out since a generator would add a tenth to a small call.
+                with cupy.cuda.Device(self.index):
+                    return CallersStream(self.index, library, self.load).run(program, inputs, signature.outputs)
+            except _CUDA_ERRORS as error:
+                raise self._as_ours(error) from None
+
+        return launch
+
+    def load(self, program: Program) -> LoadedProgram:
+        return LoadedProgram(program, self.function)
+
     def place(self, tensor: Tensor) -> CudaTensor:
         if isinstance(tensor, Fill) and tensor.dtype not in QUANTIZED_ONLY:  # The host makes those.
             return self._made_by(plan_fill(tensor), spec_of(tensor))
         if isinstance(tensor, CudaTensor) and tensor.device == self.index:
             if tensor.stream is not None:
-                written = cupy.cuda.Event(disable_timing=True)
-                cupy.cuda.runtime.eventRecord(written.ptr, tensor.stream)
-                cupy.cuda.get_current_stream().wait_event(written)
+                wait_for(tensor.stream, waiter=_current_stream())
             return tensor
         placed = self.allocate(spec_of(tensor))
-        transfer.upload(on_host(tensor), placed.address)
+        transfer.upload(on_host(tensor), placed.address, _current_stream())
         return placed
 
     def dense(self, tensor: CudaTensor) -> CudaTensor:
-        if tensor.is_dense and tensor.address % _ALIGNMENT == 0:
+        if tensor.is_dense and tensor.address % ALIGNMENT == 0:
             return tensor
         return self._made_by(plan_densify(tensor), spec_of(tensor))
 
@@ -107,17 +127,17 @@ class Gpu(Accelerator):
         memory = cupy.cuda.alloc(spec.nbytes)
         tensor = CudaTensor(self.index, memory.ptr, spec.shape, dense_strides(spec.shape), spec.dtype, memory)
         if byte is not None:
-            _set_bytes(tensor, byte)
+            set_bytes(tensor.address, spec.nbytes, byte, _current_stream())
         return tensor
 
     def launch(self, launch: Launch) -> None:
         arguments = tuple(value.packed() if isinstance(value, Record) else value for value in launch.arguments)
-        self.function(launch)(_dims(launch.grid), _dims(launch.block), arguments, shared_mem=launch.shared_bytes)
+        self.function(launch)(dims(launch.grid), dims(launch.block), arguments, shared_mem=launch.shared_bytes)
 
     def fetch(self, tensor: CudaTensor, pinned: bool = False) -> Array:
         array = self.pinned_array(spec_of(tensor)) if pinned else np.empty(tensor.shape, tensor.dtype)
         dense = tensor if tensor.is_dense else self.dense(tensor)
-        transfer.download(dense.address, array)
+        transfer.download(dense.address, array, _current_stream())
         return array
 
     def mapped(self, nbytes: int) -> tuple[Array, int]:
@@ -133,33 +153,27 @@ class Gpu(Accelerator):
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[None]:
-        try:
-            with cupy.cuda.Device(self.index):
-                try:
-                    # The last one used comes first: CuPy's pool keeps freed memory for the stream that had it.
-                    stream = self._idle_streams.pop()
-                except IndexError:
-                    stream = cupy.cuda.Stream(non_blocking=True)
-                try:
-                    with stream:
-                        yield
-                finally:
-                    self._idle_streams.append(stream)
-        except cupy.cuda.memory.OutOfMemoryError as error:
-            raise ResourceExhausted(f"out of memory on cuda:{self.index}: {error}") from None
-        except _CUDA_ERRORS as error:
-            kind = ResourceExhausted if error.status == _OUT_OF_MEMORY else DeviceError
-            raise kind(f"cuda:{self.index}: {error}") from None
+        with self._selected():
+            try:
+                # The last one used comes first: CuPy's pool keeps freed memory for the stream that had it.
+                stream = self._idle_streams.pop()
+            except IndexError:
+                stream = cupy.cuda.Stream(non_blocking=True)
+            try:
+                with stream:
+                    yield
+            finally:
+                self._idle_streams.append(stream)
 
     @contextlib.contextmanager
     def sparing_memory(self) -> Iterator[None]:
         pool = cupy.get_default_memory_pool()
-        with cupy.cuda.Device(self.index):
+        with self._selected():
             before = pool.total_bytes()
         try:
             yield
         finally:
-            with cupy.cuda.Device(self.index):
+            with self._selected():
                 self._pooled_bytes += max(pool.total_bytes() - before, 0)
                 if self._pooled_bytes > _MOST_POOLED_BYTES:
                     self._pooled_bytes = 0
@@ -187,8 +201,25 @@ class Gpu(Accelerator):
                 self._functions[key] = function
         return self._functions[key]
 
+    @contextlib.contextmanager
+    def _selected(self) -> Iterator[None]:
+        try:
+            with cupy.cuda.Device(self.index):
+                yield
+        except _CUDA_ERRORS as error:
+            raise self._as_ours(error) from None
+
+    def _plan(self, signature: Signature[Any], kernel: str | None = None) -> tuple[str, LoadedProgram]:
+        name, program = catalogue.plan(signature, self.target, kernel)
+        return name, self.load(program)
+
+    def _as_ours(self, error: Any) -> Error:
+        if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+            return ResourceExhausted(f"out of memory on cuda:{self.index}: {error}")
+        return (ResourceExhausted if error.status == _OUT_OF_MEMORY else DeviceError)(f"cuda:{self.index}: {error}")
+
     def _made_by(self, program: Program, spec: TensorSpec) -> CudaTensor:
-        bound = BoundProgram(self, program, [spec], [])
+        bound = BoundProgram(self, program, [spec], [], poison=False)
         bound.launch()
         return bound.outputs[0]
 
@@ -201,46 +232,26 @@ class Gpu(Accelerator):
 
 
 class BoundProgram:
-    """A program with its memory and its kernels, ready to launch any number of times. Use within Gpu.stream()."""
+    """A program with memory of its own, ready to launch any number of times. Use within Gpu.stream()."""
 
     def __init__(
-        self, gpu: Gpu, program: Program, outputs: Sequence[TensorSpec], inputs: Sequence[CudaTensor | None]
+        self,
+        gpu: Gpu,
+        program: Program | LoadedProgram,
+        outputs: Sequence[TensorSpec],
+        inputs: Sequence[CudaTensor | None],
+        poison: bool = True,
     ) -> None:
-        self.outputs = tuple(gpu.allocate(spec, _POISON) for spec in outputs)
-        scratch = [gpu.allocate(TensorSpec((nbytes,), _BYTE), _POISON) for nbytes in program.scratch_bytes]
-        self._memory = {"input": inputs, "output": self.outputs, "scratch": scratch}
-        self._zeroed = [scratch[number] for number in program.zeroed]
-        self._launches = [
-            (gpu.function(launch), _dims(launch.grid), _dims(launch.block), self._bind(launch), launch.shared_bytes)
-            for launch in program.launches
-        ]
+        byte = _POISON if poison else None
+        self._program = gpu.load(program) if isinstance(program, Program) else program
+        self._inputs, self._workspace = inputs, gpu.allocate(bytes_spec(self._program.workspace_bytes), byte)
+        self.outputs = tuple(gpu.allocate(spec, byte) for spec in outputs)
 
     def launch(self) -> None:
-        for memory in self._zeroed:
-            _set_bytes(memory, 0)
-        for function, grid, block, arguments, shared_bytes in self._launches:
-            function(grid, block, arguments, shared_mem=shared_bytes)
-
-    def _bind(self, launch: Launch) -> tuple[Any, ...]:
-        return tuple(self._value(argument) for argument in launch.arguments)
-
-    def _value(self, argument: Argument) -> Any:
-        if isinstance(argument, TensorMap):
-            return encode_tensor_map(argument, self._address(argument.buffer))
-        if isinstance(argument, Record):
-            fields = (self._address(field) if isinstance(field, Buffer) else field for field in argument.fields)
-            return Record(tuple(fields)).packed()
-        return np.uint64(self._address(argument)) if isinstance(argument, Buffer) else argument
-
-    def _address(self, buffer: Buffer) -> int:
-        memory = None if buffer.role == "null" else self._memory[buffer.role][buffer.number]
-        return 0 if memory is None else memory.address + buffer.offset
+        inputs = [0 if tensor is None else tensor.address for tensor in self._inputs]
+        outputs = [tensor.address for tensor in self.outputs]
+        self._program.launch(Stream(_current_stream()), inputs, outputs, self._workspace.address)
 
 
-def _set_bytes(tensor: CudaTensor, byte: int) -> None:
-    if nbytes := spec_of(tensor).nbytes:
-        cupy.cuda.runtime.memsetAsync(tensor.address, byte, nbytes, cupy.cuda.get_current_stream().ptr)
-
-
-def _dims(value: int | tuple[int, ...]) -> tuple[int, ...]:
-    return (value,) if isinstance(value, int) else value
+def _current_stream() -> int:
+    return int(cupy.cuda.get_current_stream().ptr)

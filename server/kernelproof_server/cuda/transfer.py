@@ -1,4 +1,4 @@
-"""Copies between host arrays and the current GPU, on the current stream. A copy is done when its function returns."""
+"""Copies between host arrays and the current GPU, on a given stream. A copy is done when its function returns."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -29,26 +29,22 @@ _POOL = BlockPool(_lock_pages, budget=1 << 30, smallest=_WORTH_PINNING)
 pinned_array = _POOL.array
 
 
-def upload(array: Array, address: int) -> None:
-    stream = cupy.cuda.get_current_stream()
-
+def upload(array: Array, address: int, stream: int) -> None:
     def copy(host: Array, offset: int, stage: Array | None) -> None:
         if stage is not None:
             np.copyto(stage, host)
         source = host if stage is None else stage
-        runtime.memcpyAsync(address + offset, source.ctypes.data, host.size, runtime.memcpyHostToDevice, stream.ptr)
-        stream.synchronize()
+        runtime.memcpyAsync(address + offset, source.ctypes.data, host.size, runtime.memcpyHostToDevice, stream)
+        runtime.streamSynchronize(stream)
 
     _in_pieces(np.ascontiguousarray(array), copy)
 
 
-def download(address: int, array: Array) -> None:
-    stream = cupy.cuda.get_current_stream()
-
+def download(address: int, array: Array, stream: int) -> None:
     def copy(host: Array, offset: int, stage: Array | None) -> None:
         landing = host if stage is None else stage
-        runtime.memcpyAsync(landing.ctypes.data, address + offset, host.size, runtime.memcpyDeviceToHost, stream.ptr)
-        stream.synchronize()
+        runtime.memcpyAsync(landing.ctypes.data, address + offset, host.size, runtime.memcpyDeviceToHost, stream)
+        runtime.streamSynchronize(stream)
         if stage is not None:
             np.copyto(host, stage)
 
