@@ -6,10 +6,10 @@ from typer import Argument, Exit, Option
 
 from ..options import Device, Json
 
-HOST_GROUPS = ("verify", "verify-gpu", "memory", "wire", "startup")
+HOST_GROUPS = ("run", "verify", "verify-gpu", "memory", "wire", "startup")
 _GROUPS_HELP = (
     "GPU kernels, all by default: an op such as conv, or one group such as conv-tf32. "
-    f"Verify and the wire: {', '.join(HOST_GROUPS)}."
+    f"Wall time, Verify and the wire: {', '.join(HOST_GROUPS)}."
 )
 
 

@@ -10,6 +10,7 @@ from kernelproof._progress import progress_bar
 
 from ..fills import filled
 from ..ops import workloads_for
+from .calls import measure_calls
 from .comparison import Comparison
 from .footprint import measure_memory, measure_startup
 from .problems import grouped_problems, with_batch
@@ -24,7 +25,7 @@ def measure_host(names: list[str], shrink: int) -> list[Comparison]:
     problems = [(group, with_batch(problem, 1 / shrink)) for group, problem in grouped_problems()]
     verified = [(group, problem) for group, problem in problems if group in workloads_for(problem.op).VERIFIED_GROUPS]
     on_gpu = [*verified, *(pair for pair in problems if pair[0] in _ONLY_ON_GPU), ("small", _SMALL)]
-    rows: list[Comparison] = []
+    rows = measure_calls() if "run" in names else []
     for name, device in DEVICES.items():
         if name in names:
             rows += _measure_verdicts(name, on_gpu if device == "cuda" else verified)

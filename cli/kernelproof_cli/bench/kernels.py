@@ -13,11 +13,13 @@ def measure_kernels(problems: list[tuple[str, Problem]], device: str) -> Results
     if as_device(device) == "cpu":
         raise InvalidArgument("--device: expected cuda or cuda:N, since bench times GPU kernels")
     gpu = Engine().backend("cuda" if device == "auto" else device)
-    from .rig import Rig  # needs CuPy, whose absence the line above explains
+    # These need CuPy, whose absence the line above explains.
+    from .judging import verdicts_of
+    from .rig import Rig
 
-    rig, rows = Rig(gpu), []
+    verdicts, rig, rows = verdicts_of(gpu, [problem for _, problem in problems]), Rig(gpu), []
     with progress_bar("Measuring", len(problems)) as advance:
-        for group, problem in problems:
-            rows.append(rig.measure(group, problem))
+        for (group, problem), verdict in zip(problems, verdicts, strict=True):
+            rows.append(rig.measure(group, problem, verdict))
             advance()
     return Results(gpu.device, rig.peer and rig.peer.describe(), rig.limits, rows)

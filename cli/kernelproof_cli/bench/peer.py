@@ -27,13 +27,13 @@ def on_current_stream(tf32: bool) -> Iterator[None]:
         yield
 
 
-def work_for(signature: Signature[Any], memory: Sequence[CudaTensor]) -> Work:
+def work_for(signature: Signature[Any], memory: Sequence[CudaTensor | None]) -> Work:
     tensors = [
         torch.from_dlpack(cupy.ndarray(spec.nbytes, "uint8", data.owner))
         .view(getattr(torch, spec.dtype.name))
         .view(spec.shape)
         for data, spec in zip(memory, signature.inputs, strict=False)
-        if spec is not None
+        if data is not None and spec is not None
     ]
     return workloads_for(signature.op).in_pytorch(signature, tensors)
 

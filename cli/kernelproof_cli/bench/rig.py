@@ -1,14 +1,10 @@
-"""Verifies one problem on a GPU, then times it there beside PyTorch and against the GPU's measured limits."""
+"""Times all that one call launches on a GPU, beside PyTorch and against the GPU's measured limits."""
 
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from kernelproof import Conv
-from kernelproof._call import Call
-from kernelproof._criteria import Criteria
 from kernelproof._dtypes import FLOAT32
 from kernelproof._problem import Problem
 from kernelproof._signature import Signature, signature_of
@@ -16,8 +12,8 @@ from kernelproof._tensors import TensorSpec
 from kernelproof_server.backend import Backend
 from kernelproof_server.cuda import catalogue
 from kernelproof_server.cuda.gpu import BoundProgram, Gpu
-from kernelproof_server.engine import Engine
 
+from ..fills import normal_fill
 from .results import Row
 from .timing import copy_bandwidth, device_seconds
 
@@ -32,19 +28,15 @@ class Rig:
         with gpu.stream():
             self.limits = {"bandwidth": copy_bandwidth()}
 
-    def measure(self, group: str, problem: Problem) -> Row:
+    def measure(self, group: str, problem: Problem, verdict: str) -> Row:
         signature = problem.signature
+        kernel, program = catalogue.plan(signature, self._gpu.target)
+        row = Row(group, problem.name, str(signature), kernel, verdict)
+        if verdict != "pass":
+            return row
         with self._gpu.stream():
-            memory = [self._gpu.place(tensor) for tensor in problem.tensors if tensor is not None]
-            inputs = tuple(map(self._gpu.fetch, memory))
-            kernel, program = catalogue.plan(signature, self._gpu.target)
-            bound = BoundProgram(self._gpu, program, signature.outputs, memory)
-            bound.launch()
-            outputs = tuple(map(self._gpu.fetch, bound.outputs))
-            report = Engine().verify(Call(problem.op, inputs, problem.out_dtype), outputs, Criteria())
-            row = Row(group, problem.name, str(signature), kernel, report.verdict)
-            if not report:
-                return row
+            memory = [None if tensor is None else self._gpu.place(tensor) for tensor in problem.tensors]
+            bound = BoundProgram(self._gpu, program, signature.outputs, memory, poison=False)
             seconds = device_seconds(bound.launch)
             limited_by, least = max(self._least_seconds(signature).items(), key=lambda item: item[1])
             row = replace(row, seconds=seconds, limited_by=limited_by, share_of_limit=least / seconds)
@@ -68,7 +60,7 @@ class Rig:
         specs = [TensorSpec((1, size, size), dtype), TensorSpec((size, 1, size), dtype)]
         precision = "tf32" if _arithmetic(like) == "tf32" else "ieee"
         product = signature_of(Conv(layout="channels_last", precision=precision), specs)
-        operand = self._gpu.place(np.random.default_rng(0).standard_normal((size, size), np.float32).astype(dtype))
+        operand = self._gpu.place(normal_fill((size, size), dtype.name, 0))
         program = catalogue.plan(product, self._gpu.target)[1]
         seconds = device_seconds(BoundProgram(self._gpu, program, product.outputs, [operand, operand]).launch)
         if self.peer is None:

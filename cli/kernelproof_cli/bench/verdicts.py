@@ -7,6 +7,7 @@ import kernelproof as kp
 from kernelproof._problem import Problem
 
 from ..ops import workloads_for
+from ..output import remark
 from .comparison import Comparison, median_seconds, torch_for
 
 DEVICES = {"verify": "cpu", "verify-gpu": "cuda"}
@@ -30,6 +31,8 @@ def measure_verdict(name: str, group: str, problem: Problem) -> Comparison:
     verify = partial(kp.Client("local").verify, problem.op, *inputs, actual=actual)
     if not (report := verify()):
         raise kp.Error(f"PyTorch's float64 answer does not pass, so there is nothing to time:\n{report}")
+    if device == "cuda" and report.reference != "gpu":
+        remark(f"{group} {problem.name}: the verdict came from the CPU's reference")
     # Both sides end by reading their answer on the host, so a GPU has finished.
     ours, by_hand = median_seconds(
         verify, lambda: torch.testing.assert_close(actual, expected()), repeats=_REPEATS[device]
