@@ -1,11 +1,14 @@
 """Runs problems on one device and judges the answers, once or as a burn-in."""
 
+import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +25,7 @@ from .fills import reseeded
 from .output import remark
 
 _SECONDS_BETWEEN_PROBES = 1
+_LOST = (Unavailable, Unauthenticated, DeadlineExceeded)  # After one of these, each later case would wait as long.
 
 
 class _OtherDevice(Unavailable):
@@ -35,44 +39,90 @@ class Plan:
     seed: int
     criteria: Criteria
     duration: float | None  # seconds of burn-in
+    small: bool = False  # The problems are known to fit on a device many at a time.
     stop: threading.Event = field(default_factory=threading.Event)
 
 
-def check_device(client: Client, run: Run, plan: Plan, advance: Callable[[], None]) -> None:
-    """Adds the results to `run`. The first round is always whole, however short the duration."""
+class _Case(NamedTuple):
+    name: str
+    judge: Callable[[], Result]
+    counts: bool  # The progress bar counts it.
+
+
+def check_device(client: Client, run: Run, plan: Plan, advance: Callable[[], None], at_once: int = 1) -> None:
+    """Adds the results to `run`. The first round is always whole, however short the duration.
+
+    A new GPU spends most of a check compiling, so small cases run `at_once` at a time. Their results stay in order.
+    """
     deadline = time.monotonic() + (plan.duration or 0)
-    on_gpu = run.device is not None and run.device.kind == "cuda"
+    overlapped = _on_gpu(run) and plan.small and plan.duration is None
     while True:
-        seed = plan.seed + run.rounds - 1
-        cases = [(_validate_reference, problem) for problem in plan.of_reference if on_gpu and run.rounds == 1]
-        cases += [(_judge, problem) for problem in plan.problems]
-        for position, (judge, problem) in enumerate(cases):
-            if plan.stop.is_set() or (run.rounds > 1 and time.monotonic() >= deadline):
-                return
-            name = problem.name if plan.duration is None else f"{problem.name} (seed {seed})"
-            name = name if judge is _judge else f"gpu reference/{name}"
-            started = time.perf_counter()
-            try:
-                result = judge(client, run.device, reseeded(problem, seed), plan)
-            except (Unavailable, Unauthenticated, DeadlineExceeded) as error:  # each later case would wait as long
-                if plan.duration is None or not _may_mend(error, client, run):
-                    left = len(cases) - position - 1
-                    run.add(error_result(name, error, f"; the {left} case(s) after it did not run" if left else ""))
+        cases = _cases(client, run, plan)
+        with _started([case.judge for case in cases], at_once if overlapped else 1) as results:
+            for position, (case, result_of) in enumerate(zip(cases, results, strict=True)):
+                if plan.stop.is_set() or (run.rounds > 1 and time.monotonic() >= deadline):
                     return
-                run.add(error_result(name, error))
-                remark(f"{run.title}: {error}; waiting for it to come back")
-                if not _wait_for_node(client, plan, deadline):
-                    run.add(error_result("the rest", Unavailable("the node did not come back before the end")))
-                    return
-                continue
-            except Error as error:
-                result = error_result(name, error)
-            run.add(dataclasses.replace(result, name=name, seconds=time.perf_counter() - started))
-            if judge is _judge:
-                advance()
+                try:
+                    run.add(result_of())
+                except _LOST as error:
+                    if plan.duration is None or not _may_mend(error, client, run):
+                        left = len(cases) - position - 1
+                        consequence = f"; the {left} case(s) after it did not run" if left else ""
+                        run.add(error_result(case.name, error, consequence))
+                        return
+                    run.add(error_result(case.name, error))
+                    remark(f"{run.title}: {error}; waiting for it to come back")
+                    if not _wait_for_node(client, plan, deadline):
+                        run.add(error_result("the rest", Unavailable("the node did not come back before the end")))
+                        return
+                    continue
+                if case.counts:
+                    advance()
         if time.monotonic() >= deadline:
             return
         run.rounds += 1
+
+
+def _on_gpu(run: Run) -> bool:
+    return run.device is not None and run.device.kind == "cuda"
+
+
+def _cases(client: Client, run: Run, plan: Plan) -> list[_Case]:
+    """Those of the round that the run has come to."""
+    seed = plan.seed + run.rounds - 1
+
+    def case(judge: Callable[..., Result], prefix: str, problem: Problem) -> _Case:
+        name = prefix + (problem.name if plan.duration is None else f"{problem.name} (seed {seed})")
+        timed = partial(_timed, name, lambda: judge(client, run.device, reseeded(problem, seed), plan))
+        return _Case(name, timed, counts=judge is _judge)
+
+    of_reference = plan.of_reference if _on_gpu(run) and run.rounds == 1 else []
+    cases = [case(_validate_reference, "gpu reference/", problem) for problem in of_reference]
+    return cases + [case(_judge, "", problem) for problem in plan.problems]
+
+
+def _timed(name: str, judge: Callable[[], Result]) -> Result:
+    started = time.perf_counter()
+    try:
+        result = judge()
+    except _LOST:
+        raise
+    except Error as error:
+        result = error_result(name, error)
+    return dataclasses.replace(result, name=name, seconds=time.perf_counter() - started)
+
+
+@contextlib.contextmanager
+def _started(works: list[Callable[[], Result]], at_once: int) -> Iterator[list[Callable[[], Result]]]:
+    """Gives a function for each work's result. If they run one at a time, none starts before it is asked for."""
+    if at_once == 1:
+        yield works
+        return
+    pool = ThreadPoolExecutor(at_once, "kernelproof-check")
+    try:
+        yield [pool.submit(work).result for work in works]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def error_result(name: str, error: Error, consequence: str = "") -> Result:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import NamedTuple
 
 from kernelproof import Error, InvalidArgument, Unavailable
@@ -19,6 +20,7 @@ from .output import remark
 from .results import interrupted
 
 _MOST_AT_ONCE = 256
+_MOST_CASES_AT_ONCE = 16  # on one node; more would only contend for its interpreter
 _TICK = 0.2
 
 
@@ -29,6 +31,7 @@ class _Seat(NamedTuple):
     address: str = ""
     device: str = ""
     host_name: str | None = None  # what the certificate is checked against
+    at_once: int = 1  # cases
 
 
 def check_fleet(servers: Sequence[str], device: str, access: Access, plan: Plan) -> list[Run]:
@@ -43,8 +46,9 @@ def check_fleet(servers: Sequence[str], device: str, access: Access, plan: Plan)
         clients = [stack.enter_context(access.client(seat.address, seat.device, seat.host_name)) for seat in live]
         advance = stack.enter_context(progress_bar("Checking", plan.duration or len(live) * len(plan.problems)))
         stack.callback(plan.stop.set)
+        count_case = partial(advance, 0 if plan.duration else 1)
         futures = {
-            seat.run: pool.submit(check_device, client, seat.run, plan, lambda: advance(0 if plan.duration else 1))
+            seat.run: pool.submit(check_device, client, seat.run, plan, count_case, seat.at_once)
             for seat, client in zip(live, clients, strict=True)
         }
         try:
@@ -97,7 +101,10 @@ def _seats(address: str, host_name: str | None, device: str, access: Access) -> 
         run = Run(address, address)
         run.add(error_result("no case ran", error))
         return [_Seat(run)]
-    return [_seat(found, node.version, address, name, host_name) for name, found in chosen.items()]
+    # A node's GPUs share its calls in flight, and any more would wait or be refused.
+    calls = min(node.limits.get("max_calls_in_flight", _MOST_CASES_AT_ONCE), _MOST_CASES_AT_ONCE)
+    seats = [_seat(found, node.version, address, name, host_name) for name, found in chosen.items()]
+    return [seat._replace(at_once=max(calls // len(seats), 1)) for seat in seats]
 
 
 def _seat(device: Device, version: str, address: str, name: str, host_name: str | None) -> _Seat:

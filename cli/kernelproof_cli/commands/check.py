@@ -54,7 +54,7 @@ def check(
     for text in loaded.remarks:
         remark(text)
     of_reference = reference_cases(loaded.problems) if built_in else []
-    plan = Plan(loaded.problems, of_reference, seed, criteria, seconds if loaded.problems else None)
+    plan = Plan(loaded.problems, of_reference, seed, criteria, seconds if loaded.problems else None, small=built_in)
     provenance = Provenance.now(criteria, seed)
     runs = check_fleet(split_commas(server or [default_server()]), as_device(device), access, plan)
     for name, reason in loaded.skipped:

@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,12 @@ from cuda.bindings import nvrtc
 
 from kernelproof._errors import DeviceError
 
+from ..cores import usable_cores
 from .program import Source, kernel_folder
 
 _INCLUDE = re.compile(r'#include "(.+)"')
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_compiling: dict[str, threading.Lock] = {}
 
 
 def cubin_path(source: Source, arch: str) -> Path:
@@ -29,14 +32,16 @@ def cubin_path(source: Source, arch: str) -> Path:
         (source, _options(source, arch), _file_text(source.package, source.file), _headers(source), _compiler_version())
     )
     name = f"{Path(source.file).stem}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"
-    for folder in (cache_folder(), *_fallback_folders):
-        if _is_whole(folder / name):
-            return folder / name
-    cubin = compile_cubin(source, arch)
-    try:
-        return _store(cache_folder() / name, cubin)
-    except OSError:  # a read-only or full cache costs time, not the call
-        return _store(_fallback_folder() / name, cubin)
+    with _compiling.setdefault(name, threading.Lock()):  # Threads that need the same kernel compile it once.
+        for folder in (cache_folder(), *_fallback_folders):
+            if _is_whole(folder / name):
+                return folder / name
+        with _compilers():
+            cubin = compile_cubin(source, arch)
+        try:
+            return _store(cache_folder() / name, cubin)
+        except OSError:  # a read-only or full cache costs time, not the call
+            return _store(_fallback_folder() / name, cubin)
 
 
 def cache_folder() -> Path:
@@ -65,6 +70,12 @@ def compile_cubin(source: Source, arch: str) -> bytes:
         return bytes(cubin)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+@functools.cache
+def _compilers() -> threading.Semaphore:
+    """Each compilation holds much memory, so no more run at once than there are cores to speed them."""
+    return threading.Semaphore(usable_cores())
 
 
 def _check_supported(arch: str) -> None:
