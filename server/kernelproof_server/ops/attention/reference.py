@@ -90,7 +90,9 @@ class AttentionReference:
         top = scores.max(-1, keepdims=True, initial=-np.inf)
         top = np.where(top == -np.inf, 0, top)
         powers = noise.function(np.exp, noise.result(scores - top))
-        total = noise.sum(self._rescaled(powers, scores, top, self.stale and self.stale.total), -1)
+        # A kernel may sum the very powers that its tensor cores take. Only the LSE is fine enough to show that.
+        summed = noise.operand(powers) if self._is_lse else powers
+        total = noise.sum(self._rescaled(summed, scores, top, self.stale and self.stale.total), -1)
         total = total + self.padding * np.exp(-top) if self.padding else total
         doubtful = self._scores_may_overflow(noise, rows, kv) & ~np.isnan(total)
         if self._is_lse:

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from kernelproof._dtypes import Array, DType
 
-from ...arrays.tiling import Box, widen
+from ...arrays.picking import spread
+from ...arrays.tiling import TILE, Box, widen
 from ...numerics.formats import Format
 from ...numerics.noise import Noise
 from ..rows.formula import Read, RowFormula, unsettled
@@ -15,6 +17,8 @@ from ..rows.rows import Rows, input_rows
 
 # E[x^2] - E[x]^2 may err by this many times u sqrt(n) E[x^2]. Each of its two sums is a random walk of up to four.
 _ONE_PASS_WALKS = 8
+# Beneath that ceiling a row may err by this many times what most rows do, if enough distinct rows show that.
+_HEADROOM, _FEWEST_ROWS, _MOST_ROWS = 6, 24, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +74,28 @@ class NormReference:
         return y
 
     def _shown_variance(self, output: Array, box: Box, compute: Format) -> Array:
-        """Fits each row's variance to the output by least squares, within what E[x^2] - E[x]^2 can give."""
-        x = Rows.of(self.x[box]).map(widen)
+        """Gives each row the variance that the output shows, within what E[x^2] - E[x]^2 can give."""
+        mean, variance, fitted = self._fitted(self.x[box], output)
+        ceiling = _ONE_PASS_WALKS * compute.unit * math.sqrt(self.x.shape[-1])
+        error = min(ceiling, _HEADROOM * self._usual_cancellation) * mean**2
+        return np.clip(fitted, variance - error, variance + error)
+
+    @cached_property
+    def _usual_cancellation(self) -> float:
+        """Nine in ten of the output's rows have a variance that errs by no more than this share of E[x]^2."""
+        assert self.one_pass_output is not None
+        count = min(math.prod(self.x.shape[:-1]), _MOST_ROWS, TILE // self.x.shape[-1])
+        if count < _FEWEST_ROWS:
+            return math.inf
+        rows = np.unravel_index(spread(math.prod(self.x.shape[:-1]), count), self.x.shape[:-1])
+        mean, variance, fitted = self._fitted(self.x[rows], self.one_pass_output[rows])
+        shares = np.unique(np.abs(fitted - variance) / mean**2)
+        shares = shares[np.isfinite(shares)]
+        return float(np.quantile(shares, 0.9)) if len(shares) >= _FEWEST_ROWS else math.inf
+
+    def _fitted(self, rows: Array, output: Array) -> tuple[Array, Array, Array]:
+        """Returns each row's mean, its variance, and the variance that fits the output by least squares."""
+        x = Rows.of(rows).map(widen)
         mean = x.exact_sum() / x.length
         unscaled, shown = x.map(lambda values: values - mean), Rows.of(output).map(widen)
         variance = unscaled.map(np.square).exact_sum() / x.length
@@ -80,6 +104,4 @@ class NormReference:
         if self.bias is not None:
             shown = shown.map(np.subtract, Rows.of(self.bias).map(widen))
         factor = shown.map(np.multiply, unscaled).exact_sum() / unscaled.map(np.square).exact_sum()
-        error = _ONE_PASS_WALKS * compute.unit * math.sqrt(x.length) * mean**2
-        fitted = np.clip(factor**-2 - self.eps, variance - error, variance + error)
-        return np.where(np.isfinite(factor), fitted, variance)
+        return mean, variance, np.where(np.isfinite(factor), factor**-2 - self.eps, variance)
