@@ -1,5 +1,6 @@
 """Verify Conv, Matmul, Pool, Elementwise and TopK kernels against a float64 reference, and run them on a GPU."""
 
+from ._audit import audit
 from ._client import Client, assert_correct, run, verify
 from ._errors import (
     DeadlineExceeded,
@@ -28,6 +29,7 @@ from ._ops import (
 from ._quantized import Quantized
 from ._report import Report
 from ._sweep import SweepResult, sweep
+from ._sweep.listing import cases
 from ._tls import Tls
 from ._version import __version__
 
@@ -59,6 +61,8 @@ __all__ = [
     "Unavailable",
     "__version__",
     "assert_correct",
+    "audit",
+    "cases",
     "run",
     "sweep",
     "verify",

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Self, cast
 
 from ._arguments import real, refuse
+from ._assertion import Message, assert_passed
 from ._call import Actual, Call, Execution, NodeOutputs, as_device
 from ._criteria import Criteria
 from ._dtypes import Array, as_out_dtype
@@ -104,13 +105,15 @@ class Client:
         refuse_overlap(call, inputs, outputs, outputs_in(actual))
         return self._judge(call, outputs, criteria)
 
-    def assert_correct(self, op: Op | Function, *inputs: object, actual: object, **options: Any) -> Report:
-        """Like verify, but anything short of a pass raises an AssertionError that holds the report's text."""
+    def assert_correct(
+        self, op: Op | Function, *inputs: object, actual: object, msg: Message = None, **options: Any
+    ) -> Report:
+        """Like verify, but anything short of a pass raises an AssertionError, with the report's text and `.report`.
+
+        `msg` is a string to go above that text, or a function that rewrites it. A pass on weak inputs warns.
+        """
         __tracebackhide__ = True  # pytest then points at the caller's line
-        report = self.verify(op, *inputs, actual=actual, **options)
-        if not report:
-            raise AssertionError(str(report))
-        return report
+        return assert_passed(self.verify(op, *inputs, actual=actual, **options), msg)
 
     def check(
         self,
@@ -204,10 +207,10 @@ def verify(
     )
 
 
-def assert_correct(op: Op | Function, *inputs: object, actual: object, **options: Any) -> Report:
+def assert_correct(op: Op | Function, *inputs: object, actual: object, msg: Message = None, **options: Any) -> Report:
     """Client.assert_correct, on $KERNELPROOF_SERVER or else in this process."""
     __tracebackhide__ = True
-    return _shared_client(_default_target()).assert_correct(op, *inputs, actual=actual, **options)
+    return assert_passed(verify(op, *inputs, actual=actual, **options), msg)
 
 
 def _default_target() -> str:

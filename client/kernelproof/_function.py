@@ -52,7 +52,7 @@ def verify_function(
     from kernelproof_server.ops.function import verification
 
     dtype = None if out_dtype is None else as_dtype("out_dtype", out_dtype, FLOATS)
-    verify_op = functools.partial(local_verify, out_dtype=dtype, **vars(criteria))
+    verify_op = functools.partial(local_verify, **vars(criteria))
     clock = start_clock(timeout or math.inf)
     report = verification.verify_function(function, inputs, actual, criteria, dtype, clock, verify_op)
     return criteria.recorded_in(report)

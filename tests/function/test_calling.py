@@ -94,7 +94,7 @@ def test_out_dtype_says_what_is_due():
 def test_shapes_are_checked_and_an_empty_output_is_noted():
     x = torch.randn(4, 10)
     assert kp.verify(F.normalize, x, actual=F.normalize(x).T).findings[0].kind == "shape"
-    assert kp.assert_correct(F.normalize, x[:0], actual=torch.ones(0, 10)).findings[0].kind == "weak_inputs"
+    assert kp.verify(F.normalize, x[:0], actual=torch.ones(0, 10)).findings[0].kind == "weak_inputs"
 
 
 def branch(x):

@@ -135,7 +135,8 @@ def test_an_answer_that_is_zero_passes_with_a_note():
         return (x - x.mean(-1, keepdim=True)).mean(-1)
 
     x = torch.randn(4, 100)
-    assert kinds(kp.assert_correct(function, x, actual=function(x))) == ["weak_inputs"]
+    with pytest.warns(UserWarning, match="all but zero"):
+        assert kinds(kp.assert_correct(function, x, actual=function(x))) == ["weak_inputs"]
 
 
 def norm(x):

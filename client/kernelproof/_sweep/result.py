@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._assertion import Message, check_message, failed_assertion
 from .._dtypes import Array
 from .._function import Function
 from .._ops import Op
@@ -68,11 +69,12 @@ class SweepResult:
     def passed(self) -> bool:
         return self._sufficient and not self.failed
 
-    def assert_passed(self) -> None:
-        """Raises an AssertionError that holds the result's text, unless the sweep passed."""
+    def assert_passed(self, msg: Message = None) -> None:
+        """Raises an AssertionError that holds the result's text, and the first failure's `report`, unless it passed."""
         __tracebackhide__ = True  # pytest then points at the caller's line.
+        check_message(msg)
         if not self:
-            raise AssertionError(str(self))
+            raise failed_assertion(str(self), self.failures[0].report if self.failures else None, msg)
 
     def __bool__(self) -> bool:
         return self.passed

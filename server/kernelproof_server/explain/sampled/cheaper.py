@@ -50,8 +50,10 @@ def cheaper_kinds(rules: SampledRules) -> Iterator[Cheaper]:
         message = f"The errors match sums whose partial results are kept in {narrow.name}."
         finding = imprecise("half_accumulate", message, precision=narrow.name)
         yield Cheaper((finding,), {"steps": narrow, "sums": narrow, "partial_sums": _FEW_PARTIAL_SUMS})
-        # A long sum that is all in 16 bits can be so far off that nearly any fault would resemble it.
-        yield Cheaper((finding,), {"steps": narrow, "sums": narrow, "partial_sums": LONGEST_RUN}, least=2)
+        # A long sum that is all in 16 bits can be so far off that nearly any fault would resemble it. So it is supposed
+        # unasked only where the output is the accumulator, as for the weight's gradient in PyTorch's CPU norms.
+        least = _SOME_STEPS if "ends_in_sum" in features else 2
+        yield Cheaper((finding,), {"steps": narrow, "sums": narrow, "partial_sums": LONGEST_RUN}, least)
     if "convolution" in features and single:
         changes = {"operands": narrow or TF32, "transform": _NARROW_TRANSFORM_ROUNDINGS * (narrow or TF32).unit}
         yield Cheaper((_TRANSFORM,) if narrow else (tf32(), _TRANSFORM), changes, _SOME_STEPS)

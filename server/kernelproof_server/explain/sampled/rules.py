@@ -55,7 +55,7 @@ class SampledRules(Rules):
     def features(self) -> frozenset[str]:
         """Says which of "sum", "product", "convolution", "variance", "tanh" and "approximable" the formula has.
 
-        They decide which kinds of cheaper arithmetic are looked for.
+        They decide which kinds of cheaper arithmetic are looked for, as does "ends_in_sum".
         """
         return frozenset({"sum"})
 

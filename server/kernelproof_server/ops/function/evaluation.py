@@ -181,7 +181,7 @@ def _with_noise(step: Step, arguments: Arguments, noise: TorchNoise) -> Any:
         return _sum(step, first, noise)
     if step.name in PRODUCTS:
         return _product(step, arguments, noise)
-    if not is_pointwise(step):
+    if not is_pointwise(step) or len(step.specs) > 1:
         return _any_step(step, arguments, noise)
     if step.name in ("add", "sub"):
         return noise.result(_call(step, _perturbed(arguments, noise.perturbed), noise.dtype))

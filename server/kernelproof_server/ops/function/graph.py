@@ -76,6 +76,12 @@ def name_of(op: Any) -> str:
     return str(op.__name__).partition(".")[0]
 
 
+def is_random(op: Any, arguments: Arguments) -> bool:
+    seeded = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ()) or "dropout_p" in arguments
+    switches = (arguments.get(name) for name in ("train", "training", "dropout_p"))
+    return seeded and all(switch is None or switch for switch in switches)
+
+
 def specs_of(result: Any) -> tuple[Spec | None, ...]:
     def known(lengths: Iterable[Any]) -> tuple[int | None, ...]:
         return tuple(length if isinstance(length, int) else None for length in lengths)

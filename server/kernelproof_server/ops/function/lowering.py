@@ -21,6 +21,7 @@ _ALSO_SPLIT = (
     *(aten._softmax, aten._log_softmax, aten.gelu, aten.elu, aten.linalg_vector_norm, aten.native_layer_norm),
     *(aten.native_group_norm, aten._native_batch_norm_legit_functional, aten._native_batch_norm_legit_no_training),
     *(aten._native_batch_norm_legit, aten.addmv, aten.dist, aten.grid_sampler_2d, aten.std, aten.std_mean),
+    *(aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d, aten.upsample_bicubic2d),
 )
 
 

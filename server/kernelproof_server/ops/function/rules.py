@@ -13,7 +13,7 @@ from ...numerics.noise import Roundings
 from .formula import GraphFormula
 from .graph import Step, given, in_order
 from .mutations import Mutations
-from .operators import APPROXIMABLE, PRODUCTS, TANH_LIKE, is_exact, is_pointwise
+from .operators import APPROXIMABLE, CASTS, PRODUCTS, TANH_LIKE, is_exact, is_pointwise
 from .torch_noise import format_for
 
 _FEATURES = {
@@ -62,6 +62,9 @@ class FunctionRules(SampledRules):
             features.add("sum")
         if any(word in step.origin.partition(" ")[0] for step in self._primitives for word in _WITH_VARIANCE):
             features.add("variance")
+        computed = (step for step in reversed(self._primitives) if not (is_exact(step) or step.name in CASTS))
+        if next((step.name for step in computed), None) == "sum":
+            features.add("ends_in_sum")
         return frozenset(features)
 
     def weak_inputs(self) -> Iterator[str]:

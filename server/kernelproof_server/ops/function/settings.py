@@ -57,8 +57,14 @@ def without_atomics() -> Iterator[None]:
 @contextlib.contextmanager
 def _setting(owner: Any, name: str, value: object) -> Iterator[None]:
     before = getattr(owner, name)
-    setattr(owner, name, value)
+    _set(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, before)
+        _set(owner, name, before)
+
+
+def _set(owner: Any, name: str, value: object) -> None:
+    # PyTorch's own test utilities, which people who write a backend import, freeze these switches.
+    with torch.backends.__allow_nonbracketed_mutation():
+        setattr(owner, name, value)

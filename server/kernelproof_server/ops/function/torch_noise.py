@@ -49,6 +49,8 @@ class TorchNoise(Noise):
         return TorchNoise(roundings, self.gain, self.random, self.generator, self.dtype)
 
     def _normal(self, like: torch.Tensor, mean: float, sigma: float) -> torch.Tensor:
+        if like.is_complex():  # A complex product's error follows its modulus, in both parts.
+            return torch.complex(self._normal(like.real, mean, sigma), self._normal(like.real, 0, sigma))
         if like.is_cpu and (spare := _TABLE_SIZE - like.numel()) >= _TABLE_SIZE // 2:
             start = int(self.random.integers(spare))
             return (_normal_table(self.dtype)[start : start + like.numel()].view(like.shape) * sigma).add_(mean)

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 
 from kernelproof._errors import InvalidArgument
 
-from .graph import Step, in_order, leaf, mapped, name_of, named, specs_of
+from .graph import Step, in_order, is_random, leaf, mapped, name_of, named, specs_of
 from .settings import plain_operators
 
 _LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent), contextlib.__file__, "<")
@@ -50,7 +50,7 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Step]:
     if not outputs:
         raise InvalidArgument("op: the function returns no tensor; if it works in place, return what it writes to")
     for step in in_order(outputs):
-        if _is_random(step):
+        if is_random(step.op, step.arguments):
             raise InvalidArgument(
                 f"op: the step {step.origin} draws random numbers, so the function has no one right answer; put the "
                 "module in eval() mode, or draw the numbers outside and pass them to the function and the kernel"
@@ -152,12 +152,6 @@ def _steps(graph: Any, tensors: Sequence[torch.Tensor]) -> list[Step]:
             origin = node.meta.get("stack_trace") or name_of(node.target)
             steps[node] = Step(node.target, arguments, specs_of(node.meta.get("val")), origin)
     return [steps[node] for node in tree_leaves(graph.graph.output_node().args)]
-
-
-def _is_random(step: Step) -> bool:
-    switches = (step.arguments.get(name) for name in ("train", "training", "dropout_p"))
-    seeded = torch.Tag.nondeterministic_seeded in getattr(step.op, "tags", ())
-    return seeded and all(switch is None or switch for switch in switches)
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ from ...compare.findings import counted, wrong
 from ...numerics.noise import Roundings
 from ...verdict import SEVERITIES, Judge, Judgement
 from .formula import Evaluation, GraphFormula
+from .graph import Step
 from .named import named_call
 from .rules import FunctionRules, OutputSignature
 from .settings import reference_arithmetic
@@ -38,13 +39,28 @@ def verify_function(
     checkpoint: Checkpoint,
     verify_op: Callable[..., Report],
 ) -> Report:
-    """`verify_op(op, *inputs, actual=)` judges a named op in this process, by the same criteria."""
+    """`verify_op(op, *inputs, actual=, out_dtype=)` judges a named op in this process, by the same criteria."""
     started, inputs = time.perf_counter(), as_torch(tuple(inputs))
     outputs = trace(function, inputs)
-    device, answers = device_of(outputs), kernel_outputs(actual, len(outputs))
+    answers = kernel_outputs(actual, len(outputs))
     refuse_overlap(outputs, answers)
-    if len(answers) == 1 and (named := named_call(outputs)):
-        return verify_op(named.op, *named.inputs, actual=answers[0])
+    problem = describe_call(name_of(function), inputs)
+    return verify_steps(problem, outputs, answers, criteria, out_dtype, checkpoint, verify_op, started)
+
+
+def verify_steps(
+    problem: str,
+    outputs: Sequence[Step],
+    answers: Sequence[object],
+    criteria: Criteria,
+    out_dtype: DType | None,
+    checkpoint: Checkpoint,
+    verify_op: Callable[..., Report],
+    started: float,
+) -> Report:
+    device = device_of(outputs)
+    if len(answers) == len(outputs) and (named := named_call(outputs)):
+        return verify_op(named.op, *named.inputs, actual=tuple(answers), out_dtype=out_dtype or named.out_dtype)
     try:
         with cancelled_by(checkpoint), reference_arithmetic(device):
             judgements = _judge_outputs(Evaluation(outputs, device), answers, criteria, out_dtype)
@@ -58,7 +74,7 @@ def verify_function(
     seconds = time.perf_counter() - started
     return Report(
         verdict=Judgement(findings).verdict,
-        problem=describe_call(function, inputs) + which,
+        problem=problem + which,
         stats=figures.stats,
         worst=figures.worst,
         findings=findings,
@@ -70,8 +86,7 @@ def verify_function(
     )
 
 
-def describe_call(function: Any, inputs: Sequence[object]) -> str:
-    name = name_of(function)
+def describe_call(name: str, inputs: Sequence[object]) -> str:
     specs = [f"{str(one.dtype).removeprefix('torch.')}{list(one.shape)}" for one in tensors_in(inputs)]
     more = len(specs) - _MOST_INPUTS_SHOWN
     listed = ", ".join(specs[:_MOST_INPUTS_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,1 @@
+"""Measures audits of whole models: what they cover, what they cost, and whether they find a planted fault."""
