@@ -32,7 +32,7 @@ def has_range_for(expectation: Expectation, inputs: Inputs) -> bool:
     """Returns whether a sum's squared terms fit float64 unscaled, as the kernels need. Only float64 data may not."""
     if not isinstance(expectation, SumExpectation) or expectation.data.bits < 53:
         return True
-    return all(everywhere(tensor, _squares_safely) for tensor in inputs[:2] if tensor is not None)
+    return all(everywhere(tensor, _squares_safely) for tensor in inputs[:3] if tensor is not None)
 
 
 def _held_by_float64(integers: Array) -> Array:

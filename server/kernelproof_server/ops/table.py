@@ -29,6 +29,7 @@ from ..ops.conv.on_gpu import ConvOnGpu
 from ..ops.conv.rules import ConvRules
 from ..ops.elementwise.on_gpu import ElementwiseOnGpu
 from ..ops.elementwise.rules import ElementwiseRules
+from ..ops.grad.on_gpu import grad_on_gpu
 from ..ops.grad.rules import grad_rules
 from ..ops.matmul.on_gpu import MatmulOnGpu
 from ..ops.matmul.rules import MatmulRules
@@ -48,7 +49,7 @@ from ..ops.topk.rules import TopKRules
 
 class Row(NamedTuple):
     rules: Callable[[Signature[Any], Inputs], Rules]
-    on_gpu: type[GpuReference] | None = None  # Without one, the CPU's reference serves.
+    on_gpu: Callable[..., GpuReference] | None = None  # Without one, the CPU's reference serves.
     kept_bytes: Callable[[TensorSpec], int] = lambda _: 0  # A verdict keeps these, if they are more than its tensors.
 
 
@@ -63,8 +64,8 @@ OPS: dict[type, Row] = {
     LayerNorm: Row(LayerNormRules, NormOnGpu, kept_bytes),
     RMSNorm: Row(RMSNormRules, NormOnGpu, kept_bytes),
     Attention: Row(AttentionRules, AttentionOnGpu, kept_bytes),
-    ConvTranspose: Row(grad_rules),
-    Grad: Row(grad_rules),
+    ConvTranspose: Row(grad_rules, grad_on_gpu),
+    Grad: Row(grad_rules, grad_on_gpu),
 }
 
 

@@ -60,6 +60,7 @@ def test_the_kernels_compile(arch):
     sources += [op_source("matmul", DTYPE=3, W_DTYPE=3, BATCH_AXES=1, **product_tile(8).defines)]
     sources += [
         op_source("pool", DTYPE=2),
+        op_source("grad", DTYPE=3),
         op_source("topk"),
         op_source("attention"),
         kernel_source("rows.cu", DTYPE=2, ONE_TERM_AXIS=1),

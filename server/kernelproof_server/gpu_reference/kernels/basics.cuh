@@ -76,6 +76,13 @@ struct Axis {
   i64 size, taps, stride, dilation, before, after, outputs;
 };
 
+// The first tap that reads `cell` or a later one.
+DEVICE i64 first_tap_from(i64 cell, i64 origin, const Axis& axis) {
+  if (cell <= origin) return 0;
+  const i64 tap = axis.dilation == 1 ? cell - origin : (cell - origin + axis.dilation - 1) / axis.dilation;
+  return tap < axis.taps ? tap : axis.taps;
+}
+
 // Returns rest % size, and leaves rest / size in rest.
 DEVICE i64 peel(i64& rest, i64 size) {
   if (size == 1) return 0;

@@ -1,12 +1,16 @@
 // Each sum of a Conv, and the norm of its terms, as a tiled matrix product of windows and filters.
-// Its rows are places, and its columns the filters of one group. Defines: those of products.cuh.
+// Its rows are places, and its columns the filters of one group. With other strides, it gives a Conv's gradients.
+// Defines: those of products.cuh.
 #include "products.cuh"
 
 struct Problem {
   Tensor<5> x, w;  // as (batch or filter, channel, depth, height, width)
-  Axis axes[3];
+  i64 x_group, w_group;  // the strides from one group to the next
+  Axis axes[3];  // A dilation may be negative.
   i64 places, groups, channels, filters;  // the last two in one group
-  double *total, *norm;
+  i64 taps_adjoin;  // The terms go tap by tap within a channel, and not the other way round.
+  i64 term_count, slice_length, slices, slice_stride;
+  double *total, *norm;  // as (slice, output)
   i64 output_strides[5];
 };
 
@@ -31,8 +35,8 @@ DEVICE Position place_at(const Problem& p, i64 place) {
 }
 
 DEVICE Position term_at(const Problem& p, i64 term) {
-  const i64 channel = peel(term, p.channels);
-  Position at = {{}, true, channel * p.x.strides[1], channel * p.w.strides[1]};
+  Position at = {{}, term < p.term_count};
+  i64 channel = p.taps_adjoin ? 0 : peel(term, p.channels);
 #pragma unroll
   for (int d = 2; d >= 0; --d) {
     const i64 tap = peel(term, p.axes[d].taps);
@@ -40,8 +44,21 @@ DEVICE Position term_at(const Problem& p, i64 term) {
     at.in_x += tap * p.axes[d].dilation * p.x.strides[2 + d];
     at.elsewhere += tap * p.w.strides[2 + d];
   }
-  at.exists = term == 0;
+  channel += term;
+  at.in_x += channel * p.x.strides[1];
+  at.elsewhere += channel * p.w.strides[1];
   return at;
+}
+
+// The terms that one block adds up, and where its sums go.
+struct Slice {
+  i64 first, count, offset;
+};
+
+// Takes the slice's number from that of the block.
+DEVICE Slice slice_of(const Problem& p, i64& block) {
+  const i64 number = peel(block, p.slices), first = number * p.slice_length, left = p.term_count - first;
+  return {first, left < p.slice_length ? left : p.slice_length, number * p.slice_stride};
 }
 
 DEVICE bool is_inside(const Problem& p, const Position& place, const Position& term) {
@@ -58,23 +75,25 @@ constexpr int OWN_PLACES = 4;
 extern "C" __global__ void __launch_bounds__(THREADS) conv(const Problem p) {
   __shared__ Position terms[THREADS];
   const i64 share = (p.places + OWN_PLACES - 1) / OWN_PLACES, all_filters = p.groups * p.filters;
-  const bool active = thread_number() < share * all_filters, filters_adjoin = p.output_strides[1] == 1;
-  i64 slower = active ? thread_number() : 0;
+  i64 block = blockIdx.x;
+  const Slice slice = slice_of(p, block);
+  const i64 thread = block * THREADS + threadIdx.x;
+  const bool active = thread < share * all_filters, filters_adjoin = p.output_strides[1] == 1;
+  i64 slower = active ? thread : 0;
   const i64 faster = peel(slower, filters_adjoin ? all_filters : share);
   const i64 filter = filters_adjoin ? faster : slower, first_place = filters_adjoin ? slower : faster;
   i64 group = filter;
-  peel(group, p.filters);
-  const Value* x = static_cast<const Value*>(p.x.data.start) + group * p.channels * p.x.strides[1];
-  const Value* w = static_cast<const Value*>(p.w.data.start) + filter * p.w.strides[0];
+  const i64 within = peel(group, p.filters);
+  const Value* x = static_cast<const Value*>(p.x.data.start) + group * p.x_group;
+  const Value* w = static_cast<const Value*>(p.w.data.start) + group * p.w_group + within * p.w.strides[0];
   Position places[OWN_PLACES];
 #pragma unroll
   for (int i = 0; i < OWN_PLACES; ++i) places[i] = place_at(p, first_place + i * share);
 
   double totals[OWN_PLACES] = {}, squares[OWN_PLACES] = {};
-  const i64 term_count = p.channels * p.axes[0].taps * p.axes[1].taps * p.axes[2].taps;
-  for (i64 done = 0; done < term_count; done += THREADS) {
-    const int count = term_count - done < THREADS ? term_count - done : THREADS;
-    if (threadIdx.x < count) terms[threadIdx.x] = term_at(p, done + threadIdx.x);
+  for (i64 done = 0; done < slice.count; done += THREADS) {
+    const int count = slice.count - done < THREADS ? slice.count - done : THREADS;
+    if (threadIdx.x < count) terms[threadIdx.x] = term_at(p, slice.first + done + threadIdx.x);
     __syncthreads();
 #pragma unroll 2
     for (int t = 0; t < count; ++t) {
@@ -93,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) conv(const Problem p) {
 #pragma unroll
   for (int i = 0; i < OWN_PLACES; ++i) {
     if (!active || !places[i].exists) return;
-    const i64 output = places[i].elsewhere + filter * p.output_strides[1];
+    const i64 output = slice.offset + places[i].elsewhere + filter * p.output_strides[1];
     p.total[output] = totals[i];
     p.norm[output] = sqrt(squares[i]);
   }
@@ -104,16 +123,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) conv(cons
   const int me = threadIdx.x;
 
   i64 block = blockIdx.x;
+  const Slice slice = slice_of(p, block);
   const i64 first = peel(block, (p.filters + COLUMNS - 1) / COLUMNS) * COLUMNS, group = peel(block, p.groups);
   const i64 first_filter = group * p.filters + first;
   const int filters = p.filters - first < COLUMNS ? p.filters - first : COLUMNS;
-  const Value* x = static_cast<const Value*>(p.x.data.start) + group * p.channels * p.x.strides[1];
-  const Value* w = static_cast<const Value*>(p.w.data.start) + first_filter * p.w.strides[0];
+  const Value* x = static_cast<const Value*>(p.x.data.start) + group * p.x_group;
+  const Value* w = static_cast<const Value*>(p.w.data.start) + group * p.w_group + first * p.w.strides[0];
   if (me < ROWS) places[me] = place_at(p, block * ROWS + me);
 
   const auto fetch = [&](i64 first_term, Left::Share& cells, Right::Share& weights) {
     if (first_term % THREADS == 0) {
-      terms[me] = term_at(p, first_term + me);
+      terms[me] = term_at(p, slice.first + first_term + me);
       __syncthreads();
     }
     const Position term = terms[first_term % THREADS + own_term()];
@@ -128,10 +148,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) conv(cons
       weights[step] = term.exists && f < filters ? w[f * p.w.strides[0] + term.elsewhere] : Value{};
     }
   };
-  const i64 term_count = p.channels * p.axes[0].taps * p.axes[1].taps * p.axes[2].taps;
-  sum_products(term_count, fetch, [&](int place, int f, double total, double norm) {
+  sum_products(slice.count, fetch, [&](int place, int f, double total, double norm) {
     if (!places[place].exists || f >= filters) return;
-    const i64 output = places[place].elsewhere + (first_filter + f) * p.output_strides[1];
+    const i64 output = slice.offset + places[place].elsewhere + (first_filter + f) * p.output_strides[1];
     p.total[output] = total;
     p.norm[output] = norm;
   });

@@ -62,7 +62,7 @@ class DataGradient(WindowTerms):
     @property
     def term_shape(self) -> Shape:
         """Returns the number of filters in a group, then the most taps that reach one cell along each axis."""
-        return len(self.w) // self.geometry.groups, *map(taps_in_phase, self.geometry.axes)
+        return self.w.shape[0] // self.geometry.groups, *map(taps_in_phase, self.geometry.axes)
 
     @property
     def term_nouns(self) -> tuple[str, str]:

@@ -149,7 +149,7 @@ def _energies(reference: WeightGradient) -> Array:
         of_x = _by_block(x[image], radii)[np.ix_(np.arange(x.shape[1]), *under)].reshape(groups, -1, math.prod(blocks))
         of_dy = _by_block(dy[image], [0] * len(radii)).reshape(groups, -1, math.prod(blocks))
         squares += of_dy @ of_x.swapaxes(1, 2)
-    return np.sqrt(squares * dy[0, 0].size / math.prod(blocks)).reshape(geometry.out_channels, -1)
+    return np.asarray(np.sqrt(squares * dy[0, 0].size / math.prod(blocks))).reshape(geometry.out_channels, -1)
 
 
 def _by_block(image: Array, radii: list[int]) -> Array:

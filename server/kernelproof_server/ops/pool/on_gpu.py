@@ -32,7 +32,12 @@ class PoolOnGpu(GpuReference):
             fields = (
                 *image_fields(geometry, x, (images.start, channels.start)),
                 *((0,) * 7 if indices is None else image_fields(geometry, indices, corner)),
-                *(*axis_fields(geometry, outputs), _POOL_KINDS.index(op.kind), count, channels.stop - channels.start),
+                *(
+                    *axis_fields(geometry.axes, outputs),
+                    _POOL_KINDS.index(op.kind),
+                    count,
+                    channels.stop - channels.start,
+                ),
                 *(geometry.channels_last, op.count_include_pad, lanes),
                 *(*results, *(from_corner(each, [side.start for side in box]).address for each in divisors), 0, 0)[:3],
                 wrong_indices,

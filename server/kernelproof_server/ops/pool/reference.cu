@@ -16,13 +16,6 @@ struct Problem {
   unsigned* wrong_indices;
 };
 
-// The first tap that reads `cell` or a later one.
-DEVICE i64 first_tap_from(i64 cell, i64 origin, const Axis& axis) {
-  if (cell <= origin) return 0;
-  const i64 tap = axis.dilation == 1 ? cell - origin : (cell - origin + axis.dilation - 1) / axis.dilation;
-  return tap < axis.taps ? tap : axis.taps;
-}
-
 DEVICE double combine(Kind kind, double a, double b) {
   return kind >= AVG ? a + b : kind == MIN ? minimum(a, b) : maximum(a, b);
 }
