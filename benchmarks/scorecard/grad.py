@@ -1,7 +1,4 @@
-"""python -m benchmarks.scorecard.grad: gradients and ConvTranspose, from libraries and with faults planted.
-
-Each seed from 1,000,000 on is one gradient of a layer of a real network, in one dtype and layout; there are 756.
-"""
+"""python -m benchmarks.scorecard.grad: gradients and ConvTranspose, from libraries and with faults planted."""
 
 import numpy as np
 

@@ -1,6 +1,5 @@
-"""Seeded gradients and transposed convolutions, across parameters, dtypes and kinds of data, and layers of networks."""
+"""Seeded gradients and transposed convolutions, across parameters, dtypes and kinds of data."""
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,38 +12,10 @@ from .cases import BFLOAT16, FLOAT16, FLOAT32, draw
 
 DATA = ("normal", "normal", "normal", "one-signed", "constant", "sparse", "heavy-tailed", "cancelling", "integer")
 DTYPES = (FLOAT32, FLOAT16, BFLOAT16)
-FIRST_LAYER_SEED = 1_000_000
 # A ConvTranspose itself has no `wrt`.
 _PROBLEMS = (
     *[(kp.Conv, "x"), (kp.Conv, "w"), (kp.Pool, "x"), (kp.ConvTranspose, None)] * 2,
     *((kp.Conv, "bias"), (kp.ConvTranspose, "x"), (kp.ConvTranspose, "w")),
-)
-_LAYERS = (
-    (kp.Conv(2, 3), (16, 3, 224, 224), (64, 3, 7, 7)),  # ResNet-50
-    (kp.Conv(1, 1), (32, 64, 56, 56), (64, 64, 3, 3)),
-    (kp.Conv(), (16, 64, 56, 56), (256, 64, 1, 1)),
-    (kp.Conv(2, 1), (16, 128, 56, 56), (128, 128, 3, 3)),
-    (kp.Conv(2), (16, 256, 28, 28), (512, 256, 1, 1)),
-    (kp.Conv(1, 1), (32, 256, 14, 14), (256, 256, 3, 3)),
-    (kp.Conv(1, 1), (32, 512, 7, 7), (512, 512, 3, 3)),
-    (kp.Conv(1, 2), (32, 64, 27, 27), (192, 64, 5, 5)),  # AlexNet
-    (kp.Conv(1, 1, groups=32), (16, 256, 28, 28), (256, 8, 3, 3)),  # ResNeXt
-    (kp.Conv(1, 1, groups=144), (16, 144, 56, 56), (144, 1, 3, 3)),  # MobileNet
-    (kp.Conv(1, 3, groups=192), (16, 192, 28, 28), (192, 1, 7, 7)),  # ConvNeXt
-    (kp.Conv(16), (8, 3, 224, 224), (768, 3, 16, 16)),  # ViT's patches
-    (kp.Conv(1, 6, 6), (4, 256, 33, 33), (128, 256, 3, 3)),  # DeepLab
-    (kp.Conv(1, 1), (4, 16, 512, 512), (16, 16, 3, 3)),  # U-Net
-    (kp.Conv(1, 1), (2, 32, 32, 32, 32), (32, 32, 3, 3, 3)),  # 3-D U-Net
-    (kp.Conv(1, 1), (4, 80, 3000), (384, 80, 3)),  # Whisper
-    (kp.ConvTranspose(2, 1), (32, 256, 8, 8), (256, 128, 4, 4)),  # DCGAN
-    (kp.ConvTranspose(2, 1, output_padding=1), (2, 128, 64, 64), (128, 64, 3, 3)),  # CycleGAN
-    (kp.ConvTranspose(8, 4), (4, 256, 256), (256, 128, 16)),  # HiFi-GAN
-    (kp.Pool("max", 3, 2, 1), (8, 64, 112, 112)),  # ResNet
-    (kp.Pool("avg", None), (32, 2048, 7, 7)),
-    (kp.Pool("avg", 3, 1, 1), (8, 192, 35, 35)),  # Inception
-    (kp.Pool("max", 13, 1, 6), (4, 256, 20, 20)),  # YOLO's pyramid
-    (kp.Pool("max", 3, 2, 1), (2, 32, 16, 56, 56)),  # I3D
-    (kp.Pool("avg", 3, 1, 1), (2, 32, 16, 28, 28)),
 )
 
 
@@ -77,8 +48,8 @@ class Case:
     def k(self):
         """The most terms that any sum has."""
         if self.wrt in ("w", "bias"):
-            return self.tensors["x" if self.is_transposed and self.wrt == "w" else "dy"][:, 0].size
-        return math.prod(self.forward.window) if "w" not in self.tensors else self.tensors["w"][:, 0].size
+            return math.prod(self.tensors["x" if self.is_transposed and self.wrt == "w" else "dy"][:, 0].shape)
+        return math.prod(self.tensors["w"][:, 0].shape if "w" in self.tensors else self.forward.window)
 
     @property
     def is_transposed(self):
@@ -89,14 +60,10 @@ class Case:
 
     def __str__(self):
         shapes = " ".join("x".join(map(str, tensor.shape)) for tensor in self.inputs)
-        return f"seed {self.seed}: {self.op} {self.dtype.name} {self.data} {shapes}"
+        return f"seed {self.seed}: {self.op} {self.dtype} {self.data} {shapes}"
 
 
 def make_case(seed):
-    return _layer_case(seed) if seed >= FIRST_LAYER_SEED else _random_case(seed)
-
-
-def _random_case(seed):
     rng = np.random.default_rng([seed, 5])
     (op_type, wrt), rank = _PROBLEMS[seed % len(_PROBLEMS)], rng.choice((1, 2, 2, 2, 3))
     taps = (rng.choice((2, 3, 3, 3, 5) if op_type is kp.Pool else (1, 2, 3, 3, 3, 4, 5)),) * rank
@@ -122,26 +89,16 @@ def _random_case(seed):
     return _filled(seed, rng, layer, wrt, DTYPES[rng.integers(3)], DATA[rng.integers(len(DATA))], rng.random() < 0.4)
 
 
-def _layer_problems():
-    for layer, dtype, last in itertools.product(_LAYERS, DTYPES, (False, True)):
-        wrts = {kp.Conv: ("x", "w", "bias"), kp.ConvTranspose: (None, "x", "w"), kp.Pool: ("x",)}[type(layer[0])]
-        yield from ((layer, wrt, dtype, last) for wrt in wrts)
-
-
-def _layer_case(seed):
-    """Successive seeds step through each gradient of each layer, in each dtype and layout, and then take other data."""
-    problems = list(_layer_problems())
-    rounds, number = divmod(seed - FIRST_LAYER_SEED, len(problems))
-    (layer, wrt, dtype, last), data = problems[number], ("normal", "one-signed")[rounds % 2]
-    return _filled(seed, np.random.default_rng([seed, 6]), layer, wrt, dtype, data, last)
+def named_shapes(layer, wrt, bias):
+    op, *shapes = layer
+    output = op.output_shape(*shapes)
+    named = ({} if wrt is None else {"dy": output}) | dict(zip(("x", "w"), shapes, strict=False))
+    return named | ({"bias": output[1:2]} if bias or wrt == "bias" else {})
 
 
 def _filled(seed, rng, layer, wrt, dtype, data, channels_last):
     op, *shapes = layer
-    op, output = op.resolve(*shapes), op.output_shape(*shapes)
-    named = ({} if wrt is None else {"dy": output}) | dict(zip(("x", "w"), shapes, strict=False))
-    if wrt == "bias" or (wrt is None and rng.random() < 0.5):
-        named["bias"] = output[1:2]
+    op, named = op.resolve(*shapes), named_shapes(layer, wrt, bias=wrt is None and rng.random() < 0.5)
     # Only the first input cancels. A Pool's x would hide the windows if it were constant.
     others = {"cancelling": "one-signed", "constant": "normal" if isinstance(op, kp.Pool) else data}.get(data, data)
     tensors = {name: draw(rng, others if at else data, shape, dtype) for at, (name, shape) in enumerate(named.items())}

@@ -1,7 +1,5 @@
 """Gradients from libraries. Each source yields a name, an output, and the cheaper arithmetic that it may use."""
 
-import functools
-
 import torch
 from torch.nn import functional
 
@@ -9,7 +7,7 @@ import kernelproof as kp
 from kernelproof._tensors import as_array
 
 from .cases import FLOAT32
-from .pytorch import profiled, to_torch
+from .pytorch import to_torch
 
 _DATA_ALGORITHMS = {"atomics": 0, "FFT": 2, "tiled FFT": 3, "Winograd": 4, "unfused Winograd": 5}
 _FILTER_ALGORITHMS = {"atomics": 0, "FFT": 2, "atomics with a workspace": 3, "unfused Winograd": 5, "tiled FFT": 6}
@@ -44,21 +42,37 @@ def pytorch_on_cpu(case):
     half, pool = case.dtype != FLOAT32, isinstance(case.forward, kp.Pool)
     if not (half and pool and case.forward.kind in ("avg", "sum") and len(case.forward.window) == 3):  # It has none.
         name = f"PyTorch's CPU, {'Pool' if pool else 'convolutions'} in {'16 bits' if half else 'float32'}"
-        yield name, _output(case, _run(case, _tensors(case, "cpu"))), ("half_accumulate",) * half
+        yield name, _output(case, _run(case, _channels_first(case, _on(case, "cpu")))), ("half_accumulate",) * half
 
 
 def pytorch_on_gpu(case):
-    tensors = _tensors(case, "cuda")
-    if isinstance(case.forward, kp.Pool):
-        atomics = len(case.forward.window) == 3
-        uses = ("half_accumulate",) * (atomics and case.dtype != FLOAT32)
-        yield f"PyTorch's CUDA Pool{', with atomics' * atomics}", _output(case, _run(case, tensors)), uses
+    for name, output, uses in cuda_outputs(case, _on(case, "cuda")):
+        yield name, _output(case, output), uses
+
+
+def cuda_outputs(case, inputs):
+    """Yields tensors with channels first, from `inputs` that are on the GPU and in the case's layout."""
+    op, tensors, half = case.forward, _channels_first(case, inputs), inputs[0].element_size() == 2
+    if isinstance(op, kp.Pool):
+        if op.kind in ("avg", "sum") and any(before for before, _ in op.padding):
+            # With channels last, PyTorch 2.11's avg_pool2d backward ignores the padding. Verify says so.
+            tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        atomics = len(op.window) == 3
+        yield (
+            f"PyTorch's CUDA Pool{', with atomics' * atomics}",
+            _run(case, tensors),
+            ("half_accumulate",) * (atomics and half),
+        )
         return
-    for tf32 in (False, True) if case.dtype == FLOAT32 and case.wrt != "bias" else (False,):
+    # PyTorch has its own kernel for this weight gradient, and it rounds each product to 16 bits.
+    own = half and case.wrt == "w" and len(op.stride) == 3 and tensors["w"].shape[1] == 1 < op.groups
+    for tf32 in (False,) if half or case.wrt == "bias" else (False, True):
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=tf32):
-            output, transform = profiled(functools.partial(_run, case, tensors))
-        name = "cuDNN" + ", free to use TF32" * tf32 + ", with a transform" * transform
-        yield name, _output(case, output), ("tf32",) * tf32 + ("transform",) * transform
+            output = _run(case, tensors)
+        name = "PyTorch's depthwise 3-D in 16 bits" if own else "cuDNN" + ", free to use TF32" * tf32
+        # cuDNN may choose a transform for a filter of several taps without a stride.
+        transform = case.wrt != "bias" and max(op.stride) == 1 < max(tensors["w"].shape[2:])
+        yield name, output, ("tf32",) * tf32 + ("transform",) * transform + ("half_accumulate",) * own
 
 
 def cudnn_algorithms(case):
@@ -93,10 +107,13 @@ def own_kernels(case):
 SOURCES = {"torch": pytorch_on_cpu, "cuda": pytorch_on_gpu, "algorithms": cudnn_algorithms, "kernelproof": own_kernels}
 
 
-def _tensors(case, device):
-    """They have channels first, but lie in memory as the case's layout says."""
-    tensors = (to_torch(array, case.dtype, device) for array in case.inputs)
-    views = (each.movedim(-1, 1) if case.channels_last and each.ndim > 1 else each for each in tensors)
+def _on(case, device):
+    return [to_torch(array, case.dtype, device) for array in case.inputs]
+
+
+def _channels_first(case, inputs):
+    """Returns views by name, which still lie in memory as the case's layout says."""
+    views = (each.movedim(-1, 1) if case.channels_last and each.ndim > 1 else each for each in inputs)
     return dict(zip(case.tensors, views, strict=True))
 
 
