@@ -29,7 +29,7 @@ def conv_source(
         OUT=signature.outputs[0].dtype,
         CHANNELS_LAST=channels_last,
         EPILOGUE_INPUTS=0 if tree is None else 1 + len(signature.inputs) - _FIRST_EXTRA,
-        INTEGER_EXTRAS=any(spec and spec.dtype in PROMOTED for spec in signature.inputs),
+        INTEGER_EXTRAS=any(spec and spec.dtype in PROMOTED for spec in signature.inputs[2:]),
         STORE_RUN=store_run,
         SLICED=slices > 1,
         PHASED=bool(placements_of(signature)),

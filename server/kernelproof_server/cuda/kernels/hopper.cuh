@@ -80,10 +80,13 @@ DEVICE void multicast_box(u32 to, const TensorMap& map, Barrier full, int i, int
 // What lies outside the tensor is not stored.
 DEVICE void store_box(const TensorMap& map, u32 from, int i, int j, int k) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];"
-               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(from), "r"(i), "r"(j), "r"(k) : "memory");
+               ::"l"(&map), "r"(from), "r"(i), "r"(j), "r"(k) : "memory");
 }
 
-// Waits until all but this thread's last PENDING stores have read their shared memory.
+// Makes one group of this thread's stores since the last.
+DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's last PENDING groups of stores have read their shared memory.
 template <int PENDING> DEVICE void await_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }

@@ -12,14 +12,16 @@
 #include "conv_output.cuh"
 #include "matmul_wgmma.cuh"
 
-constexpr int ROWS = 64 * WARPGROUPS, CONSUMERS = 128 * WARPGROUPS, CLUSTER = CLUSTER_ROWS * CLUSTER_COLUMNS;
+constexpr int ROWS = 64 * WARPGROUPS, CONSUMERS = 128 * WARPGROUPS, THREADS = CONSUMERS + 128;
+constexpr int CLUSTER = CLUSTER_ROWS * CLUSTER_COLUMNS;
 constexpr int ROW_BYTES = 128, STEP = ROW_BYTES / VALUE_BYTES, SQUARE_BYTES = 64 * ROW_BYTES;
 constexpr int X_BYTES = ROWS * ROW_BYTES, STAGE_BYTES = X_BYTES + COLUMNS * ROW_BYTES;
-constexpr int MAX_STAGES = 16, WARP_STAGING_BYTES = 4096;
+constexpr int WARP_STAGING_BYTES = 4096;
 
 struct Problem {
   PixelGrid grid;
-  int m, x_is_batched, w_is_batched, tiles, clusters_down, clusters_across, band;
+  Divisor in_a_matrix, in_a_band, band, last_band;  // These count clusters: all of them, or down a band.
+  int m, x_is_batched, w_is_batched, tiles, whole_bands;
   int steps, slice_steps, stages, loaded_bytes;
 };
 
@@ -28,8 +30,9 @@ struct Scale {
   Operand values;
   i64 matrix_stride, stride;
 
+  DEVICE bool exists() const { return values.type != Operand::NONE; }
   DEVICE float at(int matrix, int line) const {
-    return values.type == Operand::NONE ? 1 : values.at<float>(matrix * matrix_stride + line * stride);
+    return exists() ? values.at<float>(matrix * matrix_stride + line * stride) : 1;
   }
 };
 struct Scales { Scale x, w; };
@@ -44,12 +47,11 @@ struct Tile {
   int matrix, row, column;
 
   DEVICE Tile(const Problem& p, u32 number) {
-    const u32 in_a_matrix = p.clusters_down * p.clusters_across, in_a_band = p.band * p.clusters_across;
-    const u32 cluster = number / CLUSTER % in_a_matrix, top = cluster / in_a_band * p.band, rest = cluster % in_a_band;
-    const u32 height = min(p.band, p.clusters_down - top);
-    matrix = number / CLUSTER / in_a_matrix;
-    row = ((top + rest % height) * CLUSTER_ROWS + row_in_cluster()) * ROWS;
-    column = (rest / height * CLUSTER_COLUMNS + column_in_cluster()) * COLUMNS;
+    matrix = number / CLUSTER;
+    int band = p.in_a_matrix.peel(matrix), across = p.in_a_band.peel(band);
+    const int down = (band < p.whole_bands ? p.band : p.last_band).peel(across);
+    row = ((band * p.band.value + down) * CLUSTER_ROWS + row_in_cluster()) * ROWS;
+    column = (across * CLUSTER_COLUMNS + column_in_cluster()) * COLUMNS;
   }
 };
 
@@ -152,11 +154,20 @@ DEVICE void multiply(Sums& sums, const Problem& p, Ring& ring, int warpgroup) {
 
 // A value for each column of a tile. A lane reads every 32nd while the tile is multiplied, and hands it round afterwards.
 template <class T> struct ColumnValues {
-  T own[(COLUMNS + 31) / 32];
+  static constexpr int COUNT = (COLUMNS + 31) / 32;
+  T own[COUNT];
 
-  template <class Read> DEVICE void load(int first_column, Read read) {
+  DEVICE ColumnValues(T value = 0) {
 #pragma unroll
-    for (int i = 0; 32 * i < COLUMNS; ++i) own[i] = read(first_column + 32 * i + threadIdx.x % 32);
+    for (T& each : own) each = value;
+  }
+
+  DEVICE void load(const Operand& from, int start, int stride, int first_column, int columns) {
+    i64 offsets[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i)
+      offsets[i] = start + stride * min(first_column + 32 * i + int(threadIdx.x % 32), columns - 1);
+    from.read(own, offsets);
   }
 
   // Calls use(upper, lower, value) with the thread's two sums in each of its columns.
@@ -174,13 +185,14 @@ DEVICE void compute(Sums& sums, const Problem& p, const Scales& scales, const Ou
                     int warpgroup) {
   const bool has_bias = out.bias.type != Operand::NONE;
   ColumnValues<Sum> bias;
-  if (has_bias) bias.load(tile.column, [&](int column) { return out.bias_of<Sum>(column); });
+  if (has_bias) bias.load(out.bias, 0, 1, tile.column, out.channels);
 #if SCALED
-  const int row = tile.row + 64 * warpgroup + own_row(), last_column = out.channels - 1;
+  const int row = tile.row + 64 * warpgroup + own_row();
   const float of_upper = scales.x.at(tile.matrix, min(row, p.m - 1));
   const float of_lower = scales.x.at(tile.matrix, min(row + 8, p.m - 1));
-  ColumnValues<float> of_columns;
-  of_columns.load(tile.column, [&](int column) { return scales.w.at(tile.matrix, min(column, last_column)); });
+  ColumnValues<float> of_columns(1);
+  if (scales.w.exists())
+    of_columns.load(scales.w.values, tile.matrix * scales.w.matrix_stride, scales.w.stride, tile.column, out.channels);
 #endif
   multiply(sums, p, ring, warpgroup);
 #if SCALED
@@ -192,26 +204,34 @@ DEVICE void compute(Sums& sums, const Problem& p, const Scales& scales, const Ou
 }
 
 #if STORE_BY_TMA
-// Each warp stages its 16 rows, a box at a time. The last stores go on while it multiplies the next tile.
-DEVICE void store_boxes(const Sums& sums, const TensorMap& y_map, const Tile& tile, u32 staging, int& boxes_stored) {
-  constexpr int BOX = COLUMNS % 32 ? 16 : COLUMNS % 64 ? 32 : 64, PITCH = 2 * BOX, BUFFERS = WARP_STAGING_BYTES / (16 * PITCH);
+// Each warp stages its 16 rows in two buffers by turns. The last stores go on while it multiplies the next tile.
+DEVICE void store_boxes(const Sums& sums, const TensorMap& y_map, const Tile& tile, u32 staging, int& turn) {
+  constexpr int BUFFER_BYTES = WARP_STAGING_BYTES / 2, STAGED = BUFFER_BYTES / (16 * sizeof(OUT));
+  constexpr int BOX = COLUMNS % 32 ? 16 : COLUMNS % 64 ? 32 : 64, PITCH = 2 * BOX;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
 #pragma unroll
-  for (int first = 0; first < COLUMNS; first += BOX) {
-    const u32 buffer = staging + warp * WARP_STAGING_BYTES + boxes_stored++ % BUFFERS * 16 * PITCH;
-    if (lane == 0) await_stores<BUFFERS - 1>();
+  for (int first = 0; first < COLUMNS; first += STAGED, turn ^= 1) {
+    const u32 buffer = staging + warp * WARP_STAGING_BYTES + turn * BUFFER_BYTES;
+    const int count = min(STAGED, COLUMNS - first);
+    if (lane == 0) await_stores<1>();
     __syncwarp();
 #pragma unroll
-    for (int column = 0; column < BOX; column += 16) {
+    for (int column = 0; column < count; column += 16) {
       const float* own = sums + (first + column) / 2;
       const u32 pairs[4] = {convert_pair<OUT>(own[0], own[1]), convert_pair<OUT>(own[2], own[3]),
                             convert_pair<OUT>(own[4], own[5]), convert_pair<OUT>(own[6], own[7])};
-      const u32 offset = lane % 16 * PITCH + 2 * column + lane / 16 * 16;
+      const u32 offset = (column / BOX * 16 + lane % 16) * PITCH + column % BOX * 2 + lane / 16 * 16;
       store_matrices(buffer + (offset ^ (offset >> 3 & PITCH - 16)), pairs);
     }
     publish_shared();
     __syncwarp();
-    if (lane == 0) store_box(y_map, buffer, tile.column + first, tile.row + 16 * warp, tile.matrix);
+    if (lane == 0) {
+#pragma unroll
+      for (int column = 0; column < count; column += BOX)
+        store_box(y_map, buffer + column / BOX * 16 * PITCH, tile.column + first + column, tile.row + 16 * warp,
+                  tile.matrix);
+      commit_stores();
+    }
   }
 }
 #elif STORE_IN_PAIRS
@@ -265,13 +285,13 @@ DEVICE void store_parts(const Sums& sums, const Problem& p, const Output& out, c
 DEVICE void consume(const TensorMap& y_map, const Problem& p, const Scales& scales, const Output& out, Ring ring,
                     char* staging) {
   const int warpgroup = __shfl_sync(FULL_WARP, threadIdx.x / 128, 0);
-  [[maybe_unused]] int boxes_stored = 0;
+  [[maybe_unused]] int turn = 0;
   Sums sums;
   for (int number = blockIdx.x; number < p.tiles; number += gridDim.x) {
     const Tile tile(p, number);
     compute(sums, p, scales, out, tile, ring, warpgroup);
 #if STORE_BY_TMA
-    store_boxes(sums, y_map, tile, shared_address(staging), boxes_stored);
+    store_boxes(sums, y_map, tile, shared_address(staging), turn);
 #elif STORE_IN_PAIRS
     store_pairs(sums, p, out, tile, warpgroup);
 #else
@@ -281,7 +301,7 @@ DEVICE void consume(const TensorMap& y_map, const Problem& p, const Scales& scal
   if (STORE_BY_TMA) await_stores<0>();
 }
 
-extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #if CLUSTER_ROWS * CLUSTER_COLUMNS > 1
     __cluster_dims__(CLUSTER, 1, 1)
 #endif
@@ -293,8 +313,13 @@ extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, 1)
   const u32 barriers = shared_address(staging) + CONSUMERS / 32 * WARP_STAGING_BYTES;
   const Ring ring{shared_address(shared), barriers, p.stages, STAGE_BYTES};
   if (threadIdx.x == CONSUMERS) prefetch(x_map), prefetch(w_map), prefetch(y_map);
-  if (threadIdx.x < 2 * MAX_STAGES) {
-    Barrier{barriers + 8 * threadIdx.x}.init(threadIdx.x % 2 ? CLUSTER * CONSUMERS / 32 : 1);
+  // The lanes of a warp would take turns at this, so each warp does a share.
+  if (threadIdx.x % 32 == 0) {
+#pragma unroll 1
+    for (int stage = threadIdx.x / 32; stage < p.stages; stage += THREADS / 32) {
+      const Ring at{ring.buffers, barriers, p.stages, STAGE_BYTES, stage};
+      at.full().init(1), at.empty().init(CLUSTER * CONSUMERS / 32);
+    }
     publish_shared();
   }
   if (CLUSTER > 1) sync_cluster();

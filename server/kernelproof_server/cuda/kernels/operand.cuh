@@ -12,28 +12,41 @@ struct Operand {
   Type type;
 
   template <class Real> DEVICE Real at(i64 offset) const {
-    if (type == FLOAT16) return widen(static_cast<const f16*>(data)[offset]);
-    if (type == BFLOAT16) return widen(static_cast<const bf16*>(data)[offset]);
-    if (type == FLOAT32) return static_cast<const float*>(data)[offset];
+    Real value[1];
+    read(value, {offset});
+    return value[0];
+  }
+
+  // The type is chosen once, so that all the loads are in flight together.
+  template <class Real, int N> DEVICE void read(Real (&values)[N], const i64 (&offsets)[N]) const {
+    if (type == FLOAT16) return read_as<f16>(values, offsets);
+    if (type == BFLOAT16) return read_as<bf16>(values, offsets);
+    if (type == FLOAT32) return read_as<float>(values, offsets);
 #if INTEGER_EXTRAS
-    if (type == I8) return static_cast<const i8*>(data)[offset];
-    if (type == U8 || type == BOOL) return static_cast<const u8*>(data)[offset];
-    if (type == I16) return static_cast<const short*>(data)[offset];
-    if (type == U16) return static_cast<const u16*>(data)[offset];
-    if (type == I32) return static_cast<const int*>(data)[offset];
-    if (type == U32) return static_cast<const u32*>(data)[offset];
-    if (type == I64) return static_cast<const i64*>(data)[offset];
-    if (type == U64) return static_cast<const u64*>(data)[offset];
+    if (type == I8) return read_as<i8>(values, offsets);
+    if (type == U8 || type == BOOL) return read_as<u8>(values, offsets);
+    if (type == I16) return read_as<short>(values, offsets);
+    if (type == U16) return read_as<u16>(values, offsets);
+    if (type == I32) return read_as<int>(values, offsets);
+    if (type == U32) return read_as<u32>(values, offsets);
+    if (type == I64) return read_as<i64>(values, offsets);
+    if (type == U64) return read_as<u64>(values, offsets);
 #endif
 #if SMALL_EXTRAS
-    if (type == I4) return static_cast<const i4*>(data)[offset];
-    if (type == U4) return static_cast<const u4*>(data)[offset];
-    if (type == E4M3) return static_cast<const e4m3*>(data)[offset];
-    if (type == E5M2) return static_cast<const e5m2*>(data)[offset];
-    if (type == E4M3FNUZ) return static_cast<const e4m3fnuz*>(data)[offset];
-    if (type == E5M2FNUZ) return static_cast<const e5m2fnuz*>(data)[offset];
-    if (type == E8M0) return static_cast<const e8m0*>(data)[offset];
+    if (type == I4) return read_as<i4>(values, offsets);
+    if (type == U4) return read_as<u4>(values, offsets);
+    if (type == E4M3) return read_as<e4m3>(values, offsets);
+    if (type == E5M2) return read_as<e5m2>(values, offsets);
+    if (type == E4M3FNUZ) return read_as<e4m3fnuz>(values, offsets);
+    if (type == E5M2FNUZ) return read_as<e5m2fnuz>(values, offsets);
+    if (type == E8M0) return read_as<e8m0>(values, offsets);
 #endif
-    return Real(static_cast<const double*>(data)[offset]);
+    return read_as<double>(values, offsets);
+  }
+
+ private:
+  template <class Stored, class Real, int N> DEVICE void read_as(Real (&values)[N], const i64 (&offsets)[N]) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = widen(static_cast<const Stored*>(data)[offsets[i]]);
   }
 };

@@ -14,7 +14,7 @@ _STAGING_BYTES = 16 * 1024  # Each warpgroup's results pass through this much sh
 _WIDTHS = range(32, 257, 16)
 _MOST_SUMS = {1: 192, 2: 192, 3: 96}  # A thread has registers for this many sums, by the number of warpgroups.
 _SWIZZLED_ROWS = 8  # The swizzle repeats after this many rows, so TMA loads them in multiples of it.
-_CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))
+_CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (4, 2))
 
 
 class Costs(NamedTuple):
@@ -58,7 +58,7 @@ class Schedule:
     @property
     def is_possible(self) -> bool:
         sums = (self.columns + self.width * self.x.is_float8) // 2
-        granule = _SWIZZLED_ROWS * self.cluster_rows if self.w.terms_last else self.w.step
+        granule = self.cluster_rows if self.w.terms_last else self.w.step
         return sums <= _MOST_SUMS[self.warpgroups] and self.width in _WIDTHS and self.columns % granule == 0
 
     @property
@@ -134,8 +134,10 @@ def estimated_cycles(s: Schedule) -> float:
     running, matrices = s.blocks * s.slices, max(s.x.matrices, s.w.matrices)
     fetched_rows = _row_cost(s.x) * s.loaded_rows / s.cluster_columns + _row_cost(s.w) * s.columns / s.cluster_rows
     read_rows = s.warpgroups * s.columns // s.width * (64 + s.width)
+    # The tensor cores wait while a lone warpgroup adds up float8's partial sums, as if there were a second.
+    turns = max(s.warpgroups, 2) if s.x.is_float8 else s.warpgroups
     step = _slowest(
-        2 * s.warpgroups * s.columns,  # The tensor cores take this long.
+        2 * turns * s.columns,  # The tensor cores take this long.
         read_rows + s.loaded_rows + s.columns,  # Shared memory moves a row in a cycle.
         _COSTS.l2_row * running * fetched_rows,
         _COSTS.latency / (s.stages - 1),

@@ -13,7 +13,7 @@ from ..conv.output import conv_source, longest_store_run, pixel_grid
 from ..conv.shapes import CHUNK_BYTES, INDEX_LIMIT, W, X
 from ..conv.slices import destination
 from ..operand import NO_OPERAND, operand_fields
-from ..program import Buffer, Launch, Program, Record, Target, TensorMap, ceil_div, struct
+from ..program import Buffer, Launch, Program, Record, Target, TensorMap, ceil_div, divisor, struct
 from .as_conv import Lowered, rows_as_pixels
 from .operand import ROW_BYTES, read_by_tma
 from .schedule import Schedule, candidates, estimated_cycles
@@ -62,10 +62,14 @@ def plan_schedule(signature: Signature[Matmul], s: Schedule, scales: Scales = (N
         box, strides = math.gcd(s.columns, _WIDEST_STORE), (n * dtype.itemsize, s.x.size * n * dtype.itemsize)
         sizes = (n, s.x.size, count * m // s.x.size)
         y_map = TensorMap(Buffer("output"), dtype, sizes, strides, (box, 16, 1), box * dtype.itemsize)
+    band = _band(s)
+    whole_bands, last_band = divmod(s.clusters_down, band)
+    divisors = (s.clusters_down * s.clusters_across, band * s.clusters_across, band, last_band or band)
     problem = struct(
         np.int32,
         *pixel_grid(count, (m,)),
-        *(s.x.size, s.x.matrices > 1, s.w.matrices > 1, s.tiles, s.clusters_down, s.clusters_across, _band(s)),
+        *(field for clusters in divisors for field in divisor(clusters)),
+        *(s.x.size, s.x.matrices > 1, s.w.matrices > 1, s.tiles, whole_bands),
         *(s.steps, s.slice_steps, s.stages, (s.loaded_rows + s.columns) * ROW_BYTES),
     )
     code = conv_source(
