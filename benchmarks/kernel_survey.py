@@ -9,6 +9,7 @@ from kernelproof_cli.bench.kernels import measure_kernels
 from kernelproof_cli.bench.table import print_results
 from kernelproof_cli.fills import filled, normal_fill
 from kernelproof_cli.ops.conv import LAYERS, conv_problems
+from kernelproof_cli.ops.matmul import eight_bit_problems
 from kernelproof_cli.ops.pool import pool_problems
 
 # x and w in channels_first order, then stride, padding, dilation and groups.
@@ -75,6 +76,8 @@ def grouped_problems() -> Iterator[tuple[str, Problem]]:
         yield from conv_problems(group, *settings)
     for name, (x, w, *transposes) in MATMULS.items():
         yield "matmul", filled(name, Matmul(*transposes), [x, w], "bfloat16")
+    linear = {name: (x[0], w[0], x[1]) for name, (x, w, *order) in MATMULS.items() if len(x) == 2 and order[1]}
+    yield from eight_bit_problems(linear)
     yield from pool_problems(POOLS)
     for shape, k, axis in TOPKS:
         name = f"{k} along axis {axis} of {' x '.join(map(str, shape))}"

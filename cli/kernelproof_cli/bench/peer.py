@@ -32,7 +32,7 @@ def work_for(signature: Signature[Any], memory: Sequence[CudaTensor | None]) -> 
         torch.from_dlpack(cupy.ndarray(spec.nbytes, "uint8", data.owner))
         .view(getattr(torch, spec.dtype.name))
         .view(spec.shape)
-        for data, spec in zip(memory, signature.inputs, strict=False)
+        for data, spec in zip(memory, (*signature.inputs, *(part.spec for part in signature.parameters)), strict=False)
         if data is not None and spec is not None
     ]
     return workloads_for(signature.op).in_pytorch(signature, tensors)

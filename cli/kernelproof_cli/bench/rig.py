@@ -4,8 +4,8 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from kernelproof import Conv
-from kernelproof._dtypes import FLOAT32
+from kernelproof import Conv, Matmul
+from kernelproof._dtypes import BFLOAT16, FLOAT32, DType
 from kernelproof._problem import Problem
 from kernelproof._signature import Signature, signature_of
 from kernelproof._tensors import TensorSpec
@@ -13,7 +13,7 @@ from kernelproof_server.backend import Backend
 from kernelproof_server.cuda import catalogue
 from kernelproof_server.cuda.gpu import BoundProgram, Gpu
 
-from ..fills import normal_fill
+from ..fills import filled, normal_fill
 from .results import Row
 from .timing import copy_bandwidth, device_seconds
 
@@ -57,6 +57,8 @@ class Rig:
     def _matmul_seconds(self, like: Signature[Any]) -> float:
         """The faster of a large product by our own kernel and by the peer's, in the same arithmetic."""
         size, dtype = _MATMUL_SIZE, like.data_dtype
+        if like.quantized:
+            return self._eight_bit_seconds(like.input(0).dtype)
         specs = [TensorSpec((1, size, size), dtype), TensorSpec((size, 1, size), dtype)]
         precision = "tf32" if _arithmetic(like) == "tf32" else "ieee"
         product = signature_of(Conv(layout="channels_last", precision=precision), specs)
@@ -68,8 +70,18 @@ class Rig:
         with self.peer.on_current_stream(_arithmetic(like) == "tf32"):
             return min(seconds, device_seconds(self.peer.matmul(dtype.name, size)))
 
+    def _eight_bit_seconds(self, dtype: DType) -> float:
+        """PyTorch has no one product of such data, so this times only ours."""
+        problem = filled("", Matmul(transpose_w=True), [(_MATMUL_SIZE, _MATMUL_SIZE)] * 2, dtype)
+        signature = replace(problem, out_dtype=BFLOAT16).signature
+        memory = [None if tensor is None else self._gpu.place(tensor) for tensor in problem.tensors]
+        program = catalogue.plan(signature, self._gpu.target)[1]
+        return device_seconds(BoundProgram(self._gpu, program, signature.outputs, memory).launch)
+
 
 def _arithmetic(signature: Signature[Any]) -> str:
+    if signature.quantized:
+        return signature.input(0).dtype.name
     tf32 = getattr(signature.op, "precision", None) == "tf32" and signature.data_dtype == FLOAT32
     return "tf32" if tf32 else signature.data_dtype.name
 

@@ -1,6 +1,6 @@
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kernelproof import Matmul
@@ -9,7 +9,7 @@ from kernelproof._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from kernelproof._problem import Problem
 from kernelproof._signature import Signature
 
-from ..fills import default_fill, filled
+from ..fills import default_fill, filled, quantized
 from .quantized import quantized_problems
 
 REFERENCE_CASES = "^matmul/(odd|broadcast|matrix).* float16"
@@ -17,6 +17,8 @@ VERIFIED_GROUPS: tuple[str, ...] = ()
 UNBATCHED_INPUTS: tuple[str, ...] = ("w",)
 
 _LINEAR = Matmul(transpose_w=True)
+_FLOAT8 = "x=float8_e4m3fn:tensor,w=float8_e4m3fn:tensor"
+_FEWEST_INT8_ROWS = 17  # torch._int_mm refuses fewer.
 # The shapes are those of x and w, then the bias and an epilogue's extras.
 _CHECKED: dict[str, tuple[Matmul, list[Shape | None]]] = {
     "odd sizes": (Matmul(), [(13, 37), (37, 11), (11,)]),
@@ -59,10 +61,28 @@ def bench_problems() -> Iterator[tuple[str, Problem]]:
     for dtype in ("bfloat16", "float16"):
         for name, (m, n, k) in _LAYERS.items():
             yield f"matmul-{dtype}", filled(name, _LINEAR, [(m, k), (n, k)], dtype)
+    yield from eight_bit_problems(_LAYERS)
+
+
+def eight_bit_problems(layers: Mapping[str, tuple[int, int, int]]) -> Iterator[tuple[str, Problem]]:
+    """Yields each layer in the types for which PyTorch takes its shape."""
+    for name, (m, n, k) in layers.items():
+        if n % 16 == k % 16 == 0:
+            yield "matmul-float8", quantized(name, _LINEAR, [(m, k), (n, k)], _FLOAT8, FLOAT32, BFLOAT16)
+    for name, (m, n, k) in layers.items():
+        if m >= _FEWEST_INT8_ROWS and n % 8 == k % 8 == 0:
+            yield "matmul-int8", filled(name, _LINEAR, [(m, k), (n, k)], "int8")
 
 
 def in_pytorch(signature: Signature[Matmul], tensors: list[Any]) -> Callable[[], Any]:
     """There must be no bias."""
-    x, w = tensors
+    import torch
+
+    x, w, *scales = tensors
     x, w = x.mT if signature.op.transpose_x else x, w.mT if signature.op.transpose_w else w
+    if scales:
+        return lambda: torch._scaled_mm(x, w, *scales, out_dtype=torch.bfloat16)
+    if signature.is_exact:
+        padded = torch.nn.functional.pad(x, (0, 0, 0, max(_FEWEST_INT8_ROWS - len(x), 0)))  # --shrink may leave fewer.
+        return lambda: torch._int_mm(padded, w)
     return lambda: x @ w

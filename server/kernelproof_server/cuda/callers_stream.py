@@ -8,7 +8,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from kernelproof._cuda_tensors import ALIGNMENT, CudaTensor
-from kernelproof._dtypes import QUANTIZED_ONLY, Array
+from kernelproof._dtypes import Array
 from kernelproof._errors import DeviceError
 from kernelproof._fill import Fill
 from kernelproof._libraries import TensorLibrary
@@ -16,7 +16,7 @@ from kernelproof._tensors import Tensor, TensorSpec, spec_of
 
 from . import transfer
 from .densify import plan_densify
-from .fill import plan_fill
+from .fill import MADE_ON_HOST, plan_fill
 from .loaded import LoadedProgram, Stream, bytes_spec
 from .program import Program, round_up
 
@@ -54,7 +54,7 @@ class CallersStream:
                 return tensor.address
             return self._made_by(plan_densify(tensor), spec_of(tensor))
         if isinstance(tensor, Fill):
-            if tensor.dtype not in QUANTIZED_ONLY:
+            if tensor.dtype not in MADE_ON_HOST:
                 return self._made_by(plan_fill(tensor), spec_of(tensor))
             tensor = tensor.array()
         if tensor.size == 1:

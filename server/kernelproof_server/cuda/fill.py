@@ -2,12 +2,15 @@
 
 import math
 
+from kernelproof._dtypes import FLOAT8S, QUANTIZED_ONLY
 from kernelproof._fill import PARAMETERS, Fill, fill_numbers, largest_below
 
 from .program import Buffer, Launch, Program, Record, ceil_div, source
 
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16
+# No kernel writes these types, so the host makes their Fills.
+MADE_ON_HOST = tuple(dtype for dtype in QUANTIZED_ONLY if dtype not in FLOAT8S)
 
 
 def plan_fill(fill: Fill) -> Program:

@@ -13,7 +13,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from kernelproof._cuda_tensors import ALIGNMENT, CudaTensor, dense_strides
-from kernelproof._dtypes import QUANTIZED_ONLY, Array
+from kernelproof._dtypes import Array
 from kernelproof._errors import DeviceError, Error, ResourceExhausted
 from kernelproof._fill import Fill
 from kernelproof._libraries import Launcher, TensorLibrary
@@ -28,7 +28,7 @@ from .accelerator import Accelerator, Computed
 from .callers_stream import CallersStream, wait_for
 from .compiler import cubin_path
 from .densify import plan_densify
-from .fill import plan_fill
+from .fill import MADE_ON_HOST, plan_fill
 from .loaded import LoadedProgram, Stream, bytes_spec, dims, set_bytes
 from .program import Launch, Program, Record, Source, Target
 
@@ -108,7 +108,7 @@ class Gpu(Accelerator):
         return LoadedProgram(program, self.function)
 
     def place(self, tensor: Tensor) -> CudaTensor:
-        if isinstance(tensor, Fill) and tensor.dtype not in QUANTIZED_ONLY:  # The host makes those.
+        if isinstance(tensor, Fill) and tensor.dtype not in MADE_ON_HOST:
             return self._made_by(plan_fill(tensor), spec_of(tensor))
         if isinstance(tensor, CudaTensor) and tensor.device == self.index:
             if tensor.stream is not None:

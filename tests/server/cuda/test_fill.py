@@ -17,7 +17,7 @@ WHOLE_KINDS = [("integers", {"seed": 4, "low": 1, "high": 128}), ("sequence", {"
 FILLS = [
     *(
         kp.Fill(kind, 100_003, dtype, **more)
-        for dtype in ("float64", "float32", "float16", "bfloat16")
+        for dtype in ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2fnuz")
         for kind, more in FLOAT_KINDS
     ),
     *(

@@ -9,8 +9,10 @@ import kernelproof as kp
 from kernelproof._dtypes import QUANTIZED_DATA, QUANTIZED_OUTPUTS, limits_of, round_to
 from kernelproof._problem import Problem
 from kernelproof._tensors import as_operand
-from kernelproof_server.cuda import catalogue
-from tests.support.kernels import AMPERE, HOPPER, check_kernels, normal
+from kernelproof_server.cuda import catalogue, find_gpus
+from kernelproof_server.cuda.matmul import tma
+from kernelproof_server.cuda.quantized.eight_bit import plan_eight_bit
+from tests.support.kernels import AMPERE, HOPPER, check_kernels, check_program, normal, signature
 
 E4M3, E5M2, E8M0, FLOAT4 = "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn"
 LINEAR, CONV, CONV_LAST = kp.Matmul(transpose_w=True), kp.Conv(padding=1), kp.Conv(stride=2, layout="channels_last")
@@ -153,11 +155,24 @@ def test_every_kernel_passes(name):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "out_dtype"), [(E4M3, "bfloat16"), (E5M2, E4M3), ("int8", "float32")])
+def test_schedules_that_the_planner_would_pass_over(dtype, out_dtype, monkeypatch):
+    x, w = scaled((700, 400), dtype, (700, 1)), scaled((1000, 400), dtype, (1000, 1))
+    call, target = signature(LINEAR, x, w, out_dtype=out_dtype), find_gpus()[0][0].target
+    if not (schedules := list(tma.schedules(call, target))):
+        pytest.skip("needs Hopper")
+    in_two_passes = [each for each in schedules if each.width < each.columns]
+    for schedule in [*schedules[:: len(schedules) // 5 | 1], *in_two_passes[-1:]]:
+        monkeypatch.setattr(tma, "schedules", lambda *_, only=schedule: [only])
+        check_program(plan_eight_bit(call, target), LINEAR, x, w, out_dtype=out_dtype)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [*QUANTIZED_DATA, np.dtype(E8M0)], ids=str)
 def test_every_value_is_read_exactly(dtype):
     values = np.arange(256, dtype=np.uint8)[: 16 if "4" in dtype.name[:6] else 256].view(dtype)[:, None]
     x = kp.Quantized(np.ones(values.shape, "int8"), values) if dtype == E8M0 else values
-    y = kp.run(kp.Matmul(), x, np.ones((1, 1)), device="cuda")
+    y = kp.Client("local", device="cuda").run(kp.Matmul(), x, np.ones((1, 1)))
     np.testing.assert_array_equal(y, values.astype(np.float64))
 
 
@@ -168,5 +183,5 @@ def test_outputs_round_to_nearest_even_and_saturate(wide, dtype):
     ties = (grid[1:] + grid[:-1]) / 2
     near = [np.nextafter(ties, ties.dtype.type(side)) for side in (np.inf, -np.inf)]
     x = np.concatenate([grid, ties, *near, 3 * grid, [np.inf, -np.inf, np.nan]]).astype(wide)[:, None]
-    y = kp.run(kp.Matmul(), x, np.ones((1, 1), wide), out_dtype=dtype, device="cuda")
+    y = kp.Client("local", device="cuda").run(kp.Matmul(), x, np.ones((1, 1), wide), out_dtype=dtype)
     np.testing.assert_array_equal(y.astype(np.float64), round_to(x, dtype).astype(np.float64))

@@ -1,5 +1,5 @@
 // Makes a Fill's data, bit for bit as _fill.py does. Defines: OUT (type).
-#include "common.cuh"
+#include "small_types.cuh"
 
 enum Kind : i64 { UNIFORM, NORMAL, INTEGERS, SEQUENCE, CONSTANT };
 struct Recipe {
@@ -30,14 +30,19 @@ DEVICE double standard_normal(u64 first, u64 second) {
   return (total * 0x1p-32 - (11 * 127.5 + 128)) / sqrt((11 * 65535 + 65536) / 12.0);
 }
 
+template <class To> DEVICE To from_whole(i64 whole) {
+  if constexpr (WHOLE) return convert<To>(whole);
+  else return convert<To>(double(whole));
+}
+
 DEVICE OUT element(const Recipe& r, i64 index) {
   if (r.kind == CONSTANT) return convert<OUT>(r.first);
   if (r.kind == INTEGERS) {
     const i64 whole = i64(hash(r, index) % u64(i64(r.second) - i64(r.first))) + i64(r.first);
-    return WHOLE ? convert<OUT>(whole) : convert<OUT>(double(whole));
+    return from_whole<OUT>(whole);
   }
-  if (r.kind == SEQUENCE)
-    return WHOLE ? convert<OUT>(i64(r.first) + index * i64(r.second)) : convert<OUT>(affine(r.first, index, r.second));
+  if (r.kind == SEQUENCE && WHOLE) return from_whole<OUT>(i64(r.first) + index * i64(r.second));
+  if (r.kind == SEQUENCE) return convert<OUT>(affine(r.first, index, r.second));
   if (r.kind == NORMAL)
     return convert<OUT>(affine(r.first, standard_normal(hash(r, 2 * index), hash(r, 2 * index + 1)), r.second));
   return convert<OUT>(fmin(affine(r.first, (hash(r, index) >> 11) * 0x1p-53, r.second - r.first), r.ceiling));

@@ -12,7 +12,7 @@ from kernelproof._signature import Signature
 from kernelproof._tensors import TensorSpec
 
 from ..program import Buffer, Planner, Program, Target
-from .factors import Factored, channel_axis, factored, is_exact
+from .factors import Factored, channel_axis, factored
 from .rescale import Held, Kind, Lookup, Step, rescale
 
 _BIAS = 2
@@ -96,4 +96,4 @@ def _finish(program: Program, signature: Signature[Any], sums: Held, factors: li
         steps.append(Step(Kind.ADD, Lookup.broadcast(_BIAS, TensorSpec(bias.shape + (1,) * after, bias.dtype), rank)))
     extras = [Lookup.broadcast(slot, signature.input(slot), rank) for slot in range(_BIAS + 1, len(signature.inputs))]
     y = Held(_Y, signature.outputs[0])
-    program.launches.append(rescale(sums, y, sums.spec.dtype, steps, signature.tree, extras, is_exact(signature)))
+    program.launches.append(rescale(sums, y, sums.spec.dtype, steps, signature.tree, extras, signature.is_exact))

@@ -10,7 +10,7 @@ from kernelproof._signature import Signature
 from ..matmul.tma import plan_tma
 from ..matmul.views import View
 from ..program import Program, Target
-from .factors import factored, is_exact
+from .factors import factored
 from .rescale import Lookup
 
 _BIAS = 2
@@ -25,7 +25,7 @@ def plan_eight_bit(signature: Signature[Matmul], target: Target) -> Program | No
         return None
     if any(operand.factor and math.prod(operand.factor.block) > 1 for operand in operands):
         return None
-    exact = is_exact(signature)
+    exact = signature.is_exact
     if x in BYTES and not exact and _largest_sum(signature) > limits_of(INT32)[1]:
         return None
     scales = tuple(operand.factor and _as_view(signature, operand.factor) for operand in operands)

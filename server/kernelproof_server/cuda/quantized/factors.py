@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from kernelproof._dtypes import FLOATS, INT32
+from kernelproof._dtypes import FLOATS
 from kernelproof._ops import Matmul
 from kernelproof._scaling import Scaling
 from kernelproof._signature import Signature
@@ -29,13 +29,6 @@ def factored(signature: Signature[Any], slot: int) -> Factored:
         strides[places[axis]], block[places[axis]] = own.strides[axis], own.block[axis]
     factor = own._replace(strides=tuple(strides), block=tuple(block))
     return Factored((*levels[:-1], levels[-1]._replace(scale=None)), factor)
-
-
-def is_exact(signature: Signature[Any]) -> bool:
-    """Whether the output is an exact sum of integers, which wraps around as int32 does."""
-    bias = signature.inputs[2]
-    in_integers = signature.tree is None and (bias is None or bias.dtype == INT32)
-    return signature.sums_integers and signature.outputs[0].dtype == INT32 and in_integers
 
 
 def channel_axis(signature: Signature[Any]) -> int:
