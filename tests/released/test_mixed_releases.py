@@ -39,6 +39,9 @@ def test_its_client_works_against_our_node(released):
 def test_our_client_works_against_its_node(released, monkeypatch):
     with running_server("--host", "127.0.0.1", "--device", "cpu", env=released) as node:
         assert output_of(sys.executable, CALLS, node.target).strip() == kp.__file__
+        data = kp.Fill("constant", (1, 1, 4), "int8", value=1)
+        with kp.Client(node.target) as client, pytest.raises(kp.InvalidArgument, match="server older than the client"):
+            client.run(kp.Conv(), kp.Quantized(data, 0.5), data)
         monkeypatch.delitem(REQUEST_TYPES, "TopK")  # It then goes by Run, as a newer op does.
         with kp.Client(node.target) as client, pytest.raises(kp.Unavailable, match="too old to have this op"):
             client.topk([1.0], 1)

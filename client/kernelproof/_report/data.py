@@ -23,6 +23,7 @@ IMPRECISE_KINDS = (
     "cancellation",
     "saturation",
     "stochastic_rounding",
+    "fp8_accumulate",
 )
 
 

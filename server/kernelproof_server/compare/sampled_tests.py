@@ -60,7 +60,7 @@ def _can_hide(expectation: SumExpectation) -> bool:
     wide_bound = count >= 128 and count * arithmetic.compute.unit > arithmetic.output.unit / 2
     measurable = 0 < count <= LONGEST_SUM and arithmetic.compute == FLOAT32 and not arithmetic.limits
     wide_bound &= count * arithmetic.compute.unit > arithmetic.ulps * arithmetic.output.unit
-    return measurable and not arithmetic.noisy and (wide_bound or arithmetic.tf32)
+    return measurable and not arithmetic.noisy and (wide_bound or arithmetic.tf32 or not expectation.rounds_only_sums)
 
 
 def _first_fault(exact: TermSample) -> Cause | None:

@@ -1,5 +1,6 @@
 """Gives the intervals of a quantised sum of products. Its kernels round more than the sum, in ways that all pass."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,15 +11,16 @@ from kernelproof._dtypes import SMALL_FLOATS, Array
 
 from ...arrays.tiling import Index, Where
 from ...families.sum import SumExpectation
-from ...families.terms import Factors
+from ...families.terms import Factors, Terms
 from ...numerics.formats import Format, format_of
 from ...numerics.interval import Interval
 from ...numerics.sums import Sums, drifting_terms
 from .cells import Cells
+from .float8_sums import INSTRUCTION, PROMOTION, Float8Terms
 from .operand import Operand
 
 # Float8 tensor cores keep 13 fraction bits and truncate, and cuBLAS moves their sums to float32 every 128 terms.
-# On an H100 that errs by up to 0.85 of this share of Q + |sum|.
+# That nearly always errs by less than this share of Q + |sum|, and a recheck replays the other sums.
 FLOAT8_SHARE = 2.0**-10
 # A rounding errs by 0.42 units of roundoff rms, so this is over six deviations of two roundings of each term.
 _NOISE = 4
@@ -39,6 +41,7 @@ class QuantizedSum(SumExpectation):
     """The reference sums the dequantised operands. `shifted` sums the magnitudes of those that have a zero point."""
 
     operands: tuple[Operand, ...]
+    stored: Terms  # These are the same sums over the data as it is stored.
     cells: Cells
     shifted: SumExpectation | None
     exact: bool  # The kernel sums integers in int32, and stores that.
@@ -57,6 +60,31 @@ class QuantizedSum(SumExpectation):
     def scaled_after_the_sum(self) -> bool:
         """Returns whether all the terms of a sum have the same scales."""
         return all(each.entries_in_a_sum(scale) == 1 for each in self.operands for scale in each.scales)
+
+    @property
+    def longest_float8_run(self) -> int:
+        """Returns how many terms in a row float8 tensor cores can add before a scale changes, or 0 if none."""
+        if not self.in_float8 or self.shifted or self.reference.is_long:
+            return 0
+        blocks = [
+            scale.block[axis]
+            for operand in self.operands
+            for scale, axis in itertools.product(operand.scales, operand.term_axes)
+            if scale.grid.shape[axis] > 1
+        ]
+        return math.gcd(*blocks) // INSTRUCTION * INSTRUCTION if blocks else self.term_count
+
+    def float8_terms(self, index: Index) -> Float8Terms:
+        """Takes a window tap by tap, as an implicit GEMM does."""
+        x, w, _ = self.stored.factors(index)
+        axes = (0, *(axis + 1 for axis in self.reference.orders[-1]))
+        x, w, scaled = (
+            np.ascontiguousarray(np.transpose(each, axes)).reshape(len(x), -1)
+            for each in (x, np.asarray(w), self.reference.terms(index))
+        )
+        return Float8Terms.of(
+            x, w, (format_of(self.operands[0].data.dtype), format_of(self.operands[1].data.dtype)), scaled
+        )
 
     @property
     def narrowed(self) -> Narrowed | None:
@@ -91,9 +119,14 @@ class QuantizedSum(SumExpectation):
         return slack + self._shifted_error(self.shifted.sums(where)) if self.shifted else slack
 
     def slack_from_factors(self, index: Index, factors: Factors, sums: Sums) -> Array | None:
+        if narrowed := self.narrowed:
+            return np.asarray(self.slack(index, sums) + self._error_of_equal_weights(narrowed, factors, sums))
+        if length := min(self.longest_float8_run, PROMOTION):
+            return np.asarray(self.slack(index, sums) + np.abs(self.float8_terms(index).error(length)))
+        return None
+
+    def _error_of_equal_weights(self, narrowed: Narrowed, factors: Factors, sums: Sums) -> Array:
         """Equal weights round alike, so their terms err together. Those that are subnormal in 16 bits err by more."""
-        if (narrowed := self.narrowed) is None:
-            return None
         pair = np.broadcast_arrays(factors.left, np.asarray(factors.right))
         own, other = (pair[slot].reshape(len(sums.total), -1) for slot in (narrowed.slot, 1 - narrowed.slot))
         terms = other * np.sign(own) * np.maximum(np.abs(own), narrowed.format.smallest_normal)
@@ -101,7 +134,7 @@ class QuantizedSum(SumExpectation):
             np.linalg.norm(np.bincount(np.unique(np.abs(weights), return_inverse=True)[1], row))
             for weights, row in zip(own, terms, strict=True)
         ]
-        return np.asarray(self.slack(index, sums) + _NOISE * narrowed.format.unit * np.maximum(norms - sums.norm, 0))
+        return np.asarray(_NOISE * narrowed.format.unit * np.maximum(norms - sums.norm, 0))
 
     def _shares(self) -> tuple[float, float]:
         """Returns the errors that dequantising adds, as shares of the terms' norm and of their sum."""

@@ -158,8 +158,9 @@ class QuantizationMistakes:
         yield Hypothesis(
             _finding(f"results that wrap around in {arithmetic.output.name}, and do not saturate"), wrapped
         )
-        if least < 0:
-            yield Hypothesis(_finding(f"results clamped at {-most}, not at {least}"), partial(under, (-most, most)))
+        if least < 0:  # Its mismatches are all alike, so however many they are, they count as one bit.
+            clamped = _finding(f"results clamped at {-most}, not at {least}")
+            yield Hypothesis(clamped, partial(under, (-most, most)), rivals=1 / 2)
         yield Hypothesis(_finding("results rounded down, not to the nearest"), lambda each: each.interval.map(np.floor))
 
 

@@ -25,6 +25,7 @@ from ..conv.rules import ConvRules
 from ..matmul.rules import MatmulRules
 from .cells import Cells
 from .expectation import QuantizedSum
+from .fp8_accumulate import Fp8Accumulate
 from .mistakes import QuantizationMistakes
 from .operand import Operand
 
@@ -66,8 +67,13 @@ class QuantizedRules(Rules):
         if self.magnitudes:
             shifted = SumExpectation(plain.shape, arithmetic, self.reference_on(self.magnitudes), plain.data)
         own = {field.name: getattr(plain, field.name) for field in fields(plain)}
-        cells = Cells(self.operands, self.reference_on)
-        return QuantizedSum(**own, operands=self.operands, cells=cells, shifted=shifted, exact=self.signature.is_exact)
+        cells, stored = (
+            Cells(self.operands, self.reference_on),
+            self.reference_on([each.data for each in self.operands]),
+        )
+        return QuantizedSum(
+            **own, operands=self.operands, stored=stored, cells=cells, shifted=shifted, exact=self.signature.is_exact
+        )
 
     def mistakes(self, failure: Failure) -> Iterator[Hypothesis]:
         if not all(operand.data.size for operand in self.operands):
@@ -79,7 +85,7 @@ class QuantizedRules(Rules):
     def precisions(self) -> tuple[type[Precision], ...]:  # type: ignore[override]
         if self.signature.is_exact:
             return ()
-        return super().precisions if is_float(self.signature.outputs[0].dtype) else _SEEN_IN_INTEGERS
+        return Fp8Accumulate, *(super().precisions if is_float(self.signature.outputs[0].dtype) else _SEEN_IN_INTEGERS)
 
 
 class QuantizedMatmulRules(QuantizedRules, MatmulRules):
