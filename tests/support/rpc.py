@@ -43,12 +43,14 @@ def good_requests():
     top = pb.TopKRequest(x=x, k=1)
     verify = pb.VerifyRequest(top_k=top, actual={"values": tensor([[[4]]])})
     streamed = pb.TopKRequest(x=announced(1, 1, 4), k=1)
+    scaling = pb.Scaling(scale=ones(2, 1), zero_point=ones(1), block=[2, 1])
+    quantized = pb.Tensor(dtype="DTYPE_INT4", shape=[4, 1], data=bytes([1, 2, 3, 15]), scalings=[scaling])
     return {
         "Conv": [pb.ConvRequest(x=x, w=ones(1, 1, 2), padding={"before": [1]}, epilogue=expression(0, "relu"))],
         "Pool": [pb.PoolRequest(x=x, kind="KIND_MAX", window=[2], return_indices=True)],
         "Elementwise": [pb.ElementwiseRequest(inputs=[x, ones(2, 1)], expression=expression(0, 1, "add", 2.0, "mul"))],
         "TopK": [top],
-        "Run": [pb.RunRequest(top_k=top)],
+        "Run": [pb.RunRequest(matmul={"x": x, "w": quantized})],
         "Verify": [verify],
         "RunStream": [pb.RunStreamRequest(header={"top_k": streamed}), pb.RunStreamRequest(chunk=x.data)],
         "VerifyStream": [

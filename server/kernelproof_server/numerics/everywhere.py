@@ -43,7 +43,8 @@ def head(tensor: Array) -> Array:
 
 
 def all_integers(tensor: Array) -> bool:
-    return everywhere(tensor, lambda values: (values == np.rint(values)) | np.isnan(values))
+    whole_type = not is_float(tensor.dtype)
+    return whole_type or everywhere(tensor, lambda values: (values == np.rint(values)) | np.isnan(values))
 
 
 def representable(tensor: Array, format: Format) -> bool:

@@ -16,7 +16,7 @@ VALUES = {
     Field.CPPTYPE_INT64: st.sampled_from([*SIZES, -1, -2, 2**40, 2**58, 2**63 - 1, -(2**63)]),
     Field.CPPTYPE_UINT64: st.sampled_from([0, 1, 2**64 - 1]),
     Field.CPPTYPE_UINT32: st.sampled_from(SIZES),
-    Field.CPPTYPE_ENUM: st.integers(-1, 18),
+    Field.CPPTYPE_ENUM: st.integers(-1, 24),
     Field.CPPTYPE_BOOL: st.booleans(),
     Field.CPPTYPE_DOUBLE: st.sampled_from([0.0, -0.0, 1.0, -1.5, 5e-324, 1e308, -1e308, math.inf, math.nan]),
     Field.CPPTYPE_STRING: st.sampled_from(["", "cpu", "cuda", "pow", "clip", "log", "tf32", "é" * 9000]) | st.text(),

@@ -51,7 +51,7 @@ def test_an_int32_sum_wraps():
     x = np.full(40_000, 255, np.uint8)
     y = x.astype(np.int32) @ x.astype(np.int32)
     assert kp.run(kp.Matmul(), x, x) == y < 0
-    kp.assert_correct(kp.Matmul(), x, x, actual=y)
+    assert kp.verify(kp.Matmul(), x, x, actual=y)
 
 
 def test_pairs_that_saturate_in_int16():
@@ -123,7 +123,7 @@ def test_cublas_s_float8_outputs_from_an_h200(name):
 def test_float8_tensor_cores_lose_small_terms_beside_a_large_one():
     x = np.full((1, 128), 2.0**-6, E4M3)
     x[0, 0] = 256
-    kp.assert_correct(LINEAR, x, np.ones((1, 128), E4M3), actual=np.float32([[256]]))
+    assert kp.verify(LINEAR, x, np.ones((1, 128), E4M3), actual=np.float32([[256]]))
     assert not kp.verify(LINEAR, x, np.ones((1, 128), E4M3), actual=np.float32([[254]]))
 
 
@@ -141,5 +141,5 @@ def test_a_node_gives_the_same_report():
 def test_empty_and_scalar_results(x, w, dtype):
     x, w = (Q(integers(*shape, dtype=dtype, low=1, high=4), 0.5, block=(2,)) for shape in (x, w))
     y = kp.run(LINEAR, x, w)
-    kp.assert_correct(LINEAR, x, w, actual=y)
+    assert kp.verify(LINEAR, x, w, actual=y)
     assert kp.verify(LINEAR, x, w, actual=y + 1).verdict == ("wrong" if y.size else "pass")
