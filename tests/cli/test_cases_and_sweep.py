@@ -148,7 +148,7 @@ def test_a_python_kernel_by_name(name):
         (["numpy:no_such_function"], "no_such_function"),
         (["gone.py:f"], "gone.py"),
         (["numpy:pi"], "a function"),
-        (["numpy:abs", "--op", "conv", "--dtype", "int8"], "dtypes"),
+        (["numpy:abs", "--op", "conv", "--dtype", "int32"], "dtypes"),
         (["numpy:abs", "--tensors", "jax"], "tensors"),
     ],
 )
