@@ -22,10 +22,10 @@ def honest(model: Model, verbose: bool) -> str:
     seconds = time.perf_counter() - started
     if verbose:
         print(audit)
-    calls = audit.judged + audit.repeated + sum(audit.not_judged.values())
+    calls = audit.judged + sum(audit.not_judged.values())
     verdicts = Counter(failure.report.verdict for failure in audit.failures)
     return (
-        f"{audit.judged} of {calls} calls judged ({audit.judged / calls:.1%}) and {audit.repeated} repeats, "
+        f"{audit.judged} of {calls} calls judged ({audit.judged / calls:.1%}) beside {audit.repeated} repeats, "
         f"{flops.judged / flops.total:.2%} of FLOPs, {verdicts['wrong']} wrong, {verdicts['imprecise']} imprecise, "
         f"same bits: {all(map(torch.equal, plain, computed))}, {seconds:.1f} s"
     )
@@ -37,7 +37,7 @@ def finds_fault(model: Model, calls: int, seed: int) -> bool:
     planter, running, trial = faults.Planter(target, faults.FAULTS[fault]), set(), model.fresh()
     with ModuleTracker() as tracker, planter, kp.audit() as audit:
         planter.on_planting = lambda: running.update(tracker.parents)
-        trial.step()
+        trial.step(update=False)
     wrong = [failure for failure in audit.failures if failure.report.verdict == "wrong"]
     found = len(wrong) == 1 and wrong[0].name == planter.planted_in and wrong[0].module in running
     print(
@@ -66,7 +66,7 @@ def main() -> None:
             if options.trials:
                 counted = model.fresh()
                 with faults.Planter() as counter:
-                    counted.step()
+                    counted.step(update=False)
                 seeds = range(options.seed, options.seed + options.trials)
                 outcome = f"{sum(finds_fault(model, counter.calls, seed) for seed in seeds)} of {len(seeds)} found"
             else:

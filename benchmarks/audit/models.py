@@ -29,14 +29,15 @@ class Model(NamedTuple):
     def fresh(self) -> "Model":
         return self._replace(module=copy.deepcopy(self.module))
 
-    def step(self) -> list[torch.Tensor]:
+    def step(self, update: bool = True) -> list[torch.Tensor]:
         """Returns all that the step computed: the loss, the gradients and the new state."""
         torch.manual_seed(0)
         optimizer = torch.optim.SGD(self.module.parameters(), lr=1e-3)
         with torch.autocast(self.device, torch.bfloat16, enabled=self.autocast):
             loss = self.loss(self.module)
         loss.backward()
-        optimizer.step()
+        if update:
+            optimizer.step()
         return [loss, *(one.grad for one in self.module.parameters()), *self.module.state_dict().values()]
 
 

@@ -142,6 +142,17 @@ def test_pytorchs_own_kernels_pass_where_one_steps_noise_is_not_enough(device, f
     assert list(audit.not_judged) == ["aten.randn_like"]
 
 
+@pytest.mark.parametrize("row", [None, 3, 700, 999], ids=["right", "a used row", "an unused row", "the padding"])
+def test_an_embeddings_gradient_is_judged_in_every_row(device, row):
+    def spoil(values):
+        values[row, 5] += 1
+
+    words, gradient = torch.tensor([3, 999, 40, 3], device=device), torch.randn(4, 8, device=device)
+    with Planter(0, row and spoil), kp.audit() as audit:
+        torch.ops.aten.embedding_dense_backward(gradient, words, 1000, 999, False)
+    assert (audit.judged, audit.passed) == (1, row is None)
+
+
 def test_inference_mode_is_judged_by_the_same_calls():
     model, x = perceptron(), torch.randn(3, 4, 12)
     with torch.inference_mode(), kp.audit() as audit:

@@ -151,6 +151,7 @@ def _decompositions(forms: _Forms) -> Decompositions:
         aten.addmm.default: _biased_product,
         aten.baddbmm.default: _biased_product,
         aten.convolution.default: _biased_convolution,
+        aten.div.Tensor_mode: _truncated_quotient,
         aten.mean.default: _mean,
         aten.mean.dim: _mean,
         aten.var_mean.correction: variance,
@@ -171,6 +172,13 @@ def _biased_convolution(x: Any, weight: Any, bias: Any, *parameters: Any) -> Any
     if bias is None:
         return NotImplemented
     return aten.convolution(x, weight, None, *parameters) + bias.view(-1, *[1] * (x.ndim - 2))
+
+
+def _truncated_quotient(left: Any, right: Any, *, rounding_mode: str | None) -> Any:
+    """The quotient is rounded before it is cut."""
+    if rounding_mode != "trunc" or not torch.result_type(left, right).is_floating_point:
+        return NotImplemented
+    return (left / right).trunc()
 
 
 def _mean(x: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:

@@ -65,16 +65,6 @@ def _first_result(name: str, arguments: Arguments, _: Sequence[Any]) -> Due:
     return [getattr(aten, name)(*arguments.values())[0]]
 
 
-def attention_results(name: str, arguments: Arguments, results: Sequence[Any]) -> list[torch.Tensor]:
-    """The output and any LSE, as the named op has them. Kernels pad the LSE, and give 0 for a query with no key."""
-    output, lse = results[:2]
-    if not arguments.get("compute_log_sumexp", True):
-        return [output]
-    lse = lse.flatten(2)[..., : output.shape[2]]
-    zeros = output.new_zeros(output.shape[2], arguments["key"].shape[2])
-    return [output, lse.masked_fill((_masked(name, arguments, zeros) == -math.inf).all(-1), -math.inf)]
-
-
 def _attention_backward(name: str, arguments: Arguments, results: Sequence[Any]) -> Due:
     """A fused kernel takes the weights from the saved LSE, and each row's sum from the saved output."""
     q, k, v = arguments["query"], arguments["key"], arguments["value"]
@@ -98,10 +88,10 @@ def _attention_backward(name: str, arguments: Arguments, results: Sequence[Any])
 
 def _scores(name: str, arguments: Arguments) -> torch.Tensor:
     q, k = arguments["query"], arguments["key"]
-    return _masked(name, arguments, _widened(q) @ _for_each_head(k, q).mT * _scale(arguments))
+    return masked(name, arguments, _widened(q) @ _for_each_head(k, q).mT * _scale(arguments))
 
 
-def _masked(name: str, arguments: Arguments, scores: torch.Tensor) -> torch.Tensor:
+def masked(name: str, arguments: Arguments, scores: torch.Tensor) -> torch.Tensor:
     if (mask := attention_mask(arguments)) is not None:
         scores = scores + mask
     if arguments["is_causal"]:

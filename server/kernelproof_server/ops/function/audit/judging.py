@@ -16,12 +16,13 @@ from kernelproof._report import Report
 from ....backend import Checkpoint
 from ....verdict import SEVERITIES
 from ..graph import Step, as_call, leaf, mapped, specs_of
-from ..named import FUSED_ATTENTIONS, named_call
+from ..named import named_call
 from ..tracing import trace
 from ..verification import describe_call, verify_steps
 from .calls import Call
-from .definitions import DEFINITIONS, attention_results
+from .definitions import DEFINITIONS
 from .refusals import NO_FORMULA
+from .restating import restated
 
 Definition = Callable[..., Any]
 _Pairs = list[tuple[Step, torch.Tensor]]  # Each has the step that says what is due, and the call's own result.
@@ -40,21 +41,22 @@ def judge(
     """Gives the gravest report, where the call's results are judged apart. `call` has the inputs as they were."""
     results = tree_leaves(returned) if call.op._schema.returns else []
     results += [tensor for tensor in written if not any(tensor is result for result in results)]
+    problem = describe_call(call.name, call.tensors)
     if definition is not None:
         pairs = _defined(call, results, definition)
     elif call.name in DEFINITIONS:
         pairs = _traced(functools.partial(DEFINITIONS[call.name], call.name), call.arguments, results)
-    elif call.name in FUSED_ATTENTIONS:
-        pairs = _one_step(call, attention_results(call.name, call.arguments, results))
     else:
+        call, results, remark = restated(call, results)
         pairs = _one_step(call, results)
+        problem += remark
     pairs = [_as_real(*pair) for pair in pairs]
     groups = [pairs]
     if named_call([step for step, _ in pairs]) is None:
         is_named = [named_call([step]) is not None for step, _ in pairs]
         groups = [[pair] for pair, named in zip(pairs, is_named, strict=True) if named]
         groups.append([pair for pair, named in zip(pairs, is_named, strict=True) if not named])
-    problem, verify = describe_call(call.name, call.tensors), functools.partial(verify_op, **vars(criteria))
+    verify = functools.partial(verify_op, **vars(criteria))
     reports = [
         verify_steps(
             problem,

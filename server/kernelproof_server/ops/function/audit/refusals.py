@@ -12,7 +12,16 @@ _AMBIGUOUS = frozenset(
     {"_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_qr", "geqrf", "linalg_pinv", "linalg_lstsq"}
 )
 # These return scratch memory, as a vendor's op does, or round in ways that the noise of one step does not cover.
-_NEEDING_A_FORMULA = ("cudnn", "miopen", "mkldnn", "_mps", "overrideable", "_thnn_fused", "grid_sampler_3d")
+_NEEDING_A_FORMULA = (
+    "cudnn",
+    "miopen",
+    "mkldnn",
+    "_mps",
+    "overrideable",
+    "_thnn_fused",
+    "grid_sampler_3d",
+    "nextafter",
+)
 NO_FORMULA = "we know no formula for it; say what it should compute in definitions="
 
 
