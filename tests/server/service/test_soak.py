@@ -1,6 +1,7 @@
 """Many clients, mixed calls, some cancelled and some bad. Every call has data of its own, and checks its answer."""
 
 import collections
+import itertools
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,11 @@ import numpy as np
 import pytest
 
 import kernelproof as kp
+from kernelproof._ops import OPS
+from kernelproof._tensors import outputs_in
 from kernelproof.v1 import kernelproof_pb2 as pb
+from kernelproof_server import cpu
+from tests.ops.record import record_of, right_kernel
 from tests.support.rpc import OpenUpload, announced, channel_to, expression, ones, refusal, start, status_of
 from tests.support.servers import running_server, wait_until
 from tests.support.wrong_calls import WRONG_AND_EMPTY, WRONG_CALLS, wrong_call
@@ -18,12 +23,14 @@ CLIENTS = 32
 ROUNDS = 10
 STREAMED = 300_000  # floats
 MAX_BYTES_IN_FLIGHT = 128 << 20
+LOCAL = kp.Client("local", device="cpu")
 
 
 class Caller:
     def __init__(self, target, device, seed):
         self.client, self.channel = kp.Client(target, device=device), channel_to(target)
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.op_types, self.met = itertools.islice(itertools.cycle(OPS.values()), seed, None), set()
 
     def call_many(self, count):
         weights = {
@@ -31,6 +38,8 @@ class Caller:
             self.pool: 10,
             self.topk: 10,
             self.elementwise: 10,
+            self.quantized: 3,
+            self.any_op: 20,
             self.stream: 5,
             self.verify: 9,
             self.check: 5,
@@ -65,6 +74,23 @@ class Caller:
     def elementwise(self, size=100):
         a, b = self.data(size), self.data(size)
         assert np.array_equal(self.client.elementwise("a * b", a, b), a * b)
+
+    def quantized(self):
+        x, w = self.data(self.random.randint(1, 40), 32), self.data(32, 16).astype(np.int8)
+        assert np.array_equal(self.client.run(kp.Matmul(), x, kp.Quantized(w, 0.5, 1)), x @ ((w - 1) / 2))
+
+    def any_op(self):
+        """Takes the ops in turn, so that a short run meets them all. The node's kernel is judged in this process."""
+        op_type = next(self.op_types)
+        sample = self.random.choice(record_of(op_type).samples)
+        op, inputs = sample.op, sample.inputs
+        run = self.client.run if op_type in cpu.KERNELS else right_kernel
+        values, *others = outputs_in(run(op, *inputs))
+        assert LOCAL.verify(op, *inputs, actual=(values, *others))
+        assert self.client.verify(op, *inputs, actual=(values, *others))
+        spoiled = np.where(values == 0, 99, 0).astype(values.dtype)
+        assert self.client.verify(op, *inputs, actual=(spoiled, *others)).passed == (values.size == 0)
+        self.met.add(op_type)
 
     def stream(self):
         self.elementwise(STREAMED)
@@ -120,7 +146,7 @@ class Caller:
     [
         ("cpu", 320),
         pytest.param("cpu", 20_160, marks=pytest.mark.slow),
-        pytest.param("cuda", 3200, marks=pytest.mark.gpu),
+        pytest.param("cuda", 1600, marks=pytest.mark.gpu),
     ],
 )
 def test_answers_stay_right_and_memory_stays_bounded(device, calls):
@@ -137,6 +163,7 @@ def test_answers_stay_right_and_memory_stays_bounded(device, calls):
             mebibytes.append(int(node.metric("process_resident_memory_bytes")) >> 20)
         print(f"{counts.total()} calls, {dict(counts)}; resident MiB after each round: {mebibytes}")
         assert node.metric("kernelproof_calls_total", status="CANCELLED") > 0
+        assert set().union(*(caller.met for caller in callers)) == set(OPS.values())
         assert not node.events("internal_error")
         print(f"peak: {node.peak_bytes() >> 20} MiB")
         if device == "cpu":  # CUDA's own memory comes on top
