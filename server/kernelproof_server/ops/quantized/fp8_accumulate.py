@@ -67,6 +67,7 @@ class Fp8Accumulate(Precision):
         return float(np.median(left[sample.bad])), length
 
     def _cause(self) -> Cause:
+        assert self._sums
         length, count = self._best[1], self.failure.expectation.term_count
         run = f"{count:,}" if length >= count else f"runs of about {length:,}"
         message = (

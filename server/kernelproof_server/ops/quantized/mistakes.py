@@ -161,7 +161,12 @@ class QuantizationMistakes:
         if least < 0:  # Its mismatches are all alike, so however many they are, they count as one bit.
             clamped = _finding(f"results clamped at {-most}, not at {least}")
             yield Hypothesis(clamped, partial(under, (-most, most)), rivals=1 / 2)
-        yield Hypothesis(_finding("results rounded down, not to the nearest"), lambda each: each.interval.map(np.floor))
+        yield Hypothesis(_finding("results rounded down, not to the nearest"), _rounded_down)
+
+
+def _rounded_down(sample: Sample) -> Interval:
+    value, low, high, *_ = sample.interval
+    return Interval(np.floor(value), np.floor(low), np.floor(high))
 
 
 def _offset(operand: Operand, cells: Index) -> Array:
