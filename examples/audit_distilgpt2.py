@@ -24,8 +24,8 @@ def gelu(x: torch.Tensor) -> torch.Tensor:
 
 @torch.library.custom_op("example::fast_gelu", mutates_args=())
 def fast_gelu(x: torch.Tensor) -> torch.Tensor:
-    """This stands for your own kernel. It has lost the cubic term."""
-    return 0.5 * x * (1 + torch.tanh(0.7978845608 * x))
+    """This stands for your own kernel. It was copied from a model with another GELU."""
+    return x * torch.sigmoid(1.702 * x)
 
 
 class FastGelu(torch.nn.Module):
