@@ -64,15 +64,16 @@ def cuda_outputs(case, inputs):
             ("half_accumulate",) * (atomics and half),
         )
         return
-    # PyTorch has its own kernel for this weight gradient, and it rounds each product to 16 bits.
-    own = half and case.wrt == "w" and len(op.stride) == 3 and tensors["w"].shape[1] == 1 < op.groups
+    # Without a stride, cuDNN may choose a transform. In 16 bits, it may add to a data gradient with atomics.
+    uses = ("transform",) * (case.wrt != "bias" and max(op.stride) == 1 < max(tensors["w"].shape[2:]))
+    uses += ("half_accumulate",) * (half and case.wrt == (None if case.is_transposed else "x"))
+    name = f"cuDNN in {'16 bits' if half else 'float32'}"
+    if half and case.wrt == "w" and len(op.stride) == 3 and tensors["w"].shape[1] == 1 < op.groups:
+        name, uses = "PyTorch's own depthwise 3-D weight gradient in 16 bits", ("half_accumulate",)
     for tf32 in (False,) if half or case.wrt == "bias" else (False, True):
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=tf32):
             output = _run(case, tensors)
-        name = "PyTorch's depthwise 3-D in 16 bits" if own else "cuDNN" + ", free to use TF32" * tf32
-        # cuDNN may choose a transform for a filter of several taps without a stride.
-        transform = case.wrt != "bias" and max(op.stride) == 1 < max(tensors["w"].shape[2:])
-        yield name, output, ("tf32",) * tf32 + ("transform",) * transform + ("half_accumulate",) * own
+        yield name + ", free to use TF32" * tf32, output, uses + ("tf32",) * tf32
 
 
 def cudnn_algorithms(case):

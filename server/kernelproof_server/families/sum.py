@@ -237,9 +237,8 @@ class SumExpectation(Expectation):
 def _rounding_of_terms(sums: Sums, count: int, storage: Format) -> Array:
     """Returns what rounding each term can do. A few may all err one way; of many, only equal ones do."""
     size = math.sqrt(count) * sums.norm if count <= _FEW_TERMS else 3 * sums.norm + np.abs(sums.total)
-    return np.asarray(
-        storage.unit * size + np.minimum(count * sums.norm, count * storage.unit * storage.smallest_normal)
-    )
+    error: Array = storage.unit * size + count * np.minimum(sums.norm, storage.unit * storage.smallest_normal)
+    return error
 
 
 def _held_by_tf32(integers: Array) -> Array:

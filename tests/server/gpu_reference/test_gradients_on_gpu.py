@@ -30,6 +30,11 @@ def test_wide_tiles_and_long_sums_in_slices(to_gpu):
         assert_both_agree(to_gpu, kp.Grad(conv, wrt), dy[:1] if wrt == "x" else dy, x[:1] if wrt == "x" else x, w)
 
 
+def test_an_average_in_16_bits_whose_terms_may_be_rounded(to_gpu):
+    dy = np.random.default_rng(0).standard_normal((2, 3, 20))
+    assert_both_agree(to_gpu, kp.Grad(kp.Pool("avg", 11, 1, 5)), dy, dy, dtype=np.float16)
+
+
 def test_special_values(to_gpu):
     x, dy = np.array([[[np.nan, 9, np.nan, -np.inf, -np.inf, -np.inf, 0, -3]]]), np.array([[[1, 2, np.inf, 4]]])
     for kind in ("max", "absmax"):

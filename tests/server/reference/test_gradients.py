@@ -44,9 +44,9 @@ def test_small_tiles_in_small_parts_agree_with_the_terms(seed, monkeypatch):
                     assert not np.isfinite(of_tile.ravel()[~finite]).any()
 
 
-def test_a_data_gradient_without_a_stride_is_a_conv():
+def test_a_data_gradient_is_a_conv():
     dy, w = kp.Fill("normal", (2, 6, 5, 4), seed=0), kp.Fill("normal", (4, 3, 2, 3), seed=1)
-    op = kp.ConvTranspose(padding=[(3, 0), 1], dilation=(1, 2), groups=2, layout="NHWC")
+    op = kp.ConvTranspose((1, 2), [(3, 0), 1], output_padding=(0, 1), dilation=(1, 2), groups=2, layout="NHWC")
     reference = expectation_of(op, dy, w).reference
     [box] = reference.boxes()
     np.testing.assert_allclose(reference.as_conv().sums(box).total, reference.sums(box).total, atol=1e-12)

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
 
 import kernelproof as kp
 from kernelproof._wire.requests import encode_run
+from kernelproof_server.ops.conv.winograd.replay import _transforms
 from tests.support.cli import kernelproof
 from tests.support.reference import reference_output
 
@@ -118,6 +121,35 @@ def test_an_averages_terms_may_be_rounded_and_atomics_in_16_bits_are_imprecise()
     assert kp.verify(op, dy, x, actual=by_atomics, allow="half_accumulate")
     by_atomics[1, 1, 100] += 0.25
     assert kp.verify(op, dy, x, actual=by_atomics, allow="half_accumulate").verdict == "wrong"
+
+
+def winograd_weight_gradient(dy, x, storage):
+    """F(3, 4) on whole tiles, with the transformed operands kept in `storage`."""
+    into, filters, out = (matrix.astype(np.float32) for matrix in _transforms(4))
+    of_x, of_dy = (
+        (matrix @ sliding_window_view(tensor, (side, side), (2, 3))[:, :, ::4, ::4] @ matrix.T).astype(storage)
+        for matrix, tensor, side in ((into, x, 6), (out.T, dy, 4))
+    )
+    return filters.T @ np.einsum("nkyxij,ncyxij->kcij", of_dy, of_x, dtype=np.float32) @ filters
+
+
+@pytest.mark.parametrize("storage", [np.float32, np.float16])
+def test_a_winograd_weight_gradient_is_imprecise_and_hides_no_fault(storage):
+    op, inputs = kp.Grad(kp.Conv(), "w"), (normal(2, 16, 8, 8), normal(2, 16, 10, 10, seed=1), normal(16, 16, 3, 3))
+    dw = winograd_weight_gradient(*inputs[:2], storage)
+    assert first_finding(op, *inputs, actual=dw) == ("imprecise", "transform")
+    assert kp.verify(op, *inputs, actual=dw, allow="transform")
+    noise = normal(*dw.shape, seed=2) / 20
+    for faulty in (dw + noise, dw * 1.01, dw + 2 * (np.arange(dw.size) == 99).reshape(dw.shape)):
+        assert kp.verify(op, *inputs, actual=faulty.astype(np.float32), allow="transform").verdict == "wrong"
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_data_gradient_by_fft_is_imprecise(stride):
+    dy, w = normal(2, 1, 200) * (normal(2, 1, 200, seed=1) > 1), normal(1, 8, 5, seed=2)
+    dy[..., 1::2] = 0
+    dx = fft.irfft(fft.rfft(dy, 204) * fft.rfft(w, 204))
+    assert first_finding(kp.Grad(kp.Conv(stride)), dy[..., ::stride], dx, w, actual=dx) == ("imprecise", "transform")
 
 
 def test_a_shape_without_the_output_padding_is_explained():

@@ -44,6 +44,7 @@ _OPERAND_CELLS = 1 << 20  # At most this much of dy, and of the filters, is wide
 _COLUMN_CELLS = 1 << 20  # The product of the two is made in parts of this size.
 _MOST_CHANNELS = 128  # A tile with more would have too few places for BLAS.
 _LONG_RUN = 16  # With this many channels in a group, they make the better inner loop.
+_MOST_STUFFED = 1 << 25  # A diagnosis may spread dy over this many cells.
 _WORTH_A_TILE = 1 << 25  # Fewer products than this do not pay for a thread.
 _SMALLEST_TILE = 64 * 64  # A smaller one spends its time on widening the filters.
 
@@ -115,18 +116,24 @@ class DataGradient(WindowTerms):
         return is_term, functools.reduce(np.logical_and, inside, is_term)
 
     def as_conv(self) -> ConvReference | None:
-        """Returns the same sums as a Conv of dy with flipped filters, which they are unless there is a stride."""
-        geometry, w = self.geometry, channels_first_view(self.geometry, self.w)
-        if any(axis.stride > 1 for axis in geometry.axes) or not w.size:
+        """Returns the same finite sums as a Conv of dy with flipped filters, and with zeros in a stride's holes."""
+        geometry, dy = self.geometry, self.x
+        sizes = tuple((axis.outputs - 1) * axis.stride + 1 for axis in geometry.axes)
+        shape = in_layout(geometry, (geometry.batch, geometry.out_channels, *sizes))
+        if not self.w.size or math.prod(shape) > max(dy.size, _MOST_STUFFED):
             return None
+        if shape != dy.shape:
+            dy, steps = np.zeros(shape, dy.dtype), (slice(None, None, axis.stride) for axis in geometry.axes)
+            dy[in_layout(geometry, (slice(None), slice(None), *steps))] = self.x
+        w = channels_first_view(geometry, self.w)
         w = w.reshape(geometry.groups, -1, *w.shape[1:]).swapaxes(1, 2).reshape(geometry.channels, -1, *w.shape[2:])
         w = np.flip(w, tuple(range(2, w.ndim))).transpose(in_layout(geometry, tuple(range(w.ndim))))
         axes = tuple(
-            axis._replace(size=axis.outputs, before=axis.span - 1 - axis.before, after=axis.span - 1 - axis.after)
-            for axis in geometry.axes
+            Axis(size, axis.taps, 1, axis.dilation, axis.span - 1 - axis.before, axis.size + axis.before - size)
+            for axis, size in zip(geometry.axes, sizes, strict=True)
         )
         swapped = geometry._replace(channels=geometry.out_channels, out_channels=geometry.channels, axes=axes)
-        return ConvReference(swapped, self.x, w, self.bias, self.load)
+        return ConvReference(swapped, dy, w, self.bias, self.load)
 
     def prepare(self) -> None:
         _ = self._skips_padding

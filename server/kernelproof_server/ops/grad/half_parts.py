@@ -7,10 +7,12 @@ in any order, so the errors are judged by their size, and replayed only where th
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from kernelproof._dtypes import Array
+from kernelproof._report import Finding
 
 from ...arrays.picking import spread
 from ...compare.causes import Cause
@@ -29,11 +31,21 @@ _ROOM = 4  # The bound is this many times the typical noise's ceiling, so that n
 
 class HalfParts(HalfAccumulate):
     def resembled(self) -> Cause | None:
-        parts, transform = self._added_in_16_bits(), self.failure.precisions.get("transform")
-        if parts and transform and transform.resembled():  # Its noise may be of the same size, but has a pattern.
+        parts, transform = self._added_in_16_bits, self.failure.precisions.get("transform")
+        # A transform's noise may be of the same size, but has a pattern, which equal sums cannot show.
+        if parts and transform and not self.failure.sample.repeating and transform.resembled():
             return None
         return parts or super().resembled()
 
+    def outweighs(self, mistakes: list[Finding]) -> bool:
+        """Equal sums all err alike, and so fit a common factor."""
+        by_chance = self.failure.sample.few_distinct and all(each.kind == "scale" for each in mistakes)
+        return (by_chance and self._added_in_16_bits is not None) or super().outweighs(mistakes)
+
+    def without_pattern(self) -> Cause | None:
+        return self._added_in_16_bits if self.failure.lone or self.failure.sample.few_distinct else None
+
+    @cached_property
     def _added_in_16_bits(self) -> Cause | None:
         failure, expectation = self.failure, sum_of(self.failure)
         data, sample = expectation.data, failure.sample
