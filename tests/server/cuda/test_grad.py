@@ -39,7 +39,7 @@ SHAPES = {
     "wide groups": ((2, 120, 6, 7), (72, 40, 4, 3), {"groups": 3, "stride": (2, 1)}, "conv_wgmma", "wgmma"),
     "uneven groups": ((2, 15, 8, 9), (25, 3, 3, 2), {"groups": 5, "stride": 2}, "conv_tiled", "mma"),
     "groups of 8": ((2, 80, 21, 17), (80, 8, 3, 3), {"groups": 10, "stride": 2}, "conv_grouped", "wgmma"),
-    "depthwise": ((2, 40, 15, 13), (40, 1, 3, 3), {"groups": 40, "stride": 2}, "transposed_gather", "depthwise"),
+    "depthwise": ((16, 40, 45, 43), (40, 1, 3, 3), {"groups": 40, "stride": 2}, "transposed_gather", "depthwise"),
     "depthwise 7": ((9, 35, 11, 16), (35, 1, 7, 7), {"groups": 35, "padding": 3}, "conv_depthwise", "depthwise"),
     "long filters": ((8, 24, 200), (48, 1, 70), {"groups": 24, "padding": 9}, "conv_depthwise", "depthwise"),
     "3-D depthwise": (

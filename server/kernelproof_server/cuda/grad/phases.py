@@ -16,7 +16,7 @@ from kernelproof._tensors import TensorSpec
 
 from .. import conv
 from ..conv.lowered import LoweredConv, Placement
-from ..conv.shapes import W, X, fits_32_bits, padded_axes
+from ..conv.shapes import INDEX_LIMIT, W, X, padded_axes
 from ..conv.slices import add_slices
 from ..program import NULL, Buffer, Launch, Program, Target, ceil_div, divisor, round_up, source, struct
 from .transposed import Transposed
@@ -64,7 +64,7 @@ class Split(NamedTuple):
 
 def plan_phases(problem: Transposed, target: Target) -> Program | None:
     call, itemsize = problem.call, problem.call.data_dtype.itemsize
-    if not fits_32_bits(call):
+    if not all(0 < spec.size < INDEX_LIMIT for spec in (call.input(0), call.input(1), *call.outputs)):
         return None
     splits, convs = [Split(axis) for axis in problem.forward.axes], _convs(problem)
     sizes = [round_up(0 if part is None else part.input(1).nbytes, _ALIGNMENT) for part in convs]

@@ -3,14 +3,16 @@
 import numpy as np
 
 from ..conv.depthwise import THREADS, plan_walk
-from ..conv.window import prefers_direct_sums
+from ..conv.window import is_worth_a_compile, prefers_direct_sums
 from ..program import Launch, Program, Target, ceil_div, source
 from .weights import DY, WeightGradient, X, finish
 
 
 def plan_depthwise(problem: WeightGradient, target: Target) -> Program | None:
     conv, program = problem.conv, Program()
-    if not prefers_direct_sums(conv, target) or (walk := plan_walk(conv, target)) is None:
+    if not prefers_direct_sums(conv, target) or not is_worth_a_compile(conv):
+        return None
+    if (walk := plan_walk(conv, target)) is None:
         return None
     tile, blocks = walk.tile, walk.filter_blocks * walk.passes
     # All blocks are resident at once, and their threads have equally many tiles, give or take one.

@@ -17,6 +17,7 @@ _SIDE = 64  # of a box, in pixels and in channels
 _ROW_BYTES = 128
 _BOX_BYTES = _SIDE * _ROW_BYTES
 _MAX_STAGES = 16
+_PRODUCERS = 3  # Each of these warps needs a stage of its own.
 _BARRIER_BYTES = 16 * _MAX_STAGES
 _TEAMS = ((1, 1), (2, 1), (1, 2), (3, 1), (1, 3))  # warpgroups along the filters and along the columns
 _MOST_BOXES = {1: 4, 2: 4, 3: 3}  # whose sums fit in a warpgroup's registers, by the number of warpgroups
@@ -24,7 +25,8 @@ _FEWEST_CHANNELS = 17  # With fewer, three quarters of every box of x would be e
 
 # The cost model's rates, for one multiprocessor or for the whole GPU.
 _BOX_CYCLES = 128  # to multiply two boxes
-_LOADED_BYTES_A_CYCLE = 40
+_LOADED_BYTES_A_CYCLE = 52
+_SHORTEST_STEP_CYCLES = 500
 _STORED_BYTES_A_CYCLE = 24
 _GATHERED_BYTES_A_CYCLE = 2000
 _START_CYCLES = 3000
@@ -111,14 +113,14 @@ def schedules(bundles: Bundles, target: Target) -> Iterator[Schedule]:
             shapes.append((1, width.taps))
         for shape in shapes:
             s = Schedule(bundles, target, *team, *shape)
-            if s.stages >= 3 and s.steps * _SIDE < INDEX_LIMIT:
+            if s.stages >= _PRODUCERS and s.steps * _SIDE < INDEX_LIMIT:
                 wanted = {max(waves * target.multiprocessors // s.tiles, 1) for waves in (1, 2, 3)}
                 yield from (replace(s, slices=ceil_div(s.steps, ceil_div(s.steps, count))) for count in sorted(wanted))
 
 
 def estimated_cycles(s: Schedule) -> float:
     boxes = s.filter_groups * s.tile_loads * s.slide
-    step = max(boxes * _BOX_CYCLES, s.stage_bytes / _LOADED_BYTES_A_CYCLE)
+    step = max(boxes * _BOX_CYCLES, s.stage_bytes / _LOADED_BYTES_A_CYCLE, _SHORTEST_STEP_CYCLES)
     block = _START_CYCLES + s.slice_steps * step + boxes * 4 * _SIDE**2 / _STORED_BYTES_A_CYCLE
     gathering = s.slices * s.bundles.problem.slice_bytes / _GATHERED_BYTES_A_CYCLE
     return ceil_div(s.tiles * s.slices, s.target.multiprocessors) * block + gathering
@@ -156,7 +158,7 @@ def plan_schedule(s: Schedule) -> Program | None:
         SLIDE=s.slide,
     )
     sums = program.scratch(s.slices * problem.slice_bytes)
-    threads, shared = 128 * s.filter_groups * s.column_groups + 32, s.stages * s.stage_bytes + _BARRIER_BYTES
+    threads, shared = 128 * s.filter_groups * s.column_groups + 32 * _PRODUCERS, s.stages * s.stage_bytes + _BARRIER_BYTES
     multiply = Launch(code, "weight_grad_wgmma", (s.tiles, s.slices), threads, (x_map, dy_map, sums, fields), shared)
     program.launches += [multiply, finish(problem, sums, s.slices)]
     return program

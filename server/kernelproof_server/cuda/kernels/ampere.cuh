@@ -29,7 +29,11 @@ DEVICE void run_pipeline(const char* ring, int first, int end, const Loader& loa
 
 // Tensor cores would cut a float32 operand to TF32, which biases every sum toward zero. This rounds it.
 template <class T> DEVICE u32 as_operand(u32 bits) {
+#if __CUDA_ARCH__ >= 900  // This is one instruction, and the other is three.
+  if constexpr (is_same<T, float>) asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#else
   if constexpr (is_same<T, float>) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
   return bits;
 }
 

@@ -164,10 +164,7 @@ conv_wgmma(const __grid_constant__ TensorMap x_map, const __grid_constant__ Tens
   const Ring x{base, barriers, p.x_stages, p.x_pitch},
       w{base + w_start, barriers + 16 * MAX_STAGES, p.w_stages, W_BYTES};
   if (threadIdx.x == CONSUMERS) prefetch(x_map), prefetch(w_map);
-  if (threadIdx.x < 4 * MAX_STAGES) {
-    Barrier{barriers + 8 * threadIdx.x}.init(threadIdx.x % 2 ? 4 * TEAM : 1);
-    publish_shared();
-  }
+  x.init(4 * TEAM), w.init(4 * TEAM);
   __syncthreads();
   if (__shfl_sync(FULL_WARP, threadIdx.x, 0) < CONSUMERS) {
     take_registers<232>();

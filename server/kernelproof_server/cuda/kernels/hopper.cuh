@@ -28,6 +28,9 @@ struct Barrier {
   }
 };
 
+// Lets TMA and wgmma see what this thread has written to shared memory.
+DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // One side's position in a ring of buffers, each with a barrier for "full" and one for "empty".
 struct Ring {
   u32 buffers, barriers;
@@ -36,8 +39,8 @@ struct Ring {
   DEVICE u32 buffer() const { return buffers + stage * pitch; }
   DEVICE Barrier full() const { return {barriers + 16 * stage}; }
   DEVICE Barrier empty() const { return {barriers + 16 * stage + 8}; }
-  DEVICE void advance() {
-    if (++stage == stages) stage = 0, parity ^= 1;
+  DEVICE void advance(int count = 1) {  // by at most one turn of the ring
+    if ((stage += count) >= stages) stage -= stages, parity ^= 1;
   }
   DEVICE void skip(int count) {
     stage += count;
@@ -48,10 +51,19 @@ struct Ring {
     empty().await(parity ^ 1);
     full().arrive_expecting(bytes);
   }
+
+  // The whole block calls this. The lanes of a warp would take turns at it, so each warp does a share.
+  DEVICE void init(int readers) const {
+    if (threadIdx.x % 32) return;
+#pragma unroll 1
+    for (int own = threadIdx.x / 32; own < stages; own += blockDim.x / 32) {
+      const Ring at{buffers, barriers, stages, pitch, own};
+      at.full().init(1), at.empty().init(readers);
+    }
+    publish_shared();
+  }
 };
 
-// Lets TMA and wgmma see what this thread has written to shared memory.
-DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void sync_warpgroup(int id) { asm volatile("bar.sync %0, 128;" ::"r"(id + 1) : "memory"); }
 // Also lets the other blocks see the barriers that this one has initialised.
 DEVICE void sync_cluster() {

@@ -31,19 +31,19 @@ class Loader {
   static constexpr int LANES = THREADS / STEP, X_CHUNKS = COLUMNS / CHUNK / LANES;
   const Problem& p;
   const IN *x, *dy;
-  const int row = threadIdx.x / LANES, lane = threadIdx.x % LANES, filters;
+  const int row = threadIdx.x / LANES, lane = threadIdx.x % LANES, filters, dy_offset;
   struct { int offset, d, h, w; } taps[X_CHUNKS];
 
  public:
-  DEVICE Loader(const Problem& p, const IN* x, const IN* dy, int first_column, int filters)
-      : p(p), x(x), dy(dy), filters(filters) {
+  DEVICE Loader(const Problem& p, const IN* x, const IN* dy, int bundle, int first_filter, int first_column)
+      : p(p), x(x), dy(dy), filters(p.dy_channels - first_filter), dy_offset(bundle * p.dy_channels + first_filter) {
 #pragma unroll
     for (int i = 0; i < X_CHUNKS; ++i) {
       int tap = first_column + (i * LANES + lane) * CHUNK;
       const int channel = p.x_channels.peel(tap);
       const bool real = tap < p.slices.taps;
       const int w = p.taps_w.peel(tap) * p.w.dilation, h = p.taps_h.peel(tap) * p.h.dilation, d = tap * p.d.dilation;
-      taps[i] = {cell(0, d, h, w) + channel, real ? d : p.d.size + abs(p.d.before), h, w};
+      taps[i] = {cell(0, d, h, w) + bundle * p.x_channels.value + channel, real ? d : p.d.size + abs(p.d.before), h, w};
     }
   }
 
@@ -58,7 +58,7 @@ class Loader {
       const int filter = (chunk + lane) * CHUNK;
       const bool inside = at.valid & (filter < filters);
       copy_async(stage + row * DY_PITCH + 16 * (chunk + lane),
-                 dy + (inside ? at.flat * p.bundles * p.dy_channels + filter : 0), inside);
+                 dy + u32(inside ? at.flat * p.bundles * p.dy_channels + dy_offset + filter : 0), inside);
     }
     const int d = at.d * p.d.stride - p.d.before, h = at.h * p.h.stride - p.h.before, w = at.w * p.w.stride - p.w.before;
     const int origin = cell(at.n, d, h, w);
@@ -66,14 +66,16 @@ class Loader {
     for (int i = 0; i < X_CHUNKS; ++i) {
       const auto& t = taps[i];
       const bool inside = at.valid & (u32(d + t.d) < p.d.size) & (u32(h + t.h) < p.h.size) & (u32(w + t.w) < p.w.size);
-      copy_async(stage + DY_BYTES + row * X_PITCH + 16 * (i * LANES + lane), x + (inside ? origin + t.offset : 0),
+      copy_async(stage + DY_BYTES + row * X_PITCH + 16 * (i * LANES + lane), x + u32(inside ? origin + t.offset : 0),
                  inside);
     }
   }
 };
 
-// 16-bit operands are transposed by ldmatrix, and their sums lie as mma.sync leaves them.
-template <class T> struct NarrowSums {
+// Each kind of warp's sums has ROWS filters to a lane, and for each RUNS runs of LENGTH neighbouring columns.
+template <Instruction, class T> struct WarpSums;
+
+template <class T> struct WarpSums<MMA, T> {
   static constexpr int ROWS = WARP_FILTERS / 8, RUNS = WARP_COLUMNS / 8, LENGTH = 2;
   float sums[WARP_FILTERS / 16][WARP_COLUMNS / 8][4] = {};
   const int lane = threadIdx.x % 32;
@@ -82,27 +84,41 @@ template <class T> struct NarrowSums {
   DEVICE int column_of(int run) const { return 8 * run + lane % 4 * 2; }
   DEVICE float at(int row, int run, int i) const { return sums[row / 2][run][row % 2 * 2 + i]; }
 
+  // Loads 16 channels of 2 CHUNK pixels, transposed, as four matrices of 8 by CHUNK. ldmatrix does that for 16 bits.
+  template <int PITCH, bool PIXELS_FIRST> DEVICE void load(u32 (&matrices)[4], const char* corner) const {
+    const auto offset = [](int matrix) {
+      const int later = PIXELS_FIRST ? matrix % 2 : matrix / 2, further = PIXELS_FIRST ? matrix / 2 : matrix % 2;
+      return later * CHUNK * PITCH + further * 8 * int(sizeof(T));
+    };
+    if constexpr (sizeof(T) == 2) {
+      load_transposed(matrices, shared_address(corner) + offset(lane / 8) + lane % 8 * PITCH);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        matrices[i] = as_operand<T>(reinterpret_cast<const u32*>(corner + offset(i) + lane % 4 * PITCH)[lane / 4]);
+    }
+  }
+
   DEVICE void add(const char* dy, const char* x) {
 #pragma unroll
-    for (int pixel = 0; pixel < STEP; pixel += 16) {
+    for (int pixel = 0; pixel < STEP; pixel += 2 * CHUNK) {
       u32 b[WARP_COLUMNS / 16][4];
 #pragma unroll
-      for (int j = 0; j < WARP_COLUMNS / 16; ++j)
-        load_transposed(b[j], shared_address(x) + (pixel + lane % 16) * X_PITCH + 32 * j + lane / 16 * 16);
+      for (int j = 0; j < WARP_COLUMNS / 16; ++j) load<X_PITCH, true>(b[j], x + pixel * X_PITCH + 16 * j * sizeof(T));
 #pragma unroll
       for (int i = 0; i < WARP_FILTERS / 16; ++i) {
         u32 a[4];
-        load_transposed(a, shared_address(dy) + (pixel + lane / 16 * 8 + lane % 8) * DY_PITCH + 32 * i + lane / 8 % 2 * 16);
+        load<DY_PITCH, false>(a, dy + pixel * DY_PITCH + 16 * i * sizeof(T));
 #pragma unroll
-        for (int j = 0; j < WARP_COLUMNS / 8; ++j) mma<T>(sums[i][j], a, {b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]});
+        for (int j = 0; j < RUNS; ++j) mma<T>(sums[i][j], a, {b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]});
       }
     }
   }
 };
 
-// The order of rows and of columns is free, so each lane of wider operands loads four neighbours of a pixel. Of each
+// The order of rows and of columns is free, so a lane loads four neighbouring channels of a pixel at a time. Of each
 // square of 32, lane 4 g + t then holds four filters from 4 g, and eight columns from 8 t.
-template <class T, class Real> struct WideSums {
+template <class T, class Real> struct SumsInFours {
   static constexpr int ROWS = WARP_FILTERS / 8, RUNS = WARP_COLUMNS / 16, LENGTH = 4;
   Real sums[WARP_FILTERS / 16][WARP_COLUMNS / 8][4] = {};
   const int lane = threadIdx.x % 32;
@@ -111,62 +127,52 @@ template <class T, class Real> struct WideSums {
   DEVICE int column_of(int run) const { return run / 2 * 32 + lane % 4 * 8 + run % 2 * 4; }
   DEVICE Real& at(int row, int run, int i) { return sums[row / 2][run / 2 * 4 + i][row % 2 * 2 + run % 2]; }
 
-  static DEVICE Pack<T, 4> four(const char* row, int first) { return load_pack<4>(reinterpret_cast<const T*>(row) + first); }
-
-  DEVICE void add(const char* dy, const char* x) {
-    if constexpr (INSTRUCTION == FMA) add_by_fma(dy, x);
-    else add_on_tensor_cores(dy, x);
-  }
-
-  DEVICE void add_by_fma(const char* dy, const char* x) {
-#pragma unroll 4
-    for (int pixel = 0; pixel < STEP; ++pixel)
-#pragma unroll
-      for (int row = 0; row < ROWS; row += 4)
-#pragma unroll
-        for (int run = 0; run < RUNS; ++run) {
-          const auto a = four(dy + pixel * DY_PITCH, filter_of(row)), b = four(x + pixel * X_PITCH, column_of(run));
-#pragma unroll
-          for (int i = 0; i < 16; ++i) at(row + i / 4, run, i % 4) += a.at[i / 4] * b.at[i % 4];
-        }
-  }
-
-  // A lane brings pixels t and t + 4 of every eight.
-  template <int COUNT, int PITCH> DEVICE void load(T (&values)[2][COUNT], const char* rows) const {
-#pragma unroll
-    for (int k = 0; k < 2; ++k)
-#pragma unroll
-      for (int i = 0; i < COUNT; i += 4)
-        memcpy(values[k] + i, four(rows + (4 * k + lane % 4) * PITCH, filter_of(i)).at, 4 * sizeof(T));
-  }
-
-  DEVICE void add_on_tensor_cores(const char* dy, const char* x) {
-#pragma unroll
-    for (int pixel = 0; pixel < STEP; pixel += 8) {
-      T a[2][WARP_FILTERS / 8], b[2][WARP_COLUMNS / 8];
-      load<WARP_FILTERS / 8, DY_PITCH>(a, dy + pixel * DY_PITCH);
-      load<WARP_COLUMNS / 8, X_PITCH>(b, x + pixel * X_PITCH);
-#pragma unroll
-      for (int i = 0; i < WARP_FILTERS / 8; i += 2)
-#pragma unroll
-        for (int j = 0; j < WARP_COLUMNS / 8; ++j) {
-          if constexpr (INSTRUCTION == DMMA) {
-            dmma(sums[i / 2][j], {a[0][i], a[1][i]}, {a[0][i + 1], a[1][i + 1]}, double2{b[0][j], b[1][j]});
-          } else {
-            const auto tf32 = [](T value) { return as_operand<T>(__float_as_uint(value)); };
-            mma<T>(sums[i / 2][j], {tf32(a[0][i]), tf32(a[0][i + 1]), tf32(a[1][i]), tf32(a[1][i + 1])},
-                   {tf32(b[0][j]), tf32(b[1][j])});
-          }
-        }
-    }
+  static DEVICE Pack<T, 4> four(const char* pixel, int channel) {
+    return load_pack<4>(reinterpret_cast<const T*>(pixel) + channel);
   }
 };
 
-template <class T> DEVICE auto warp_sums() {
-  if constexpr (sizeof(T) == 2) return NarrowSums<T>{};
-  else if constexpr (INSTRUCTION == DMMA) return WideSums<T, double>{};
-  else return WideSums<T, Sum>{};
-}
+template <class T> struct WarpSums<FMA, T> : SumsInFours<T, T> {
+  DEVICE void add(const char* dy, const char* x) {
+#pragma unroll 4
+    for (int pixel = 0; pixel < STEP; ++pixel)
+#pragma unroll
+      for (int row = 0; row < this->ROWS; row += 4)
+#pragma unroll
+        for (int run = 0; run < this->RUNS; ++run) {
+          const auto a = this->four(dy + pixel * DY_PITCH, this->filter_of(row));
+          const auto b = this->four(x + pixel * X_PITCH, this->column_of(run));
+#pragma unroll
+          for (int i = 0; i < 16; ++i) this->at(row + i / 4, run, i % 4) += a.at[i / 4] * b.at[i % 4];
+        }
+  }
+};
+
+template <class T> struct WarpSums<DMMA, T> : SumsInFours<T, double> {
+  // A lane brings pixels t and t + 4 of every eight.
+  template <int PITCH, int COUNT> DEVICE void load(double2 (&values)[COUNT], const char* pixels) const {
+#pragma unroll
+    for (int i = 0; i < COUNT; i += 4) {
+      const auto first = this->four(pixels + this->lane % 4 * PITCH, this->filter_of(i));
+      const auto second = this->four(pixels + (this->lane % 4 + 4) * PITCH, this->filter_of(i));
+#pragma unroll
+      for (int j = 0; j < 4; ++j) values[i + j] = {first.at[j], second.at[j]};
+    }
+  }
+
+  DEVICE void add(const char* dy, const char* x) {
+#pragma unroll
+    for (int pixel = 0; pixel < STEP; pixel += 8) {
+      double2 a[WARP_FILTERS / 8], b[WARP_COLUMNS / 8];
+      load<DY_PITCH>(a, dy + pixel * DY_PITCH);
+      load<X_PITCH>(b, x + pixel * X_PITCH);
+#pragma unroll
+      for (int i = 0; i < WARP_FILTERS / 16; ++i)
+#pragma unroll
+        for (int j = 0; j < WARP_COLUMNS / 8; ++j) dmma(this->sums[i][j], a[2 * i], a[2 * i + 1], b[j]);
+    }
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 weight_grad_tiled(const IN* x, const IN* dy, Sum* slices, const __grid_constant__ Problem p) {
@@ -175,10 +181,9 @@ weight_grad_tiled(const IN* x, const IN* dy, Sum* slices, const __grid_constant_
   const int first_filter = p.filter_tiles.peel(bundle) * FILTERS, first_column = p.column_tiles.peel(bundle) * COLUMNS;
   const int warp = threadIdx.x / 32;
   const int warp_filter = warp / COLUMN_WARPS * WARP_FILTERS, warp_column = warp % COLUMN_WARPS * WARP_COLUMNS;
-  const Loader loader(p, x + bundle * p.x_channels.value, dy + (bundle * p.dy_channels + first_filter), first_column,
-                      p.dy_channels - first_filter);
+  const Loader loader(p, x, dy, bundle, first_filter, first_column);
   const int first_step = blockIdx.y * p.slice_steps;
-  auto sums = warp_sums<IN>();
+  WarpSums<INSTRUCTION, IN> sums;
   run_pipeline<STAGES, STAGE_BYTES>(
       shared, first_step, min(first_step + p.slice_steps, p.steps), loader, [&](const char* stage) {
         sums.add(stage + warp_filter * sizeof(IN), stage + DY_BYTES + warp_column * sizeof(IN));

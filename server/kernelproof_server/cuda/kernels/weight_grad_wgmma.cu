@@ -1,4 +1,4 @@
-// A 16-bit Conv's gradient for w as an implicit GEMM on Hopper, which sums over the pixels. One warp feeds a ring of
+// A 16-bit Conv's gradient for w as an implicit GEMM on Hopper, which sums over the pixels. Some warps feed a ring of
 // shared memory through TMA, with boxes of 64 pixels by 64 channels, which wgmma transposes. Each warpgroup multiplies
 // one box of dy by LOADS boxes of x, each for a tap and 64 channels.
 //
@@ -12,7 +12,8 @@
 #include "weight_grad.cuh"
 
 constexpr int CONSUMERS = 128 * FILTER_GROUPS * COLUMN_GROUPS, TILE_LOADS = COLUMN_GROUPS * LOADS;
-constexpr int SIDE = 64, ROW_BYTES = 128, BOX_BYTES = SIDE * ROW_BYTES, MAX_STAGES = 16;
+constexpr int SIDE = 64, ROW_BYTES = 128, BOX_BYTES = SIDE * ROW_BYTES;
+constexpr int PRODUCERS = 3;  // One warp would take longer to issue a step's loads than wgmma to use them.
 
 struct Axis { int stride, dilation, before; };
 struct Problem {
@@ -40,7 +41,8 @@ struct Load {
   DEVICE Load(const Problem& p, int number) { channel = p.channel_boxes.peel(number) * SIDE, tap = number * SLIDE; }
 };
 
-DEVICE void produce(const TensorMap& x_map, const TensorMap& dy_map, const Problem& p, const Tile& tile, Ring ring) {
+DEVICE void produce(const TensorMap& x_map, const TensorMap& dy_map, const Problem& p, const Tile& tile, Ring ring,
+                    int producer) {
   const int loads = min(TILE_LOADS, p.loads - tile.first_load);
   int channels[TILE_LOADS];
   int3 shifts[TILE_LOADS];
@@ -52,7 +54,8 @@ DEVICE void produce(const TensorMap& x_map, const TensorMap& dy_map, const Probl
     shifts[i] = {w * p.w.dilation, h * p.h.dilation, load.tap * p.d.dilation};
   }
   const int filter = tile.bundle * p.dy_channels + tile.first_filter;
-  for (int step = 0; step < tile.steps; ++step, ring.advance()) {
+  ring.stage = producer;
+  for (int step = producer; step < tile.steps; step += PRODUCERS, ring.advance(PRODUCERS)) {
     const Pixel at = p.grid((tile.first_step + step) * SIDE);
     const int3 origin{at.w * p.w.stride - p.w.before, at.h * p.h.stride - p.h.before, at.d * p.d.stride - p.d.before};
     ring.claim(FILTER_GROUPS * BOX_BYTES + loads * p.x_bytes);
@@ -105,19 +108,17 @@ DEVICE void consume(Sum* slices, const Problem& p, const Tile& tile, Ring ring) 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(CONSUMERS + 32, 1)
+extern "C" __global__ void __launch_bounds__(CONSUMERS + 32 * PRODUCERS, 1)
 weight_grad_wgmma(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap dy_map, Sum* slices,
                   const __grid_constant__ Problem p) {
   extern __shared__ __align__(1024) char shared[];
   const int stage_bytes = FILTER_GROUPS * BOX_BYTES + TILE_LOADS * p.x_pitch;
   const Ring ring{shared_address(shared), shared_address(shared) + p.stages * stage_bytes, p.stages, stage_bytes};
   if (threadIdx.x == CONSUMERS) prefetch(x_map), prefetch(dy_map);
-  if (threadIdx.x < 2 * MAX_STAGES) {
-    Barrier{ring.barriers + 8 * threadIdx.x}.init(threadIdx.x % 2 ? CONSUMERS / 32 : 1);
-    publish_shared();
-  }
+  ring.init(CONSUMERS / 32);
   __syncthreads();
   const Tile tile(p);
-  if (__shfl_sync(FULL_WARP, threadIdx.x, 0) < CONSUMERS) consume(slices, p, tile, ring);
-  else if (threadIdx.x == CONSUMERS) produce(x_map, dy_map, p, tile, ring);
+  const int producer = __shfl_sync(FULL_WARP, int(threadIdx.x) / 32 - CONSUMERS / 32, 0);
+  if (producer < 0) consume(slices, p, tile, ring);
+  else if (threadIdx.x % 32 == 0) produce(x_map, dy_map, p, tile, ring, producer);
 }
