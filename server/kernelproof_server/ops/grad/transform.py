@@ -42,11 +42,6 @@ _TAIL = 16  # A tap's largest error may be this many times its rms error.
 class DataTransform(Transform):
     """A library transforms a data gradient as the Conv that it is."""
 
-    def resembled(self) -> Cause | None:
-        """Only an FFT takes a stride. A stride's phases would pass for the tiles of a Winograd."""
-        cause, strided = super().resembled(), any(axis.stride > 1 for axis in self.failure.signature.geometry.axes)
-        return None if cause and strided and "FFT" not in cause.finding.details["algorithm"] else cause
-
     def as_conv(self, reference: Terms) -> ConvReference | None:
         assert isinstance(reference, DataGradient)
         return reference.as_conv()

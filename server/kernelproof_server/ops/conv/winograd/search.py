@@ -95,7 +95,7 @@ class TransformSearch:
     def likely_in_16_bits(self, large_tile: bool) -> Cause | None:
         """Finds an allowed Winograd in the data's own type whose roundings could well give every mismatch."""
         data, sample = self.expectation.data, self.failure.sample
-        if data.bits >= 24 or not large_tiles(self.reference.geometry) or self.failure.blank:
+        if data.bits >= 24 or not large_tiles(self.failure.signature.geometry) or self.failure.blank:
             return None
         for algorithm in self._in_narrow_type(data)[: 1 + large_tile]:
             parts = (sample.mismatches(count) for count in (3, len(sample.bad)))
@@ -108,7 +108,8 @@ class TransformSearch:
 
     def _algorithms(self, allowed: bool) -> Iterator[_Algorithm]:
         """Yields the algorithms that this Conv may have used, the quietest first."""
-        geometry, data = self.reference.geometry, self.expectation.data
+        # A data gradient's own stride rules Winograd out, though the Conv that stands for it has none.
+        geometry, data = self.failure.signature.geometry, self.expectation.data
         if not allowed and all(axis.taps == 1 < axis.stride for axis in geometry.axes):
             return  # no library transforms a strided pointwise Conv
         tiles = large_tiles(geometry)
