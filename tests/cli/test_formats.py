@@ -132,7 +132,7 @@ def test_a_command_may_come_without_quotes():
     assert described(BENCHDNN, *MIOPEN.split(), "ckProfiler", *CK.split()) == described(BENCHDNN, MIOPEN, CK)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
     lines = [
@@ -149,6 +149,12 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
     assert [problem.name.split()[0] for problem in load_problems(["list.txt"]).problems] == [
         f"list.txt:{number}" for number in (3, 6, 7)
     ]
+
+
+@pytest.mark.parametrize("noise", ["\x1b[32mINFO\x1b[0m 10%|██████ | 0.3 µs".encode(), b"cut off \xe2\x96"])
+def test_a_log_may_hold_any_bytes(noise):
+    Path("run.log").write_bytes(noise + f"\nMIOpen(HIP): {MIOPEN}\n".encode())
+    assert described("run.log") == described(MIOPEN)
 
 
 @pytest.mark.parametrize(

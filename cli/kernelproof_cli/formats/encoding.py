@@ -1,8 +1,8 @@
 """Reads text however an editor or a shell saved it."""
 
-import json
+from bs4 import UnicodeDammit
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    return data.decode(json.detect_encoding(data), errors="replace")
+    """A byte order mark decides. Otherwise it is UTF-8, or failing that Latin-1, in which any bytes can be read."""
+    return str(UnicodeDammit(data, user_encodings=["utf-8", "latin-1"]).unicode_markup)
