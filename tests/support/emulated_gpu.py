@@ -27,7 +27,7 @@ class EmulatedGpu(Accelerator):
     def stream(self):
         return contextlib.nullcontext()
 
-    sparing_memory = stream
+    aside = sparing_memory = stream
 
     def compute(self, signature, inputs, checkpoint, kernel=None, poison=True):
         arrays = [None if tensor is None else self.fetch(self.place(tensor)) for tensor in inputs]

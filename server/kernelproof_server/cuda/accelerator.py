@@ -59,6 +59,10 @@ class Accelerator(ABC):
         """Selects this GPU and a stream that no other call is using, and turns CUDA's errors into ours."""
 
     @abstractmethod
+    def aside(self) -> AbstractContextManager[None]:
+        """Within stream(), selects a second stream, whose small launches and copies overtake the work on the first."""
+
+    @abstractmethod
     def sparing_memory(self) -> AbstractContextManager[None]:
         """Afterwards gives the driver back the memory that has been used and let go, unless that is little."""
 

@@ -165,6 +165,13 @@ class Gpu(Accelerator):
             finally:
                 self._idle_streams.append(stream)
 
+    def aside(self) -> Any:
+        return self._urgent_stream
+
+    @cached_property
+    def _urgent_stream(self) -> Any:
+        return cupy.cuda.Stream(non_blocking=True, priority=-1)
+
     @contextlib.contextmanager
     def sparing_memory(self) -> Iterator[None]:
         pool = cupy.get_default_memory_pool()
@@ -177,7 +184,10 @@ class Gpu(Accelerator):
                 self._pooled_bytes += max(pool.total_bytes() - before, 0)
                 if self._pooled_bytes > _MOST_POOLED_BYTES:
                     self._pooled_bytes = 0
-                    for stream in tuple(self._idle_streams):  # The caller's own blocks belong to other streams.
+                    for stream in (
+                        *self._idle_streams,
+                        self._urgent_stream,
+                    ):  # The caller's own blocks belong to other streams.
                         pool.free_all_blocks(stream)
 
     def is_broken(self) -> bool:

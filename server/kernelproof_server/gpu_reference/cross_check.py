@@ -26,32 +26,31 @@ class CrossCheck:
     expectation: Expectation
     tolerance: Tolerance | None  # The ratios are against this, or else against the derived bound.
 
-    def chosen(self, index: Index, interval: Interval, actual: Array, expected: Array, ratio: Array) -> Array:
-        """Returns the ratios under the CPU's `interval`. Raises if that is at odds with `expected` or `ratio`."""
-        own = self._ratios(interval, actual)
+    def chosen(self, index: Index, interval: Interval, own: Array, expected: Array, ratio: Array) -> None:
+        """Raises if the CPU's `interval` and its `own` ratios are at odds with the GPU's `expected` and `ratio`."""
         if (differing := self._differing(index, interval, own, expected, ratio)).size:
             at = differing[0]
             raise disagreement(
                 f"at {[int(axis[at]) for axis in index]} the GPU's gives {float(expected[at])!r} "
                 f"(error/bound {ratio[at]:.3g}), and the CPU's {interval.value[at].item()!r} ({own[at]:.3g})"
             )
-        return own
 
     def in_full(self, actual: Array, expected: Array, codes: Array) -> None:
         def compare(box: Box) -> None:
             found = [part.ravel() for part in (actual[box], expected[box], decode_ratios(codes[box]))]
             interval = self.expectation.interval(box).map(np.ravel)
-            suspects = self._differing(box, interval, self._ratios(interval, found[0]), *found[1:])
+            suspects = self._differing(box, interval, self.ratios(interval, found[0]), *found[1:])
             step = sample_size(self.expectation, 1024)
             for start in range(0, len(suspects), step):  # a tile's norms are rough, and an element's own are not
                 some = suspects[start : start + step]
                 index = locate(box, some)
-                self.chosen(index, self.expectation.interval(index), *(part[some] for part in found))
+                exact, (given, *others) = self.expectation.interval(index), (part[some] for part in found)
+                self.chosen(index, exact, self.ratios(exact, given), *others)
 
         self.expectation.prepare()
         in_parallel(compare, self.expectation.boxes())
 
-    def _ratios(self, interval: Interval, actual: Array) -> Array:
+    def ratios(self, interval: Interval, actual: Array) -> Array:
         return ratios(*in_float64(interval, actual), self.expectation.arithmetic.output, self.tolerance)
 
     def _differing(self, where: Where, interval: Interval, own: Array, expected: Array, ratio: Array) -> Array:

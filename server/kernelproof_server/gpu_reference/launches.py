@@ -1,12 +1,14 @@
 """Launches the reference's kernels."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from kernelproof._arguments import Shape
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import FLOATS
 
@@ -18,6 +20,7 @@ Fields = tuple[int | float, ...]
 THREADS = 128
 # These are in the order of DType in basics.cuh.
 DTYPES = (*FLOATS, *(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu"), np.dtype(bool))
+LARGE = 1 << 30  # Offsets below this, and the sum of two, fit 32 bits.
 MOST_FIELDS = 512  # a kernel's arguments may take 4 KiB
 
 
@@ -46,6 +49,13 @@ def launch(gpu: Accelerator, code: Source, entry: str, blocks: int, fields: Fiel
 def blocks_for(gpu: Accelerator, count: int) -> int:
     """Returns the number of blocks for a kernel whose threads stride over `count` items."""
     return min(ceil_div(count, THREADS), 64 * gpu.target.multiprocessors)
+
+
+@functools.lru_cache(maxsize=256)
+def is_large(shape: Shape, strides: Shape) -> bool:
+    """Returns whether a kernel needs 64 bits to count such a tensor's elements, or for their offsets."""
+    span = sum((size - 1) * abs(stride) for size, stride in zip(shape, strides, strict=True))
+    return max(span, math.prod(shape)) >= LARGE
 
 
 def from_corner(tensor: CudaTensor, corner: Sequence[int]) -> CudaTensor:

@@ -1,21 +1,25 @@
 """Reads what the blocks of scan.cu report."""
 
+import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelproof._arguments import Shape
-from kernelproof._dtypes import Array
+from kernelproof._dtypes import FLOAT64, Array
 from kernelproof._report import Element, ErrorMap
+from kernelproof._tensors import TensorSpec
 
+from ..arrays.picking import spread
 from ..compare.error_map import BINS, draw, most_telling
 from ..compare.scan import Scan
 from ..compare.summary import ULP_EDGES, Summary, merge
 from ..compare.worst import WORST_COUNT
+from ..cuda.accelerator import Accelerator
 from ..numerics.sums import Sums
 
 
@@ -51,15 +55,17 @@ class Reported(NamedTuple):
 
 
 _SQUARES = slice(Tally._fields.index("seen"), Tally._fields.index("seen") + 4 * 3)  # four norms, at three scales
-_TALLY = len(Tally._fields) + 4 * 3 + len(ULP_EDGES)
-_ELEMENT, _BLIND = len(Reported._fields), 4
-BLOCK_FIELDS = _TALLY + _ELEMENT * (WORST_COUNT + _BLIND)
+TALLY_FIELDS = len(Tally._fields) + 4 * 3 + len(ULP_EDGES)
+ELEMENT_FIELDS = len(Reported._fields)
+BLIND = 8  # This many elements are reported whatever their errors are, for the CPU to recompute.
+BLOCK_FIELDS = TALLY_FIELDS + ELEMENT_FIELDS * WORST_COUNT
 
 
 @dataclass(frozen=True, eq=False)
 class Readings:
     shape: Shape
-    block: Array  # the tally of all the output, its worst elements, and some taken blindly
+    block: Array  # the tally of all the output, and its worst elements
+    blind: Array  # a row like Reported for each of blind_offsets
     peaks: Array  # the rows of the error map's grid, then a row for each axis
     picked: Array  # a row of operands for each pick
     indices_right: bool
@@ -71,7 +77,7 @@ class Readings:
 
     @cached_property
     def tally(self) -> Tally:
-        return Tally(*self._merged[: _SQUARES.start], *self._merged[_SQUARES.stop : _TALLY - len(ULP_EDGES)])
+        return Tally(*self._merged[: _SQUARES.start], *self._merged[_SQUARES.stop : TALLY_FIELDS - len(ULP_EDGES)])
 
     @property
     def summary(self) -> Summary:
@@ -96,16 +102,13 @@ class Readings:
             bound_norm=bound,
             bounded_norm=bounded,
             unlimited=int(t.unlimited),
-            beyond_edge=tuple(map(int, self._merged[_TALLY - len(ULP_EDGES) : _TALLY])),
+            beyond_edge=tuple(map(int, self._merged[TALLY_FIELDS - len(ULP_EDGES) : TALLY_FIELDS])),
         )
 
     @property
     def worst(self) -> list[Reported]:
-        return self._elements(_TALLY, WORST_COUNT)
-
-    @property
-    def blind(self) -> list[Reported]:
-        return self._elements(_TALLY + _ELEMENT * WORST_COUNT, _BLIND)
+        merged, starts = self._merged, range(TALLY_FIELDS, BLOCK_FIELDS, ELEMENT_FIELDS)
+        return [Reported(*merged[start : start + ELEMENT_FIELDS]) for start in starts if merged[start] >= 0]
 
     def worst_elements(self) -> tuple[Element, ...]:
         worst = self.worst
@@ -138,9 +141,42 @@ class Readings:
         along[rows], along[columns] = grid.max(axis=1), grid.max(axis=0)
         return draw(names, self.shape, shares, along, grid)
 
-    def _elements(self, first: int, count: int) -> list[Reported]:
-        starts = range(first, first + count * _ELEMENT, _ELEMENT)
-        return [Reported(*self._merged[start : start + _ELEMENT]) for start in starts if self._merged[start] >= 0]
+
+class Addresses(NamedTuple):
+    peaks: int
+    picked: int
+    blind: int
+    blocks: int
+
+
+class ScanMemory:
+    """Holds all that a scan reports, in an order that lets one copy bring it back but for the later blocks."""
+
+    def __init__(self, gpu: Accelerator, shape: Shape, rank: int, picked: tuple[int, int], blocks: int) -> None:
+        self._gpu, self._shape, self._picked = gpu, shape, picked
+        # These count float64 values. The peaks take half of one each, and the flag for wrong indices follows them.
+        sizes = ((BINS + rank) * BINS // 2 + 1, math.prod(picked), min(math.prod(shape), BLIND) * ELEMENT_FIELDS)
+        self._starts = (0, *itertools.accumulate(sizes))
+        self._memory = gpu.allocate(TensorSpec((self._starts[-1] + blocks * BLOCK_FIELDS,), FLOAT64), 0)
+        self.addresses = Addresses(*(self._memory.address + start * FLOAT64.itemsize for start in self._starts))
+        self.wrong_indices = self.addresses.picked - FLOAT64.itemsize
+
+    def read(self) -> Readings:
+        _, picked, blind, block = self._starts
+        found = self._gpu.fetch(replace(self._memory, shape=(block + BLOCK_FIELDS,)))
+        words = found[:picked].view(np.uint32)
+        return Readings(
+            self._shape,
+            found[block:],
+            found[blind:block].reshape(-1, ELEMENT_FIELDS),
+            words[:-2].reshape(-1, BINS),
+            found[picked:blind].reshape(self._picked),
+            not words[-2],
+        )
+
+
+def blind_offsets(size: int) -> Array:
+    return spread(size, BLIND)
 
 
 @lru_cache(maxsize=256)

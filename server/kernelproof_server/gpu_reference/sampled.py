@@ -1,7 +1,7 @@
 """Gives a pass under a sampled bound from the GPU, by way of estimates.py. The CPU gives every other verdict."""
 
 from abc import abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ from kernelproof._dtypes import Array
 from kernelproof._report import Element
 
 from ..arrays.picking import same
-from ..arrays.tiling import Box, extent, widen
+from ..arrays.tiling import extent, widen
 from ..explain.explanation import Explanation
 from ..explain.sampled.comparison import SampledComparison
 from ..explain.sampled.rules import SampledRules
@@ -22,11 +22,10 @@ from .cross_check import disagreement
 from .estimates import Estimated, Estimator, Floor
 from .formulas import formula_for
 from .launches import NeedsCpu
-from .readings import Readings
+from .readings import Readings, Reported, blind_offsets
 from .reference import GpuReference
 from .scan import scan
 
-_RECOMPUTED_WORK = 1 << 12  # A second row is recomputed on the CPU only if the first has fewer elements than this.
 _SAME = 1 / 64  # Two float64 references differ by far less than this share of the bound on float32 arithmetic.
 
 
@@ -49,15 +48,12 @@ def sampled_pass(reference: SampledReference, values: Any, judge: Judge) -> Judg
     expectation, due = reference.expect(judge.arithmetic(values)), judge.rules.signature.outputs[0].dtype
     if not expectation.arithmetic.output.holds(format_of(due)):
         raise NeedsCpu
-    readings = scan(reference, formula_for(expectation, judge.tolerance, due), values)
+    checks = _Checks(expectation, values, judge)
+    readings = scan(reference, formula_for(expectation, judge.tolerance, due), values, meanwhile=checks.make)
     tally, worst = readings.tally, readings.worst_elements()
     if tally.mismatches or tally.undecided or tally.excess > 0 or not (tally.zeros_fail or judge.tolerance):
         raise NeedsCpu
-    if not _recomputed(expectation, readings, _SAME if judge.tolerance is None else 1.0):
-        raise NeedsCpu
-    if judge.tolerance is None and (
-        _follows_a_cast(expectation, values, judge) or not reference.confirms(expectation, values, worst[0])
-    ):
+    if not checks.pass_with(readings) or not (judge.tolerance or reference.confirms(expectation, values, worst[0])):
         raise NeedsCpu
     found = readings.scan(worst, judge.rules.signature.axis_names, signed_zeros=False)
     return replace(judge.conclude(Explanation([], [], [], found, expectation)), reference="gpu")
@@ -72,18 +68,28 @@ def compare_in_full(sampled: Sampled, expected: Array) -> None:
         raise disagreement(f"at {list(at)} the GPU's gives {float(expected[at])!r}, and the CPU's {float(value[at])!r}")
 
 
-def _recomputed(expectation: Estimated, readings: Readings, share: float) -> bool:
-    """Returns whether the CPU finds the GPU's values, to that share of their bounds, at the worst and one other."""
-    roundings = expectation.floor.roundings
-    share = share if roundings.compute == FLOAT32 else 1.0
-    for element in readings.worst[:1] + readings.blind[-1:]:
-        box: Box = tuple(slice(at, at + 1) for at in map(int, np.unravel_index(int(element.offset), expectation.shape)))
-        formula = expectation.formula.within(box)
-        if not _alike(element.expected, formula.exact(roundings), share * element.bound).all():
-            return False
-        if formula.work > _RECOMPUTED_WORK:
-            break
-    return True
+@dataclass(eq=False)
+class _Checks:
+    """Holds the CPU's part in a pass, which it works out while the GPU scans."""
+
+    expectation: Estimated
+    values: Array
+    judge: Judge
+    _exact: Array = field(init=False)
+    _is_cast: bool = field(init=False)
+
+    def make(self) -> None:
+        expectation = self.expectation
+        index = np.unravel_index(blind_offsets(self.values.size)[-1], expectation.shape)
+        formula = expectation.formula.within(tuple(slice(at, at + 1) for at in map(int, index)))
+        self._exact = formula.exact(expectation.floor.roundings)
+        self._is_cast = not self.judge.tolerance and _follows_a_cast(expectation, self.values, self.judge)
+
+    def pass_with(self, readings: Readings) -> bool:
+        element = Reported(*readings.blind[-1])
+        is_loose = self.judge.tolerance is None and self.expectation.floor.roundings.compute == FLOAT32
+        room = element.bound * (_SAME if is_loose else 1)
+        return bool(_alike(element.expected, self._exact, room).all()) and not self._is_cast
 
 
 def _follows_a_cast(expectation: Estimated, values: Array, judge: Judge) -> bool:

@@ -1,7 +1,7 @@
 """Gives a verdict from the GPU reference. A pass leaves the tensors on the GPU; a failure is explained on the host."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -13,25 +13,27 @@ from kernelproof._errors import DeviceError
 from kernelproof._report import Element
 
 from ..arrays.picking import spread, spread_over
-from ..arrays.tiling import Box, in_parallel, split
+from ..arrays.tiling import Box, Index, in_parallel, split
 from ..compare.ratio_codes import AT_BOUND
 from ..compare.recheck import rechecked_ratios
 from ..compare.sample import sample_size
 from ..compare.sampled_tests import sampled_offsets
-from ..compare.scan import PICKS, Scan, in_float64, ratios
+from ..compare.scan import PICKS, Scan, Tolerance, in_float64, ratios
 from ..compare.term_sample import LONGEST_SUM
+from ..compare.worst import WORST_COUNT
 from ..explain.outputs import read_outputs
 from ..explain.rules import Rules
 from ..families.expectation import Expectation
+from ..families.map import MapExpectation
 from ..families.sampled import Sampled
 from ..families.sum import SumExpectation
-from ..numerics.formats import is_float
+from ..numerics.formats import FLOAT32, is_float
 from ..numerics.interval import Interval
 from ..verdict import Judge, Judgement
 from .cross_check import CrossCheck, disagreement
 from .formulas import formula_for
 from .launches import NeedsCpu
-from .readings import Readings
+from .readings import Readings, blind_offsets
 from .reference import GpuReference
 from .sampled import SampledReference, compare_in_full, sampled_pass
 from .scan import scan
@@ -39,7 +41,7 @@ from .support import has_range_for, is_supported
 from .tape import Formula
 from .views import View, hosts_of
 
-_RECOMPUTED_TERMS = 1 << 15  # The CPU recomputes fewer elements than the scan reports, if they have more terms.
+_RECOMPUTED_TERMS = 1 << 13  # The CPU recomputes fewer of the blind elements, if they have more terms than this.
 _CONFIRMED = 32  # mismatches that the CPU must confirm as well
 
 
@@ -74,7 +76,8 @@ class _GpuJudge:
             raise NeedsCpu  # Fetching a sample's terms would take as long as the CPU's scan.
         formula = formula_for(self._expectation, self.judge.tolerance, rules.signature.outputs[0].dtype)
         picks = sampled_offsets(self._expectation).tolist()
-        readings = scan(self.reference, formula, self._values, picks)
+        blind = _Blind(self.reference, self._expectation, self._values, self.judge.tolerance)
+        readings = scan(self.reference, formula, self._values, picks, meanwhile=blind.recompute)
         if readings.tally.undecided:
             raise NeedsCpu
         if not readings.indices_right:
@@ -84,7 +87,11 @@ class _GpuJudge:
             return judgement
         if self.judge.criteria.reference == "both":
             return self._compared_in_full(formula)
-        found = readings.scan(self._cross_checked(readings), rules.signature.axis_names, self._expectation.signed_zeros)
+        blind.compare(readings)
+        # A failure rests on its worst elements, and so does a pass under a bound as tight as the references' rounding.
+        if readings.tally.mismatches or self.judge.tolerance or self._expectation.arithmetic.compute != FLOAT32:
+            self._recompute_worst(readings)
+        found = readings.scan(self._worst(readings), rules.signature.axis_names, self._expectation.signed_zeros)
         if found.stats.mismatches:
             return self.on_host(self._confirmed(found, formula))
         judge = Judge(rules, self.judge.criteria, found)
@@ -119,24 +126,23 @@ class _GpuJudge:
     def _expectation(self) -> Expectation:
         return self.reference.expect(self.judge.arithmetic(self.actual[0]))
 
-    def _cross_checked(self, readings: Readings) -> tuple[Element, ...]:
-        """Returns the worst elements, once the CPU has recomputed them and some others, or fewer if sums are long."""
-        expectation, worst = self._expectation, readings.worst
-        size = max(_RECOMPUTED_TERMS // max(expectation.term_count, 1), 2)
-        others = readings.blind[: max(size // 3, 1)]
-        ratio, offsets, expected, actual, _ = np.array(worst[: size - len(others)] + others).T
+    def _recompute_worst(self, readings: Readings) -> None:
+        expectation = self._expectation
+        ratio, offsets, expected, *_ = np.array(readings.worst[: sample_size(expectation, WORST_COUNT)]).T
         index = np.unravel_index(offsets.astype(np.intp), expectation.shape)
-        exact = self.reference.recomputed(expectation, index)
-        own = CrossCheck(expectation, self.judge.tolerance).chosen(index, exact, actual, expected, ratio)
+        check, exact = CrossCheck(expectation, self.judge.tolerance), self.reference.recomputed(expectation, index)
+        check.chosen(index, exact, own := check.ratios(exact, self._values[index]), expected, ratio)
         if not readings.tally.mismatches and own.max() > 1:
             raise NeedsCpu  # the bound is so tight that the references' own rounding decides
-        shown = readings.worst_elements()
+
+    def _worst(self, readings: Readings) -> tuple[Element, ...]:
+        worst = readings.worst_elements()
         if is_float(self._values.dtype):
-            return shown
+            return worst
         # A wrong integer may be too large for float64.
-        stored = self._values[tuple(np.transpose([element.index for element in shown]))].tolist()
-        as_due = float if is_float(exact.value.dtype) else int
-        pairs = zip(shown, stored, strict=True)
+        stored = self._values[tuple(np.transpose([element.index for element in worst]))].tolist()
+        as_due = float if isinstance(self._expectation, MapExpectation) else int
+        pairs = zip(worst, stored, strict=True)
         return tuple(replace(element, actual=given, expected=as_due(element.expected)) for element, given in pairs)
 
     def _confirmed(self, found: Scan, formula: Formula) -> Scan | None:
@@ -149,13 +155,10 @@ class _GpuJudge:
         offsets = np.union1d(worst, picks[spread(len(picks), sample_size(expectation, _CONFIRMED))])
         index = np.unravel_index(offsets, codes.shape)
         interval, actual, error = in_float64(expectation.interval(index), self._values[index])
-        ratio = self._ratios(interval, actual, error)
+        ratio = ratios(interval, actual, error, expectation.arithmetic.output, self.judge.tolerance)
         if isinstance(expectation, SumExpectation) and self.judge.tolerance is None:
             ratio = np.minimum(ratio, rechecked_ratios(expectation, index, actual))
         return replace(found, codes=codes, picks=picks) if ratio.min() > 1 else None
-
-    def _ratios(self, interval: Interval, actual: Array, error: Array) -> Array:
-        return ratios(interval, actual, error, self._expectation.arithmetic.output, self.judge.tolerance)
 
     def _compared_in_full(self, formula: Formula) -> Judgement:
         codes, expected = np.empty(self._values.shape, np.uint16), np.empty(self._values.shape)
@@ -167,6 +170,40 @@ class _GpuJudge:
         if indices is not None and not host.rules.indices_right(indices):
             raise disagreement("only the GPU's accepts the indices")
         return replace(self.on_host(None), reference="both")
+
+
+@dataclass(eq=False)
+class _Blind:
+    """Checks the GPU reference on elements that are chosen beforehand, so the CPU can work while the GPU does."""
+
+    reference: GpuReference
+    expectation: Expectation
+    values: Any
+    tolerance: Tolerance | None
+    _found: tuple[Index, Interval, Array] | DeviceError = field(init=False)
+
+    def recompute(self) -> None:
+        index = np.unravel_index(blind_offsets(self.values.size)[self._chosen], self.expectation.shape)
+        try:
+            exact = self.reference.recomputed(self.expectation, index)
+        except DeviceError as error:  # The indices are wrong, which the GPU may yet find too.
+            self._found = error
+        else:
+            self._found = index, exact, self._check.ratios(exact, self.values[index])
+
+    def compare(self, readings: Readings) -> None:
+        if isinstance(self._found, DeviceError):
+            raise self._found
+        ratio, _, expected, *_ = readings.blind[self._chosen].T
+        self._check.chosen(*self._found, expected, ratio)
+
+    @property
+    def _chosen(self) -> slice:
+        return slice(-max(_RECOMPUTED_TERMS // max(self.expectation.term_count, 1), 1), None)
+
+    @property
+    def _check(self) -> CrossCheck:
+        return CrossCheck(self.expectation, self.tolerance)
 
 
 def _some_mismatches(codes: Array) -> Array:

@@ -57,9 +57,9 @@ def test_the_kernels_compile(arch):
     ]
     sources += [kernel_source("everywhere.cu", formula_of_test(lambda values: values == np.rint(values)).text)]
     sources += [op_source("conv", DTYPE=2, **product_tile(64).defines)]
-    sources += [op_source("matmul", DTYPE=3, W_DTYPE=3, BATCH_AXES=1, **product_tile(8).defines)]
+    sources += [op_source("matmul", DTYPE=3, W_DTYPE=3, LARGE=0, BATCH_AXES=1, **product_tile(8).defines)]
     sources += [
-        op_source("pool", DTYPE=2),
+        op_source("pool", DTYPE=2, KIND=0, LARGE=0),
         op_source("grad", DTYPE=3),
         op_source("topk"),
         op_source("attention"),

@@ -6,6 +6,13 @@
 using i64 = long long;
 using u64 = unsigned long long;
 
+// A kernel that defines LARGE as 0 counts in 32 bits, which is much quicker.
+#if defined(LARGE) && !LARGE
+using Offset = int;
+#else
+using Offset = i64;
+#endif
+
 // In the order of DTYPES in launches.py.
 enum DType : i64 { F64, F32, F16, BF16, I8, U8, I16, U16, I32, U32, I64, U64, BOOL };
 
@@ -77,10 +84,11 @@ struct Axis {
 };
 
 // The first tap that reads `cell` or a later one.
-DEVICE i64 first_tap_from(i64 cell, i64 origin, const Axis& axis) {
+DEVICE Offset first_tap_from(Offset cell, Offset origin, const Axis& axis) {
   if (cell <= origin) return 0;
-  const i64 tap = axis.dilation == 1 ? cell - origin : (cell - origin + axis.dilation - 1) / axis.dilation;
-  return tap < axis.taps ? tap : axis.taps;
+  const Offset dilation = axis.dilation, taps = axis.taps;
+  const Offset tap = dilation == 1 ? cell - origin : (cell - origin + dilation - 1) / dilation;
+  return tap < taps ? tap : taps;
 }
 
 // Returns rest % size, and leaves rest / size in rest.
@@ -88,6 +96,13 @@ DEVICE i64 peel(i64& rest, i64 size) {
   if (size == 1) return 0;
   const i64 quotient = u64(rest | size) >> 32 ? u64(rest) / u64(size) : unsigned(rest) / unsigned(size);
   const i64 remainder = rest - quotient * size;
+  rest = quotient;
+  return remainder;
+}
+
+DEVICE int peel(int& rest, int size) {
+  if (size == 1) return 0;
+  const int quotient = unsigned(rest) / unsigned(size), remainder = rest - quotient * size;
   rest = quotient;
   return remainder;
 }

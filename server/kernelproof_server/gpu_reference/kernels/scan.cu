@@ -3,29 +3,25 @@
 #include "formula.cuh"
 #include "worst.cuh"
 
-constexpr int BINS = 64, PICKS = 48, PEAKS = (BINS + RANK) * BINS;
-
-#if LARGE
-using Offset = i64;
-#else
-using Offset = int;
-#endif
+constexpr int BINS = 64, PICKS = 48, BLIND = 8, PEAKS = (BINS + RANK) * BINS;
 
 struct Problem {
   i64 first, stop;
-  i64 earlier_parts, earlier_blocks;  // the most blocks that one of those parts had
-  unsigned short* codes;              // of each element of the part, if not null
-  double* expected;                   // likewise
-  Tensor<RANK> operands[OPERANDS];    // broadcast to the output's shape; the first is the output itself
+  i64 earlier_blocks;               // the most that an earlier part had
+  unsigned short* codes;            // of each element of the part, if not null
+  double* expected;                 // likewise
+  Tensor<RANK> operands[OPERANDS];  // broadcast to the output's shape; the first is the output itself
   i64 sizes[RANK];
   i64 stride[RANK];      // the number of threads, as a position
   u64 bin_scales[RANK];  // 2^64 BINS / size, rounded up, for an axis that is longer than BINS
   i64 in_grid[RANK];     // how far a bin of each axis moves an element in the error map's grid
   double ulp_edges[EDGES];
+  unsigned* peaks;           // the largest codes: in the grid, then in the bins of each axis that the grid lacks
+  double* picked;            // the operands of the picks
+  Element* blind;            // These are reported whatever their errors are.
   Block* blocks;
-  unsigned* peaks;   // the largest codes: in the grid, then in the bins of each axis that the grid lacks
-  double* picked;    // the operands of the picks
-  i64 picks[PICKS];  // flat offsets, or -1
+  i64 picks[PICKS];          // flat offsets, then -1
+  i64 blind_offsets[BLIND];  // likewise, and ascending
   double constants[CONSTANTS];
 };
 
@@ -107,16 +103,17 @@ DEVICE double raise_floor(unsigned* largest, const Ranking& ranking) {
   return least ? fmax(own, from_bits((i64(least) << 32) - 1)) : own;
 }
 
-// One lane of each warp reports an element. A later part takes over so seldom that all are as likely to be seen.
-DEVICE i64 blind_offset(const Problem& p, i64 start) {
-  const u64 scatter = ((blockIdx.x * BLIND + threadIdx.x / 32 + 1) * 0x9e3779b97f4a7c15 >> 32) * (p.earlier_parts + 7);
-  if (threadIdx.x % 32 != scatter % 32 || unsigned(scatter >> 20) % unsigned(p.earlier_parts + 1)) return -1;
-  const unsigned rounds = unsigned(p.stop - start - 1) / unsigned(thread_count()) + 1;
-  return start + unsigned(scatter >> 5) % rounds * thread_count();
+// Returns the first blind element from `at` on that falls to this thread, as a slot, or -1.
+DEVICE int next_blind(const Problem& p, i64 at) {
+  for (int slot = 0; slot < BLIND; ++slot) {
+    const i64 ahead = p.blind_offsets[slot] - at;
+    if (ahead >= 0 && p.blind_offsets[slot] < p.stop && unsigned(ahead) % unsigned(thread_count()) == 0) return slot;
+  }
+  return -1;
 }
 
 // `staging` is shared memory that the block has done with.
-DEVICE void merge_tallies(const Tally& tally, double* staging, double (&merged)[FIELDS], bool fresh) {
+DEVICE void merge_tallies(const Tally& tally, double* staging, double (&all)[FIELDS], bool fresh) {
   constexpr int ROW = THREADS + 1, AT_ONCE = PEAKS * sizeof(unsigned) / sizeof(double) / ROW;
   const int me = threadIdx.x;
 #pragma unroll
@@ -128,10 +125,10 @@ DEVICE void merge_tallies(const Tally& tally, double* staging, double (&merged)[
     }
     __syncthreads();
     if (const int field = first + me; me < AT_ONCE && field < FIELDS) {
-      double sum = fresh ? 0 : merged[field];
+      double sum = fresh ? 0 : all[field];
 #pragma unroll 8
       for (int other = 0; other < THREADS; ++other) sum = Tally::merge(field, sum, staging[me * ROW + other]);
-      merged[field] = sum;
+      all[field] = sum;
     }
   }
 }
@@ -148,7 +145,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scan(const Problem p) {
 
   for (int at = me; at < PEAKS; at += THREADS) shared.peaks[at] = 0;
   if (me < WORST) largest[me] = 0;
-  if (fresh && me < BLIND) block.blind[me].ratio = -1;
   __syncthreads();
 
   Fetched next;
@@ -162,15 +158,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scan(const Problem p) {
   if (!fresh && me < WORST && ranking.add(block.worst[me])) floor = raise_floor(largest, ranking);
 
   Tally tally;
-  const i64 start = p.first + thread_number(), blind = blind_offset(p, start);
-  Position ahead = Position::of(p, start);
-  if (start < p.stop) next.fetch(p, ahead);
-  for (i64 at = start; at < p.stop; at += thread_count()) {
+  const int count = p.stop - p.first, start = thread_number(), stride = thread_count();
+  const auto blind_from = [&](int at) {
+    const int slot = next_blind(p, p.first + at);
+    return slot < 0 ? -1 : int(p.blind_offsets[slot] - p.first);
+  };
+  int blind = blind_from(start);
+  Position ahead = Position::of(p, p.first + start);
+  if (start < count) next.fetch(p, ahead);
+  for (int at = start; at < count; at += stride) {
     double operands[OPERANDS];
     next.convert(operands);
     const Position position = ahead;
     ahead.advance(p);
-    if (at + thread_count() < p.stop) next.fetch(p, ahead);
+    if (at + stride < count) next.fetch(p, ahead);
 
     const Results found = formula(operands, p.constants);
     tally.add(operands[0], found.expected, found.ratio, found.ulp, found.zero_passes, p.ulp_edges);
@@ -178,16 +179,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scan(const Problem p) {
     tally.count(UNDECIDED, found.undecided);
     if (found.excess) tally.note(EXCESS, found.excess);
     const unsigned code = code_of(found.ratio);
-    if (p.codes) p.codes[at - p.first] = code;
-    if (p.expected) p.expected[at - p.first] = found.expected;
+    if (p.codes) p.codes[at] = code;
+    if (p.expected) p.expected[at] = found.expected;
     if (code) raise_peaks(p, shared.peaks, position, code);
 
     if (at == blind || found.ratio > floor) {
-      const Element element = {found.ratio, double(at), found.expected, operands[0], found.bound};
-      if (at == blind) block.blind[me / 32] = element;
+      const Element element = {found.ratio, double(p.first + at), found.expected, operands[0], found.bound};
+      if (at == blind) p.blind[next_blind(p, p.first + at)] = element, blind = blind_from(at + stride);
       if (ranking.add(element)) floor = raise_floor(largest, ranking);
     }
   }
+  if (ranking.count) tally.note(MAX_RATIO, ranking.elements[0].ratio);
   __syncthreads();
 
 #pragma unroll 11

@@ -1,6 +1,6 @@
 // The statistics of some elements, as compare/summary.py defines them.
 #pragma once
-#include "basics.cuh"
+#include "steps.cuh"
 
 constexpr int EDGES = 8;
 
@@ -44,7 +44,6 @@ struct Tally {
 
   DEVICE void add(double actual, double expected, double ratio, double ulp, bool zero_passes, const double* edges) {
     count(SEEN, true);
-    note(MAX_RATIO, ratio);
     count(MISMATCHES, ratio > 1);
     count(ZEROS_FAIL, !zero_passes);
     if (!isfinite(actual) || !isfinite(expected)) {
@@ -58,12 +57,12 @@ struct Tally {
     note_square(EXPECTED_SQUARES, expected);
     if (actual == expected) return count(SIGNED_ZEROS, bits_of(actual) != bits_of(expected));
 
-    const double error = actual - expected, size = fabs(error), relative = error / expected, ulps = size / ulp;
+    const double error = actual - expected, size = fabs(error), ulps = quotient(size, ulp);
     note(MAX_ERROR, size);
-    note(MAX_RELATIVE, expected == 0 ? 0 : fabs(relative));
+    if (size > reals[MAX_RELATIVE] * fabs(expected) && expected != 0) note(MAX_RELATIVE, size / fabs(expected));
     note(MAX_ULPS, ulps);
     note(ERROR_SUM, size);
-    note(SIGNED_ULP_SUM, copysign(ulps, relative));
+    note(SIGNED_ULP_SUM, (bits_of(error) ^ bits_of(expected)) < 0 ? -ulps : ulps);
     note_square(ERROR_SQUARES, error);
     count_ulps(ulps, edges);
   }

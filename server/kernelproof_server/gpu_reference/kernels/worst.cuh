@@ -2,7 +2,7 @@
 #pragma once
 #include "tally.cuh"
 
-constexpr int THREADS = 128, WORST = 8, BLIND = THREADS / 32;
+constexpr int THREADS = 128, WORST = 8;
 
 struct Element {
   double ratio, offset, expected, actual, bound;  // A ratio of -1 stands for no element.
@@ -14,7 +14,7 @@ struct Element {
 
 struct Block {
   double tally[FIELDS];
-  Element worst[WORST], blind[BLIND];  // The blind ones are taken without regard to their errors.
+  Element worst[WORST];
 };
 
 // One thread's worst elements, the worst first.

@@ -43,6 +43,7 @@ class _Estimator(NamedTuple):
             logarithm = np.log(total)
             value = top + logarithm
             variance = unit**2 * (np.square(value) + 2 * np.square(top) + 5 * np.square(logarithm) + of_total)
+            variance += rounding_variance(norm / total, roundings.operands)
         else:
             divisor = np.where(total == 0, 1, total)
             value, size = tracer.operand() / divisor, tracer.operand() / divisor

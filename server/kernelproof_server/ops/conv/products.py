@@ -17,6 +17,7 @@ from ...arrays.tiling import Box, extent, split
 from ...cancellation import checkpoint
 
 WINDOW_CELLS = 1 << 20  # in one matrix of windows
+_REPEATED_WEIGHTS = 1 << 17  # More than this leave the cache.
 
 
 class Product(NamedTuple):
@@ -77,10 +78,17 @@ def _by_columns(windows: Array, filters: Array) -> Array:
 
 def _by_channel(windows: Array, filters: Array) -> Array:
     """Multiplies a depthwise Conv in place: no cell of a window is used twice, so a copy would not pay."""
-    rank = filters.ndim - 3
-    outputs, taps = "xyz"[:rank], "ijk"[:rank]
-    result = np.empty((*_places(windows, filters), len(filters)), filters.dtype)
-    np.einsum(f"gb{outputs}c{taps},gfc{taps}->b{outputs}g", windows, filters, out=result)
+    rank, groups, places = filters.ndim - 3, len(filters), _places(windows, filters)
+    result = np.empty((*places, groups), filters.dtype)
+    # These are (*taps, batch, *outputs, group), and (*taps, group).
+    cells = windows[(*[slice(None)] * (rank + 2), 0)].transpose(*range(rank + 2, 2 * rank + 2), *range(1, rank + 2), 0)
+    weights, target = np.moveaxis(filters[:, 0, 0], 0, -1), result
+    # einsum pays for each run of groups, so a row of outputs is made one run, with the weights repeated along it.
+    if cells.strides[-2] == groups * cells.strides[-1] and weights.size * places[-1] <= _REPEATED_WEIGHTS:
+        cells, target = cells.reshape(*cells.shape[:-2], -1), result.reshape(*places[:-1], -1)
+        weights = np.tile(weights, places[-1])
+    outputs, taps = "bxyz"[: target.ndim - 1], "ijk"[:rank]
+    np.einsum(f"{taps}{outputs}g,{taps}g->{outputs}g", cells, weights, out=target)
     return np.moveaxis(result, -1, 1)[:, :, None]
 
 

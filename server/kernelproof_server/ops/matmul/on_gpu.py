@@ -11,7 +11,7 @@ from ...arrays.tiling import Box, split
 from ...cuda.accelerator import Accelerator
 from ...cuda.program import ceil_div
 from ...gpu_reference import reference
-from ...gpu_reference.launches import DTYPES, launch, op_source
+from ...gpu_reference.launches import DTYPES, is_large, launch, op_source
 from ...gpu_reference.products import product_tile
 from ...gpu_reference.reference import GpuReference, Part
 from ...gpu_reference.slices import added_up, slice_length
@@ -38,7 +38,8 @@ def launch_products(gpu: Accelerator, x: CudaTensor, w: CudaTensor, sums: Sequen
     (*batch, m, k), n = x.shape, w.shape[-2]
     tile = product_tile(n)
     dtypes = {"DTYPE": DTYPES.index(x.dtype), "W_DTYPE": DTYPES.index(w.dtype)}
-    code = op_source("matmul", **dtypes, BATCH_AXES=len(batch), **tile.defines)
+    large = is_large((tile.rows, tile.columns), (x.strides[-2], w.strides[-2]))
+    code = op_source("matmul", **dtypes, LARGE=int(large), BATCH_AXES=len(batch), **tile.defines)
     # These are steps along the batch axes, then the rows, the columns and the terms.
     x_strides, w_strides = (*x.strides[:-1], 0, x.strides[-1]), (*w.strides[:-2], 0, *w.strides[-2:])
     blocks = math.prod(batch) * ceil_div(m, tile.rows) * ceil_div(n, tile.columns)

@@ -1,4 +1,5 @@
-// Each sum of a Matmul, and the norm of its terms. Defines: BATCH_AXES, W_DTYPE, and those of products.cuh.
+// Each sum of a Matmul, and the norm of its terms.
+// Defines: BATCH_AXES; W_DTYPE; LARGE, if an offset within a tile needs 64 bits; and those of products.cuh.
 #include "products.cuh"
 
 constexpr int ROW = BATCH_AXES, COLUMN = ROW + 1, TERM = ROW + 2;  // These axes follow the batch axes.
@@ -21,13 +22,12 @@ struct Problem {
 DEVICE Value as_value(Value value) { return value; }
 template <class Narrower> DEVICE Value as_value(Narrower value) { return {value.value()}; }
 
-// Reads a thread's share of one term of `count` rows or columns.
+// Reads a thread's share of one term of `count` rows or columns. Those beyond repeat the last, and are never stored.
 template <class Side, class Element>
-DEVICE void fetch_lines(typename Side::Share& share, const Element* first, i64 stride, int count) {
-  const Element* next = first + Side::member(0) * stride;
+DEVICE void fetch_lines(typename Side::Share& share, const Element* first, Offset stride, int count) {
 #pragma unroll
-  for (int step = 0; step < Side::SHARE; ++step, next += THREADS / TERMS * stride) {
-    share[step] = as_value(Side::member(step) < count ? *next : Element{});
+  for (int step = 0; step < Side::SHARE; ++step) {
+    share[step] = as_value(first[(Side::member(step) < count ? Side::member(step) : count - 1) * stride]);
   }
 }
 
@@ -46,13 +46,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) matmul(co
   }
   const i64 skipped = block * p.slice_length, rest = p.sizes[TERM] - skipped;
   const i64 k = rest < p.slice_length ? rest : p.slice_length;
+  x += (skipped + own_term()) * p.x.strides[TERM];
+  w += (skipped + own_term()) * p.w.strides[TERM];
   const int rows = m - first_row < ROWS ? m - first_row : ROWS;
   const int columns = n - first_column < COLUMNS ? n - first_column : COLUMNS;
 
   const auto fetch = [&](i64 first_term, Left::Share& left, Right::Share& right) {
-    const i64 term = first_term + own_term();
-    fetch_lines<Left>(left, x + (skipped + term) * p.x.strides[TERM], p.x.strides[ROW], term < k ? rows : 0);
-    fetch_lines<Right>(right, w + (skipped + term) * p.w.strides[TERM], p.w.strides[COLUMN], term < k ? columns : 0);
+    if (first_term + own_term() < k) {
+      fetch_lines<Left>(left, x + first_term * p.x.strides[TERM], p.x.strides[ROW], rows);
+      fetch_lines<Right>(right, w + first_term * p.w.strides[TERM], p.w.strides[COLUMN], columns);
+    } else {
+      for (Value& value : left) value = {};
+      for (Value& value : right) value = {};
+    }
   };
   sum_products(k, fetch, [&](int row, int column, double total, double norm) {
     if (row >= rows || column >= columns) return;

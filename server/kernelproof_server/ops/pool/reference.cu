@@ -1,37 +1,36 @@
 // Each window of a Pool: its selected value, or its sum and the norm of its terms. Also checks a kernel's indices.
-// Define: DTYPE.
+// Defines: DTYPE; KIND; and LARGE, if a position or an offset needs 64 bits.
 #include "basics.cuh"
 
 constexpr int THREADS = 128;
 
-enum Kind : i64 { MAX, MIN, ABSMAX, AVG, SUM };
+enum Kind { MAX, MIN, ABSMAX, AVG, SUM };
 
 struct Problem {
   Tensor<5> x, indices;  // as (batch, channel, depth, height, width); there may be no indices
   Axis axes[3];
-  Kind kind;
   i64 count, channels, channels_last, count_include_pad;
   i64 lanes;  // the threads that share a window
   double *result, *norm, *divisor;  // the last for one plane
   unsigned* wrong_indices;
 };
 
-DEVICE double combine(Kind kind, double a, double b) {
-  return kind >= AVG ? a + b : kind == MIN ? minimum(a, b) : maximum(a, b);
+DEVICE double combine(double a, double b) {
+  return KIND >= AVG ? a + b : KIND == MIN ? minimum(a, b) : maximum(a, b);
 }
 
-DEVICE double read(const Problem& p, i64 offset) {
+DEVICE double read(const Problem& p, Offset offset) {
   const double cell = Data{p.x.data.start, DType(DTYPE)}[offset];
-  return p.kind == ABSMAX ? fabs(cell) : cell;
+  return KIND == ABSMAX ? fabs(cell) : cell;
 }
 
 // Whether an index names a cell of the window, and one that holds the window's result.
-DEVICE bool points_at(const Problem& p, double index, i64 plane, const i64 (&origin)[3], double result) {
+DEVICE bool points_at(const Problem& p, double index, Offset plane, const Offset (&origin)[3], double result) {
   if (index < 0 || index >= double(p.axes[0].size * p.axes[1].size * p.axes[2].size)) return false;
-  i64 rest = index;
+  Offset rest = index;
 #pragma unroll
   for (int d = 2; d >= 0; --d) {
-    const i64 cell = peel(rest, p.axes[d].size), shift = cell - origin[d];
+    const Offset cell = peel(rest, p.axes[d].size), shift = cell - origin[d];
     if (shift < 0 || shift % p.axes[d].dilation || shift / p.axes[d].dilation >= p.axes[d].taps) return false;
     plane += cell * p.x.strides[2 + d];
   }
@@ -39,13 +38,13 @@ DEVICE bool points_at(const Problem& p, double index, i64 plane, const i64 (&ori
   return value == result || (value != value && result != result);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 6) pool(const Problem p) {
+extern "C" __global__ void __launch_bounds__(THREADS, LARGE ? 6 : 10) pool(const Problem p) {
   __shared__ double results[THREADS], squares[THREADS];
-  i64 rest = thread_number();
-  const i64 lane = peel(rest, p.lanes), output = rest;
+  Offset rest = thread_number();
+  const Offset lane = peel(rest, p.lanes), output = rest;
   const bool active = output < p.count;
 
-  i64 channel = p.channels_last ? peel(rest, p.channels) : 0, position[3], origin[3], first[3], stop[3], step[3];
+  Offset channel = p.channels_last ? peel(rest, p.channels) : 0, position[3], origin[3], first[3], stop[3], step[3];
 #pragma unroll
   for (int d = 2; d >= 0; --d) {
     position[d] = peel(rest, p.axes[d].outputs);
@@ -55,16 +54,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6) pool(const Problem p) {
     step[d] = p.axes[d].dilation * p.x.strides[2 + d];
   }
   if (!p.channels_last) channel = peel(rest, p.channels);
-  const i64 batch = rest, plane = batch * p.x.strides[0] + channel * p.x.strides[1];
-  const i64 corner = plane + origin[0] * p.x.strides[2] + origin[1] * p.x.strides[3] + origin[2] * p.x.strides[4];
+  const Offset batch = rest, plane = batch * p.x.strides[0] + channel * p.x.strides[1];
+  const Offset corner = plane + origin[0] * p.x.strides[2] + origin[1] * p.x.strides[3] + origin[2] * p.x.strides[4];
 
   const double infinity = from_bits(0x7ffLL << 52);
-  double result = p.kind >= AVG ? 0 : p.kind == MIN ? infinity : -infinity, square = 0;
-  for (i64 i = first[0]; i < stop[0]; ++i) {
-    for (i64 j = first[1]; j < stop[1]; ++j) {
-      for (i64 k = first[2] + lane; k < stop[2]; k += p.lanes) {
+  double result = KIND >= AVG ? 0 : KIND == MIN ? infinity : -infinity, square = 0;
+  for (Offset i = first[0]; i < stop[0]; ++i) {
+    for (Offset j = first[1]; j < stop[1]; ++j) {
+#pragma unroll 3
+      for (Offset k = first[2] + lane; k < stop[2]; k += Offset(p.lanes)) {
         const double cell = read(p, corner + i * step[0] + j * step[1] + k * step[2]);
-        result = combine(p.kind, result, cell);
+        result = combine(result, cell);
         square += cell * cell;
       }
     }
@@ -74,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6) pool(const Problem p) {
     squares[threadIdx.x] = square;
     __syncthreads();
     for (int other = 1; lane == 0 && other < p.lanes; ++other) {
-      result = combine(p.kind, result, results[threadIdx.x + other]);
+      result = combine(result, results[threadIdx.x + other]);
       square += squares[threadIdx.x + other];
     }
   }
@@ -92,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6) pool(const Problem p) {
     p.divisor[(position[0] * p.axes[1].outputs + position[1]) * p.axes[2].outputs + position[2]] = cells;
   }
   if (p.indices.data.start) {
-    i64 at = batch * p.indices.strides[0] + channel * p.indices.strides[1];
+    Offset at = batch * p.indices.strides[0] + channel * p.indices.strides[1];
 #pragma unroll
     for (int d = 0; d < 3; ++d) at += position[d] * p.indices.strides[2 + d];
     if (!points_at(p, p.indices.data[at], plane, origin, result)) *p.wrong_indices = 1;
