@@ -1,11 +1,16 @@
 """Under a sampled bound the GPU passes only what the CPU would, and leaves the rest to it."""
 
+import functools
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 import kernelproof as kp
-from kernelproof_server.gpu_reference import reference
+from kernelproof_server.compare.ratio_codes import decode_ratios
+from kernelproof_server.families.sampled import GAIN, sigmas_for
+from kernelproof_server.gpu_reference import reference, sampled
+from kernelproof_server.gpu_reference.scan import scan
 from kernelproof_server.ops.table import rules_for
 from tests.support.kernels import signature
 
@@ -102,3 +107,29 @@ def test_attention(judged, monkeypatch, op, mask, part):
     assert judged(op, *inputs, actual=(right, *lse)).reference == "gpu"
     assert not judged(op, *inputs, actual=(right * np.float16(1.02), *lse))
     assert not lse or not judged(op, *inputs, actual=(right, lse[0] + np.float32(0.01)))
+
+
+def sigmas_over_floor(monkeypatch, op, inputs):
+    """Returns each element's sigma from 128 runs over the GPU's floor, read off the ratios of errors of one sigma."""
+    call = signature(op, *inputs)
+    rules = rules_for(call, [*inputs, None][: len(call.inputs)])
+    formula, codes = rules.formula(), np.zeros(rules.shape, np.uint16)
+    sigma = np.sqrt(np.mean([formula.spread(rules.roundings, GAIN, seed).sigma ** 2 for seed in range(8)], axis=0))
+    monkeypatch.setattr(sampled, "scan", functools.partial(scan, codes=codes))
+    kp.verify(op, *inputs, actual=formula.exact(rules.roundings) + sigma, reference="gpu")
+    return (decode_ratios(codes) * sigmas_for(codes.size))[sigma > 2.0**-100]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", [*ROW_OPS, kp.Attention(causal=True)], ids=repr)
+@pytest.mark.parametrize("dtype", ["float32", bfloat16], ids=lambda dtype: np.dtype(dtype).name)
+def test_the_floor_lies_under_the_sampled_sigma(to_gpu, monkeypatch, op, dtype):
+    is_attention = isinstance(op, kp.Attention)
+    for length in (2, 5, 300):
+        x = normal(1200 // length, length)
+        for data in (x, x * 8, x + 50, x / 1000, *[np.rint(x)] * (not is_attention)):
+            data = data.astype(dtype)
+            inputs = row_inputs(op, data)
+            if is_attention:
+                inputs = [normal(1, 1, *x.shape, dtype=dtype, seed=seed) for seed in (1, 2)] + [data[None, None]]
+            assert sigmas_over_floor(monkeypatch, op, inputs).min() > 0.6
