@@ -9,7 +9,7 @@ from kernelproof._signature import Signature
 from ..fills import filled
 from . import rows
 
-REFERENCE_CASES = rows.NO_CASES
+REFERENCE_CASES = "^rms-norm/odd rows float16"
 VERIFIED_GROUPS: tuple[str, ...] = ()
 UNBATCHED_INPUTS: tuple[str, ...] = ("weight",)
 

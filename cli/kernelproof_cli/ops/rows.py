@@ -10,8 +10,6 @@ from kernelproof._problem import Problem
 
 from ..fills import filled
 
-NO_CASES = "^$"  # These ops have no GPU reference, so there is none to compare.
-
 _CHECKED: dict[str, Shape] = {"short rows": (67, 128), "odd rows": (3, 5, 1031), "long rows": (2, 70_001)}
 
 # These are the rows, their length and the dtype, as in attention heads, hidden layers and vocabularies.

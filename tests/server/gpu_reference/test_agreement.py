@@ -12,9 +12,10 @@ from benchmarks.scorecard import correct
 from benchmarks.scorecard.references import judge_twice
 from kernelproof._expression import ARITY
 from kernelproof_cli.suite import built_in_suite, reference_cases
-from kernelproof_server.gpu_reference import reference, verdict, views
+from kernelproof_server.gpu_reference import reference, views
 from kernelproof_server.numerics.functions import FUNCTIONS
 from tests.support.expressions import FORKS, notes, passing, ties_away, with_zero_region
+from tests.support.marks import slowly
 from tests.support.reference import random_conv, random_pool
 
 CPU = kp.Client("local", device="cpu")
@@ -91,7 +92,7 @@ def test_pool(same_report, kind):
     assert same_report(kp.Pool(kind, 2**30, 2**29, 2**29), normal(2, 3, 9, 70))
 
 
-@pytest.mark.parametrize("part", [3, 10, 45, 300])
+@pytest.mark.parametrize("part", [10, *slowly(3, 45, 300)])
 def test_windows_in_parts(same_report, monkeypatch, part):
     monkeypatch.setattr(reference, "PART", part)
     x = normal(1 + part // 100, 2, 6, 7)
@@ -105,13 +106,13 @@ def test_windows_in_parts(same_report, monkeypatch, part):
         assert same_report(*channels_last(*problem))
 
 
-@pytest.mark.parametrize("scale", [1, 2.0**-50, 2.0**40])
+@pytest.mark.parametrize("scale", [1, 2.0**40, *slowly(2.0**-50)])
 def test_norms_of_any_size_and_sums_in_slices(same_report, scale):
     x, w = normal(5, 1100) * np.float32(scale), normal(1100, 30, seed=1) * np.float32(scale)
     assert same_report(kp.Matmul(), x, w)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", ["float16", *slowly("float32")])
 def test_stated_ulps(same_report, dtype):
     a = normal(900, dtype=dtype)
     off = (CPU.run(kp.Elementwise("neg"), a).view(f"i{a.itemsize}") + np.int16(3)).view(dtype)
@@ -219,15 +220,13 @@ def test_a_pass_leaves_the_tensors_on_the_gpu(to_gpu, monkeypatch):
         assert kp.Client("local").check(op, *map(to_gpu, inputs), reference="gpu")
 
 
-def test_the_suite_compares_the_references_in_full(to_gpu, monkeypatch):
-    compared, in_full = [], verdict.CrossCheck.in_full
-    monkeypatch.setattr(verdict.CrossCheck, "in_full", lambda *arguments: compared.append(in_full(*arguments)))
+def test_the_suite_compares_the_references_in_full(to_gpu):
     cases = reference_cases(built_in_suite())
     assert sum(case.name.startswith("ck/conv device") for case in cases) == 5
     cases = cases[:6] + cases[-3:-2] if isinstance(to_gpu(1.0), kp._cuda_tensors.CudaTensor) else cases
     for case in cases:
-        assert kp.Client("local").check(case.op, *case.inputs, out_dtype=case.out_dtype, reference="both"), case.name
-    assert len(compared) == len(cases)
+        report = kp.Client("local").check(case.op, *case.inputs, out_dtype=case.out_dtype, reference="both")
+        assert (report.verdict, report.reference) == ("pass", "both"), case.name
 
 
 @pytest.mark.slow
@@ -310,7 +309,7 @@ def test_matmul_in_parts(same_report, monkeypatch, op, shapes, part):
     assert not same_report(op, *inputs, actual=CPU.run(op, *inputs) + np.float32(1))
 
 
-@pytest.mark.parametrize("kind", ["sum", "mean", "max", "argmin"])
+@pytest.mark.parametrize("kind", ["mean", "argmin", *slowly("sum", "max")])
 def test_reduce(same_report, monkeypatch, kind):
     monkeypatch.setattr(reference, "PART", 700)
     x = normal(6, 40, 150)

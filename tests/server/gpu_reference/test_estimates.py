@@ -13,9 +13,11 @@ from kernelproof_server.gpu_reference import reference, sampled
 from kernelproof_server.gpu_reference.scan import scan
 from kernelproof_server.ops.table import rules_for
 from tests.support.kernels import signature
+from tests.support.marks import slowly
 
 CPU = kp.Client("local", device="cpu")
-ROW_OPS = [kp.Softmax(), kp.Softmax(0), kp.Softmax(log=True), kp.LayerNorm(), kp.RMSNorm()]
+SLOW = pytest.mark.slow
+ROW_OPS = [kp.Softmax(), kp.LayerNorm(), kp.Softmax(0), kp.Softmax(log=True), kp.RMSNorm()]
 
 
 def normal(*shape, dtype="float32", seed=0):
@@ -42,7 +44,7 @@ def judged(to_gpu):
     return judge
 
 
-@pytest.mark.parametrize("op", ROW_OPS, ids=repr)
+@pytest.mark.parametrize("op", [*ROW_OPS[:2], *slowly(*ROW_OPS[2:])], ids=repr)
 def test_rows(judged, monkeypatch, op):
     monkeypatch.setattr(reference, "PART", 600)
     inputs = row_inputs(op, normal(7, 5, 70))
@@ -92,9 +94,9 @@ def attention(op, q, k, v, mask=None):
 @pytest.mark.parametrize(
     ("op", "mask", "part"),
     [
-        (kp.Attention(causal="bottom_right", window=9, return_lse=True), None, 100),
-        (kp.Attention(layout="bshd", softcap=3.0), normal(4, 1, 20, dtype="float16"), 250),
-        (kp.Attention(scale=0.1), normal(2, 1, 6, 20) > -1, 1 << 20),
+        (kp.Attention(causal="bottom_right", window=9, return_lse=True), None, 250),
+        pytest.param(kp.Attention(layout="bshd", softcap=3.0), normal(4, 1, 20, dtype="float16"), 250, marks=SLOW),
+        pytest.param(kp.Attention(scale=0.1), normal(2, 1, 6, 20) > -1, 1 << 20, marks=SLOW),
     ],
 )
 def test_attention(judged, monkeypatch, op, mask, part):

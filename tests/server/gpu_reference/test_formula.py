@@ -14,7 +14,7 @@ from kernelproof_server.gpu_reference.products import product_tile
 from kernelproof_server.inputs import host_inputs
 from kernelproof_server.numerics.arithmetic import default_arithmetic
 from kernelproof_server.numerics.formats import format_of
-from kernelproof_server.ops.table import OPS, rules_for
+from kernelproof_server.ops.table import row_for, rules_for
 from tests.support.kernels import signature
 
 WITH_OWN_EXPECTATIONS = kp.TopK, kp.Softmax, kp.LayerNorm, kp.RMSNorm  # Their GPU references make those.
@@ -30,7 +30,7 @@ def formula(op, *inputs, tolerance=None):
 
 def test_every_bound_in_the_suite_can_be_traced():
     for problem in built_in_suite():
-        traced = OPS[type(problem.op)].on_gpu and not isinstance(problem.op, WITH_OWN_EXPECTATIONS)
+        traced = row_for(problem.signature).on_gpu and not isinstance(problem.op, WITH_OWN_EXPECTATIONS)
         if traced and "channels_last" not in problem.name:
             assert "operands[1]" in formula(problem.op, *problem.inputs).text, problem.name
 
