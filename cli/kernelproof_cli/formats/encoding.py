@@ -1,6 +1,11 @@
 """Reads text however an editor or a shell saved it."""
 
+import logging
+
 from bs4 import UnicodeDammit
+
+# For an empty text it warns of replaced characters, though with Latin-1 it never replaces any.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def decode(data: bytes) -> str:

@@ -158,7 +158,10 @@ def plan_schedule(s: Schedule) -> Program | None:
         SLIDE=s.slide,
     )
     sums = program.scratch(s.slices * problem.slice_bytes)
-    threads, shared = 128 * s.filter_groups * s.column_groups + 32 * _PRODUCERS, s.stages * s.stage_bytes + _BARRIER_BYTES
+    threads, shared = (
+        128 * s.filter_groups * s.column_groups + 32 * _PRODUCERS,
+        s.stages * s.stage_bytes + _BARRIER_BYTES,
+    )
     multiply = Launch(code, "weight_grad_wgmma", (s.tiles, s.slices), threads, (x_map, dy_map, sums, fields), shared)
     program.launches += [multiply, finish(problem, sums, s.slices)]
     return program
