@@ -122,7 +122,7 @@ def _bias_after_epilogue(expectation: SumExpectation) -> Iterator[Hypothesis]:
     def predict(sample: Sample) -> Interval:
         sums, bias = sample.sums(expectation), expectation.reference.bias_at(sample.index)
         before = expectation.finish(sample.index, sums.total - bias, expectation.slack(sample.index, sums))
-        return before.map(lambda part: part + bias if part.dtype != bool else part).widened(sample.width)
+        return Interval(before.value + bias, before.low + bias, before.high + bias, before.nan).widened(sample.width)
 
     if expectation.reference.has_bias:
         finding = wrong(

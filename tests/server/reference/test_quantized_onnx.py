@@ -51,6 +51,6 @@ def test_every_operator_has_cases():
 def test_onnx_s_answer_passes_and_is_ours(case):
     inputs, (expected,) = case.data_sets[0]
     op, operands = translate(case.model.graph.node[0], list(map(np.asarray, inputs)))
-    kp.assert_correct(op, *operands, actual=expected, out_dtype=expected.dtype)
+    assert kp.verify(op, *operands, actual=expected, out_dtype=expected.dtype)
     np.testing.assert_array_equal(kp.run(op, *operands, out_dtype=expected.dtype), expected)
     assert not kp.verify(op, *operands, actual=expected ^ 2, out_dtype=expected.dtype)

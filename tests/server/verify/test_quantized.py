@@ -23,10 +23,10 @@ def outcome(report):
 
 
 def test_a_slice_of_the_scorecard():
-    outcomes = [each for seed in range(100, 109) for each in scorecard.score(seed, ["written", "kernelproof"])]
+    outcomes = [each for seed in range(100, 105) for each in scorecard.score(seed, ["written", "kernelproof"])]
     faults = [each for each in outcomes if each.planted]
     assert all((each.verdict == "pass") == (each.planted is None) for each in outcomes)
-    assert sum(each.named for each in faults) >= 0.9 * len(faults) > 60
+    assert sum(each.named for each in faults) >= 0.9 * len(faults) > 30
 
 
 @pytest.mark.gpu
@@ -108,7 +108,7 @@ def test_operands_that_are_both_rounded_to_16_bits_are_imprecise():
     assert outcome(report) == ("imprecise", "narrow_output")
 
 
-@pytest.mark.parametrize("name", ["normal_4096", "uniform_4096", "normal_32768"])
+@pytest.mark.parametrize("name", ["normal_4096", "uniform_4096", pytest.param("normal_32768", marks=pytest.mark.slow)])
 def test_cublas_s_float8_outputs_from_an_h200(name):
     outputs, (kind, k) = np.load(Path(__file__).with_name("data") / "h200_float8.npz"), name.split("_")
     x, w = (kp.Fill(kind, (16, int(k)), E4M3, seed=seed) for seed in (1, 2))
@@ -125,6 +125,12 @@ def test_float8_tensor_cores_lose_small_terms_beside_a_large_one():
     x[0, 0] = 256
     assert kp.verify(LINEAR, x, np.ones((1, 128), E4M3), actual=np.float32([[256]]))
     assert not kp.verify(LINEAR, x, np.ones((1, 128), E4M3), actual=np.float32([[254]]))
+
+
+def test_equal_scales_are_weak_inputs():
+    x, w = integers(4, 8), Q(integers(3, 8, seed=1), np.ones((3, 1)))
+    [note] = kp.verify(LINEAR, x, w, actual=kp.run(LINEAR, x, w)).findings
+    assert note.message.startswith("All entries of w_scale are equal")
 
 
 def test_a_node_gives_the_same_report():

@@ -20,6 +20,7 @@ from ...explain.rules import Rules
 from ...families.sum import SumExpectation
 from ...families.terms import Terms
 from ...numerics.arithmetic import Arithmetic
+from ...numerics.everywhere import is_constant
 from ...numerics.formats import is_float
 from ..conv.rules import ConvRules
 from ..matmul.rules import MatmulRules
@@ -80,6 +81,13 @@ class QuantizedRules(Rules):
             return super().mistakes(failure)
         own = QuantizationMistakes(failure)
         return itertools.chain(own.likely(), super().mistakes(failure), own.others())
+
+    def weak_inputs(self) -> Iterator[str]:
+        for operand in self.operands:
+            for entries in (*operand.scales, *operand.zero_points):
+                if is_constant(entries.grid):
+                    yield f"All entries of {entries.name} are equal, which hides mistakes in indexing them."
+        yield from super().weak_inputs()
 
     @property
     def precisions(self) -> tuple[type[Precision], ...]:  # type: ignore[override]
