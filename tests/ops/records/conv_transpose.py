@@ -43,4 +43,5 @@ RECORD = Record(
     ],
     in_pytorch=in_pytorch,
     fault=Fault("bias", without_bias),
+    narrowing={"shapes": [[(1, 2, 4), (2, 2, 2)]]},
 )

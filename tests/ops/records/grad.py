@@ -74,5 +74,9 @@ RECORD = Record(
     ],
     in_pytorch=in_pytorch,
     fault=Fault("filter_flipped", with_the_filter_flipped),
-    narrowing={"wrt": "x", "where": lambda op: not isinstance(op.op, kp.Pool)},
+    narrowing={
+        "wrt": "x",
+        "shapes": [[(1, 2, 3), (1, 2, 4), (2, 2, 2)]],
+        "where": lambda op: isinstance(op.op, kp.Conv),
+    },
 )

@@ -16,13 +16,14 @@ def assert_both_agree(to_gpu, op, *inputs, dtype=np.float32):
     assert (report.verdict, report.reference) == ("pass", "gpu"), str(report)
 
 
-@pytest.mark.parametrize("seed", [1, 5, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 30))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 30))])
 def test_every_gradient_in_several_parts(to_gpu, seed, monkeypatch):
     monkeypatch.setattr(reference, "PART", 1 << 22 if seed % 3 == 2 else 100)
     for op, inputs in random_gradients(seed, ("channels_first", "channels_last")[seed // 2 % 2 == 0]):
         assert_both_agree(to_gpu, op, *inputs)
 
 
+@pytest.mark.slow
 def test_wide_tiles_and_long_sums_in_slices(to_gpu):
     rng, conv = np.random.default_rng(0), kp.Conv(2, 1, groups=2)
     dy, x, w = (rng.standard_normal(shape) for shape in ((3, 50, 400), (3, 52, 800), (50, 26, 3)))

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -38,6 +37,7 @@ from ...numerics.sums import Sums, added, root, scaled_squares
 from ..conv.reference import ConvReference
 from ..windows.cells import channels_first, channels_first_view, in_layout
 from ..windows.reference import WindowTerms
+from .columns import columns_of, cut, runs_along
 from .phases import Covering, clipped, covering, in_last_axes, on_own_axis, outputs_over, taps_in_phase
 
 _OPERAND_CELLS = 1 << 20  # At most this much of dy, and of the filters, is widened at a time.
@@ -150,9 +150,8 @@ class DataGradient(WindowTerms):
         tile = tile_size(size, min(max(_WORTH_A_TILE // max(self.term_count, 1), _SMALLEST_TILE), TILE), largest)
         places, depth = (geometry.batch, *(axis.size for axis in geometry.axes)), geometry.channels // geometry.groups
         # Groups share nothing, so a tile takes several only if it can have whole planes of them.
-        most = (
-            _MOST_CHANNELS if geometry.groups == 1 else max(min(depth, _MOST_CHANNELS), tile // math.prod(places[1:]))
-        )
+        whole = places if geometry.groups == 1 else places[1:]
+        most = max(min(depth, _MOST_CHANNELS), tile // math.prod(whole))
         boxes = []
         for groups, within in split((geometry.groups, depth), most):
             channels = slice(groups.start * depth + within.start, (groups.stop - 1) * depth + within.stop)
@@ -195,8 +194,8 @@ class DataGradient(WindowTerms):
             checkpoint()
             outputs = self._region(cells, taps, clip=self._skips_padding)
             if 0 not in extent(outputs):
-                columns = _columns(_cut(dy, region, outputs), in_last_axes(w, taps), channels_inner)
-                for runs in itertools.product(*map(_runs, geometry.axes, cells, taps, outputs)):
+                columns = columns_of(cut(dy, region, outputs), in_last_axes(w, taps), channels_inner)
+                for runs in itertools.product(*map(runs_along, geometry.axes, cells, taps, outputs)):
                     target = in_last_axes(tile, (run[0] for run in runs))
                     target += in_last_axes(columns, (key for run in runs for key in run[1:]))
         tile = tile.reshape(batch, groups * depth, *extent(cells))
@@ -227,54 +226,3 @@ class DataGradient(WindowTerms):
                 for axis, step in zip(axes, steps, strict=True)
             )
         )
-
-
-def _cut(dy: Array, region: Box, wanted: Box) -> Array:
-    """Returns the wanted outputs from a `dy` that holds a region of them, with zeros for any that it lacks."""
-    runs = [slice(run.start - held.start, run.stop - held.start) for run, held in zip(wanted, region, strict=True)]
-    found = in_last_axes(dy, map(clipped, runs, extent(region)))
-    if found.shape[3:] == extent(wanted):
-        return found
-    padded = np.zeros((*dy.shape[:3], *extent(wanted)), dy.dtype)
-    places = (
-        slice(max(-run.start, 0), max(-run.start, 0) + size) for run, size in zip(runs, found.shape[3:], strict=True)
-    )
-    in_last_axes(padded, places)[...] = found
-    return padded
-
-
-def _columns(dy: Array, w: Array, channels_inner: bool) -> Array:
-    """Sums over the filters. The result is (batch, group, channel), and then taps and outputs for each axis in turn."""
-    (groups, filters, depth, *taps), places = w.shape, dy.shape[2:]
-    rank, right = len(taps), dy.reshape(groups, filters, math.prod(places))
-    if channels_inner:
-        left = np.moveaxis(w, 2, -1).reshape(groups, filters, math.prod(taps) * depth)
-        product = (right.swapaxes(1, 2) @ left).reshape(groups, *places, *taps, depth)
-        lead, first_tap, first_output = (1, 0, -1), 2 + rank, 2
-    else:
-        left = w.reshape(groups, filters, depth * math.prod(taps)).swapaxes(1, 2)
-        product = (left * right if filters == 1 else left @ right).reshape(groups, depth, *taps, *places)
-        lead, first_tap, first_output = (2 + rank, 0, 1), 2, 3 + rank
-    return np.asarray(
-        product.transpose(*lead, *(first + axis for axis in range(rank) for first in (first_tap, first_output)))
-    )
-
-
-def _runs(axis: Axis, cells: slice, taps: slice, outputs: slice) -> list[tuple[slice, Any, Any]]:
-    """Returns the additions along one axis: the cells of the tile, and the taps and outputs that go to them.
-
-    Each is one tap of many windows, or many taps of one window, whichever makes fewer.
-    """
-    origin = outputs.start * axis.stride + taps.start * axis.dilation - axis.before - cells.start
-    length, tap_count, output_count = extent((cells, taps, outputs))
-    by_tap = tap_count <= output_count
-    loops = (tap_count, axis.dilation), (output_count, axis.stride)
-    (count, step), (inner_count, inner_step) = loops if by_tap else loops[::-1]
-    runs: list[tuple[slice, Any, Any]] = []
-    for number in range(count):
-        start = origin + number * step
-        run = clipped(slice(-(start // inner_step), -((start - length) // inner_step)), inner_count)
-        if run.start < run.stop:
-            target = slice(start + run.start * inner_step, start + (run.stop - 1) * inner_step + 1, inner_step)
-            runs.append((target, number, run) if by_tap else (target, run, number))
-    return runs
