@@ -132,7 +132,7 @@ def test_a_command_may_come_without_quotes():
     assert described(BENCHDNN, *MIOPEN.split(), "ckProfiler", *CK.split()) == described(BENCHDNN, MIOPEN, CK)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
     lines = [

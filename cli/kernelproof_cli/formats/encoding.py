@@ -4,10 +4,13 @@ import logging
 
 from bs4 import UnicodeDammit
 
-# For an empty text it warns of replaced characters, though with Latin-1 it never replaces any.
+# Plain ASCII can look like these, as in the post-ops "sum+relu" or a log with escapes, and nobody saves a file in them.
+_LOOKALIKES = ("utf-7", "hz-gb-2312", "iso-2022-jp", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso-2022-kr")
+
+# It warns of replaced characters even for an empty text. A log may hold any bytes, and a bad problem gets its own error.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def decode(data: bytes) -> str:
-    """A byte order mark decides. Otherwise it is UTF-8, or failing that Latin-1, in which any bytes can be read."""
-    return str(UnicodeDammit(data, user_encodings=["utf-8", "latin-1"]).unicode_markup)
+    """A byte order mark decides. Without one, the library asks chardet, which also knows UTF-16 and UTF-32."""
+    return str(UnicodeDammit(data, exclude_encodings=_LOOKALIKES).unicode_markup)
