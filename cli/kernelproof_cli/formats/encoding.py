@@ -7,7 +7,7 @@ from bs4 import UnicodeDammit
 # Plain ASCII can look like these, as in the post-ops "sum+relu" or a log with escapes, and nobody saves a file in them.
 _LOOKALIKES = ("utf-7", "hz-gb-2312", "iso-2022-jp", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso-2022-kr")
 
-# It warns of replaced characters even for an empty text. A log may hold any bytes, and a bad problem gets its own error.
+# It warns of replaced characters even for an empty text. A log may hold any bytes, and a bad line gets its own error.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
