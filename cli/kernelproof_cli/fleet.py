@@ -20,7 +20,8 @@ from .output import remark
 from .results import interrupted
 
 _MOST_AT_ONCE = 256
-_MOST_CASES_AT_ONCE = 16  # on one node; more would only contend for its interpreter
+_MOST_CASES_AT_ONCE = 24  # on one node; more would only contend for its interpreter
+_CALL_LIMITS = ("max_calls_in_flight", "max_queued_calls")
 _TICK = 0.2
 
 
@@ -101,8 +102,8 @@ def _seats(address: str, host_name: str | None, device: str, access: Access) -> 
         run = Run(address, address)
         run.add(error_result("no case ran", error))
         return [_Seat(run)]
-    # A node's GPUs share its calls in flight, and any more would wait or be refused.
-    calls = min(node.limits.get("max_calls_in_flight", _MOST_CASES_AT_ONCE), _MOST_CASES_AT_ONCE)
+    # A node's GPUs share its limits. No more cases are sent than it could run, or than its queue could hold.
+    calls = min(_MOST_CASES_AT_ONCE, *(node.limits.get(name, _MOST_CASES_AT_ONCE) for name in _CALL_LIMITS))
     seats = [_seat(found, node.version, address, name, host_name) for name, found in chosen.items()]
     return [seat._replace(at_once=max(calls // len(seats), 1)) for seat in seats]
 

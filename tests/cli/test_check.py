@@ -155,6 +155,15 @@ def test_a_row_a_gpu_and_a_failure_outranks_a_dead_node(dead_address):
         )
 
 
+def test_cases_that_run_side_by_side_keep_their_order_and_a_nodes_limits():
+    limits = ("--max-calls-in-flight", 4, "--max-queued-calls", 4)
+    with running_server(*limits, command=flipping_node.COMMAND, env={"FLIP_CALL": "-1"}) as node:
+        finished = kernelproof("check", "rms-norm", "--server", node.target, "--json")
+    assert finished.code == 0, finished.out
+    names = [problem.name for problem in built_in_suite(["rms-norm"])]
+    assert [[result["name"] for result in run["cases"]] for run in finished.json["runs"]] == [names, names]
+
+
 def test_a_name_means_each_of_its_addresses(monkeypatch):
     node, resolve = shared_server("--device", "cpu"), socket.getaddrinfo
 

@@ -12,17 +12,20 @@ import shutil
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any
 
 from cuda.bindings import nvrtc
 
 from kernelproof._errors import DeviceError
 
-from ..cores import usable_cores
+from .compile_pool import CompilePool
+from .nvrtc_job import NvrtcError, checked
 from .program import Source, kernel_folder
 
 _INCLUDE = re.compile(r'#include "(.+)"')
+# These leave out NVRTC's declarations of the runtime and its own cache. Each has the first version that knows it.
+_QUICKER_OPTIONS = {"-minimal": (12, 4), "--no-cache": (12, 9)}
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_POOL = CompilePool()
 _compiling: dict[str, threading.Lock] = {}
 
 
@@ -36,8 +39,7 @@ def cubin_path(source: Source, arch: str) -> Path:
         for folder in (cache_folder(), *_fallback_folders):
             if _is_whole(folder / name):
                 return folder / name
-        with _compilers():
-            cubin = compile_cubin(source, arch)
+        cubin = compile_cubin(source, arch)
         try:
             return _store(cache_folder() / name, cubin)
         except OSError:  # a read-only or full cache costs time, not the call
@@ -54,33 +56,17 @@ def cache_folder() -> Path:
 
 
 def compile_cubin(source: Source, arch: str) -> bytes:
-    _check_supported(arch)
-    headers = [(name.encode(), text.encode()) for name, text in _headers(source)]
-    text = _file_text(source.package, source.file).encode()
-    names, texts = [name for name, _ in headers], [text for _, text in headers]
-    program = _checked(nvrtc.nvrtcCreateProgram(text, source.file.encode(), len(headers), texts, names))
+    text = _file_text(source.package, source.file)
     try:
-        options = [option.encode() for option in _options(source, arch)]
-        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
-            nvrtc.nvrtcGetProgramLog(program, log)
-            raise DeviceError(f"{source.file} does not compile for {arch}:\n{log[:-1].decode(errors='replace')[:3000]}")
-        cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
-        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
-        return bytes(cubin)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-@functools.cache
-def _compilers() -> threading.Semaphore:
-    """Each compilation holds much memory, so no more run at once than there are cores to speed them."""
-    return threading.Semaphore(usable_cores())
+        _check_supported(arch)
+        return _POOL.compile(_compiler_version(), source.file, text, _headers(source), _options(source, arch))
+    except NvrtcError as error:
+        raise DeviceError(f"{source.file} does not compile for {arch}:\n{error}") from None
 
 
 def _check_supported(arch: str) -> None:
     version = ".".join(map(str, _compiler_version()))
-    supported, wanted = _checked(nvrtc.nvrtcGetSupportedArchs()), int(arch.removeprefix("sm_").removesuffix("a"))
+    supported, wanted = checked(nvrtc.nvrtcGetSupportedArchs()), int(arch.removeprefix("sm_").removesuffix("a"))
     if not min(supported) <= wanted <= max(supported):
         cure = "kernelproof[cuda12]" if wanted < min(supported) else "the newest kernelproof[cuda13]"
         raise DeviceError(
@@ -90,7 +76,8 @@ def _check_supported(arch: str) -> None:
 
 
 def _options(source: Source, arch: str) -> list[str]:
-    return [f"-arch={arch}", "-std=c++17", *(f"-D{name}={value}" for name, value in source.defines)]
+    quicker = [option for option, since in _QUICKER_OPTIONS.items() if _compiler_version() >= since]
+    return [f"-arch={arch}", "-std=c++17", *quicker, *(f"-D{name}={value}" for name, value in source.defines)]
 
 
 @functools.cache
@@ -118,12 +105,6 @@ def _compiler_version() -> tuple[int, ...]:
         return tuple(nvrtc.nvrtcVersion()[1:])
     except (RuntimeError, OSError) as error:
         raise DeviceError(f"cannot load NVRTC; install kernelproof[cuda13] or [cuda12]: {error}") from None
-
-
-def _checked(result: tuple[Any, ...]) -> Any:
-    if result[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-        raise DeviceError(f"NVRTC failed: {result[0].name}")
-    return result[-1]
 
 
 def _store(path: Path, cubin: bytes) -> Path:

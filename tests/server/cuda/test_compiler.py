@@ -5,6 +5,7 @@ import pytest
 
 import kernelproof as kp
 from kernelproof_server.cuda.program import divisor, source
+from tests.support.servers import wait_until
 
 PACK = source("conv_pack.cu", WORD="u16", FIRST_RUN=8, SECOND_RUN=0)
 
@@ -43,6 +44,27 @@ def test_processes_can_fill_one_cache_at_once(compiler, tmp_path):
     )
     racers = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) for _ in range(3)]
     assert {racer.communicate()[0].strip() for racer in racers} == {str(path) for path in tmp_path.iterdir()}
+
+
+@pytest.mark.nvrtc
+def test_a_worker_compiles_what_this_process_would_and_ends_when_idle(compiler, monkeypatch):
+    from kernelproof_server.cuda import compile_pool
+
+    here, pool = compiler.compile_cubin(PACK, "sm_80"), compile_pool.CompilePool()
+    monkeypatch.setattr(compiler, "_POOL", pool)
+    with pool._here:  # as if another thread were compiling
+        assert compiler.compile_cubin(PACK, "sm_80") == here
+        [first] = pool._idle
+        with pytest.raises(kp.DeviceError, match="WORD"):
+            compiler.compile_cubin(source("conv_pack.cu"), "sm_80")
+        assert first.returncode is not None
+
+        monkeypatch.setattr(compile_pool, "_IDLE_SECONDS", 0)
+        assert compiler.compile_cubin(PACK, "sm_80") == here
+        wait_until(lambda: not pool._idle)
+
+        monkeypatch.setattr(sys, "executable", "no-such-python")
+        assert compiler.compile_cubin(PACK, "sm_80") == here
 
 
 @pytest.mark.nvrtc
