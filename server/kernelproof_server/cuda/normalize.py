@@ -18,6 +18,7 @@ WIDEST_TEAM = 1024
 USUAL_PACKS = 4  # This many loads in flight hide the memory's latency, and leave registers for many threads.
 MOST_PACKS = 8  # More would not fit in the 64 registers that each thread of the widest team has.
 PIECE_TEAM = 256
+LARGEST_CLUSTER = 8  # blocks; every GPU that has clusters can run this many
 PLAIN_THREADS = 512
 PLAIN_VALUES = 16  # A thread of the plain kernel gets at least this many values, if the row has them.
 _PACK_BYTES = 16
@@ -54,7 +55,7 @@ class Rows(NamedTuple):
         types |= {"IN": signature.data_dtype, "OUT": signature.outputs[0].dtype, "REAL": signature.compute_dtype}
         return source(file, None, FORMULA=self.formula, TOTAL=total, **types, **defines)
 
-    def in_registers(self, length: int, team: int, threads: int, in_pieces: bool) -> Source:
+    def in_registers(self, length: int, team: int, threads: int, in_pieces: bool, cluster: int = 1) -> Source:
         """The kernel whose teams hold `length` values each."""
         return self.kernel(
             "normalize_registers.cu",
@@ -65,6 +66,7 @@ class Rows(NamedTuple):
             PACKS=max(ceil_div(length // self.lanes, team), 1),
             ALIGNED=self.length % self.lanes == 0,
             IN_PIECES=in_pieces,
+            CLUSTER=cluster,
         )
 
     def problem(self, piece_length: int, stats: Buffer = NULL) -> Record:
@@ -75,7 +77,7 @@ class Rows(NamedTuple):
         return Record((*inputs, Buffer("output"), stats, *sizes, self.eps))
 
 
-def registers(rows: Rows) -> Program | None:
+def registers(rows: Rows, target: Target) -> Program | None:
     packs = ceil_div(rows.length, rows.lanes)
     if rows.inner > 1 or packs > WIDEST_TEAM * MOST_PACKS:
         return None
@@ -88,7 +90,22 @@ def registers(rows: Rows) -> Program | None:
     return Program([Launch(kernel, "normalize", blocks, threads, (rows.problem(rows.length),))])
 
 
-def pieces(rows: Rows) -> Program | None:
+def cluster(rows: Rows, target: Target) -> Program | None:
+    """Longer rows, on Hopper: a cluster of blocks holds a row, so it is still read once."""
+    packs = ceil_div(rows.length, rows.lanes)
+    # Narrow blocks leave room for others on a multiprocessor, which load while these reduce.
+    team = max(power_of_two_above(ceil_div(packs, LARGEST_CLUSTER * MOST_PACKS)), PIECE_TEAM)
+    count = ceil_div(packs, team * MOST_PACKS)
+    if target.capability != 90 or rows.inner > 1 or count == 1 or team >= WIDEST_TEAM:
+        return None
+    if (blocks := rows.number * count) > _MOST_BLOCKS:
+        return None
+    longest = ceil_div(packs, count) * rows.lanes
+    kernel = rows.in_registers(longest, team, team, in_pieces=True, cluster=count)
+    return Program([Launch(kernel, "normalize", blocks, team, (rows.problem(longest),))])
+
+
+def pieces(rows: Rows, target: Target) -> Program | None:
     longest = PIECE_TEAM * USUAL_PACKS * rows.lanes
     count = ceil_div(rows.length, longest)
     if rows.inner > 1 or count == 1 or (blocks := rows.number * count) > _MOST_BLOCKS:
@@ -101,7 +118,7 @@ def pieces(rows: Rows) -> Program | None:
     return program
 
 
-def plain(rows: Rows) -> Program:
+def plain(rows: Rows, target: Target) -> Program:
     # Neighbouring threads take neighbouring rows if those are adjacent in memory.
     spacing = min(power_of_two_above(rows.inner), 32)
     team = min(power_of_two_above(rows.length // PLAIN_VALUES), PLAIN_THREADS // spacing)
@@ -112,10 +129,12 @@ def plain(rows: Rows) -> Program:
 
 
 def _kernels(rows_of: Callable[[Signature[Any]], Rows]) -> dict[str, Planner]:
-    def plan(planner: Callable[[Rows], Program | None], signature: Signature[Any], target: Target) -> Program | None:
-        return planner(rows_of(signature))
+    def plan(
+        planner: Callable[[Rows, Target], Program | None], signature: Signature[Any], target: Target
+    ) -> Program | None:
+        return planner(rows_of(signature), target)
 
-    return {planner.__name__: partial(plan, planner) for planner in (registers, pieces, plain)}
+    return {planner.__name__: partial(plan, planner) for planner in (registers, cluster, pieces, plain)}
 
 
 def _softmax_rows(signature: Signature[Softmax]) -> Rows:

@@ -19,11 +19,11 @@ CASES = [
     ("registers", LayerNorm(0.1), (3, 5120), ["float16", None, "float32"]),
     ("registers", RMSNorm(), (9, 2048), ["bfloat16"] * 2),
     ("registers", RMSNorm(), (300, 21), ["float32"]),
-    ("pieces", Softmax(), (2, 65_544), ["bfloat16"]),
-    ("pieces", Softmax(log=True), (3, 32_769), ["float32"]),
-    ("pieces", LayerNorm(), (3, 65_539), ["float16"] * 3),
+    ("cluster", Softmax(), (2, 65_544), ["bfloat16"]),
+    ("cluster", Softmax(log=True), (3, 32_769), ["float32"]),
+    ("cluster", LayerNorm(), (3, 65_539), ["float16"] * 3),
     ("pieces", LayerNorm(), (600_000,), ["float64"] * 2),
-    ("pieces", RMSNorm(), (2, 40_000), ["float32"] * 2),
+    ("cluster", RMSNorm(), (2, 131_072), ["float32"] * 2),
     ("plain", Softmax(1), (3, 37, 45), ["float16"]),
     ("plain", Softmax(0, log=True), (3001, 3), ["float32"]),
     ("plain", Softmax(1), (5, 2, 70), ["float64"]),
@@ -60,7 +60,7 @@ def test_the_cases_reach_every_kernel():
 @pytest.mark.nvrtc
 def test_every_kernel_compiles():
     problems = [(op, *inputs_of(*given)) for _, op, *given in CASES[6:26:6]]
-    assert compile_all(problems) == {"registers", "pieces", "pooled", "plain"}
+    assert compile_all(problems) == {"registers", "cluster", "pieces", "pooled", "plain"}
 
 
 @pytest.mark.gpu

@@ -1,6 +1,6 @@
 // A team holds a row, or one piece of a long row, in its registers. So a row that fits is read only once.
 // Defines: those of normalize.cuh; PACKS (16-byte loads for each thread), ALIGNED (whether every row starts on one),
-// IN_PIECES (which selects the kernels).
+// IN_PIECES and CLUSTER (blocks that share a row, or 1), which select the kernels.
 #include "normalize.cuh"
 
 constexpr int LANES = 16 / sizeof(IN);
@@ -68,11 +68,43 @@ struct HeldPiece {
   }
 };
 
+struct MeasuredRow {
+  using Item = Piece;
+
+  const Problem& problem;
+  const Stats* of_pieces;
+
+  template <class Visit> DEVICE void each(Visit visit) const {
+    for (i64 piece = threadIdx.x; piece < problem.pieces; piece += THREADS) {
+      const i64 count = min(problem.piece_length, problem.length - piece * problem.piece_length);
+      visit(Piece{of_pieces[piece], Real(count)});
+    }
+  }
+};
+
 #if !IN_PIECES
 
 extern "C" __global__ void __launch_bounds__(THREADS) normalize(Problem problem) {
   const HeldPiece row(problem, i64(blockIdx.x) * (THREADS / TEAM) + team_in_block());
   row.store(problem, stats_of_values(row, row.length));
+}
+
+#elif CLUSTER > 1  // A team is a whole block, and each block tells the others about its piece.
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) __cluster_dims__(CLUSTER, 1, 1)
+normalize(Problem problem) {
+  __shared__ Stats of_pieces[CLUSTER];
+  asm volatile("barrier.cluster.arrive.relaxed;");
+  const HeldPiece piece(problem, blockIdx.x);
+  const Stats stats = stats_of_values(piece, piece.length);
+  asm volatile("barrier.cluster.wait;" ::: "memory");  // A block's shared memory exists only once it has started.
+  if (threadIdx.x < CLUSTER) {
+    Stats* there;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(there) : "l"(&of_pieces[blockIdx.x % CLUSTER]), "r"(threadIdx.x));
+    *there = stats;
+  }
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  piece.store(problem, stats_of_pieces(MeasuredRow{problem, of_pieces}, problem.length));
 }
 
 #else  // A team is a whole block.
@@ -83,21 +115,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) measure_pieces(Problem pro
   if (threadIdx.x == 0) problem.stats[blockIdx.x] = stats;
 }
 
-struct MeasuredRow {
-  using Item = Piece;
-
-  const Problem& problem;
-
-  template <class Visit> DEVICE void each(Visit visit) const {
-    for (i64 piece = threadIdx.x; piece < problem.pieces; piece += THREADS) {
-      const i64 count = min(problem.piece_length, problem.length - piece * problem.piece_length);
-      visit(Piece{problem.stats[blockIdx.x * problem.pieces + piece], Real(count)});
-    }
-  }
-};
-
 extern "C" __global__ void __launch_bounds__(THREADS) merge_pieces(Problem problem) {
-  const Stats stats = stats_of_pieces(MeasuredRow{problem}, problem.length);
+  const MeasuredRow row{problem, problem.stats + blockIdx.x * problem.pieces};
+  const Stats stats = stats_of_pieces(row, problem.length);
   if (threadIdx.x == 0) problem.stats[problem.rows * problem.pieces + blockIdx.x] = stats;
 }
 
