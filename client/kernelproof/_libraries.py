@@ -11,7 +11,7 @@ from ._cuda_tensors import ALIGNMENT, as_cuda_tensor, torch_stream
 from ._dtypes import Array, DType
 from ._errors import InvalidArgument, ResourceExhausted, Unavailable
 from ._quantized import flattened
-from ._tensors import Tensor, TensorSpec, to_torch
+from ._tensors import Tensor, TensorSpec, is_numpys, to_torch
 
 TENSORS = ("numpy", "torch", "cupy")
 
@@ -107,15 +107,21 @@ class _Cupy(TensorLibrary):
         return int(self._module.cuda.get_current_stream(gpu).ptr)
 
     def empty(self, spec: TensorSpec, gpu: int) -> tuple[Any, int]:
-        tensor = self._module.empty(spec.shape, spec.dtype)
+        tensor = self._module.empty(spec.shape, self._held(spec.dtype))
         return tensor, tensor.data.ptr
 
     def upload(self, array: Array, gpu: int | None) -> Any:
         try:
             with self._module.cuda.Device(gpu):
-                return self._module.asarray(array)
+                return self._module.asarray(array, self._held(array.dtype))
         except self._module.cuda.runtime.CUDARuntimeError as error:
             raise Unavailable(f"tensors: cupy cannot use a GPU: {error}") from None
+
+    @staticmethod
+    def _held(dtype: DType) -> DType:
+        if dtype.itemsize == 1 and not is_numpys(dtype):
+            raise InvalidArgument(f'tensors: CuPy has no {dtype.name}; ask for "torch", or for another out_dtype')
+        return dtype
 
 
 def library_named(name: object) -> TensorLibrary | None:

@@ -1,6 +1,6 @@
 """Queues one call on the caller's own stream, in memory from the caller's own allocator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -9,16 +9,15 @@ from cuda.bindings import driver
 
 from kernelproof._cuda_tensors import ALIGNMENT, CudaTensor
 from kernelproof._dtypes import Array
-from kernelproof._errors import DeviceError
 from kernelproof._fill import Fill
 from kernelproof._libraries import TensorLibrary
 from kernelproof._tensors import Tensor, TensorSpec, spec_of
 
 from . import transfer
-from .densify import plan_densify
 from .fill import MADE_ON_HOST, plan_fill
-from .loaded import LoadedProgram, Stream, bytes_spec
-from .program import Program, round_up
+from .loaded import LoadedProgram, bytes_spec, check
+from .loader import Loader
+from .program import round_up
 
 _WORD = np.dtype(np.uint32)
 
@@ -26,9 +25,9 @@ _WORD = np.dtype(np.uint32)
 class CallersStream:
     """The GPU must be the current one. What a call allocates beyond its outputs is freed with this object."""
 
-    def __init__(self, gpu: int, library: TensorLibrary, load: Callable[[Program], LoadedProgram]) -> None:
-        self._gpu, self._library, self._load = gpu, library, load
-        self._stream = Stream(library.stream(gpu))
+    def __init__(self, gpu: int, library: TensorLibrary, loader: Loader) -> None:
+        self._gpu, self._library, self._loader = gpu, library, loader
+        self._stream = library.stream(gpu)
         self._other_streams: set[int] = set()
         self._temporaries: list[Any] = []
 
@@ -39,7 +38,7 @@ class CallersStream:
         tensors, addresses = zip(*[self._library.empty(spec, self._gpu) for spec in outputs], strict=True)
         self._launch(program, placed, addresses)
         for stream in self._other_streams:  # Another library may write an input, or free it, as soon as we return.
-            wait_for(self._stream.ptr, waiter=stream)
+            wait_for(self._stream, waiter=stream)
         return tuple(tensors)
 
     def _place(self, tensor: Tensor | None) -> int:
@@ -47,20 +46,20 @@ class CallersStream:
         if tensor is None:
             return 0
         if isinstance(tensor, CudaTensor):
-            if tensor.stream is not None and tensor.stream != self._stream.ptr:
-                wait_for(tensor.stream, waiter=self._stream.ptr)
+            if tensor.stream is not None and tensor.stream != self._stream:
+                wait_for(tensor.stream, waiter=self._stream)
                 self._other_streams.add(tensor.stream)
             if tensor.is_dense and tensor.address % ALIGNMENT == 0:
                 return tensor.address
-            return self._made_by(plan_densify(tensor), spec_of(tensor))
+            return self._made_by(self._loader.densifier(spec_of(tensor), tensor.strides), tensor, tensor.address)
         if isinstance(tensor, Fill):
             if tensor.dtype not in MADE_ON_HOST:
-                return self._made_by(plan_fill(tensor), spec_of(tensor))
+                return self._made_by(self._loader.load(plan_fill(tensor)), tensor)
             tensor = tensor.array()
         if tensor.size == 1:
             return self._number(tensor)
         address = self._allocate(tensor.nbytes)
-        transfer.upload(tensor, address, self._stream.ptr)
+        transfer.upload(tensor, address, self._stream)
         return address
 
     def _number(self, number: Array) -> int:
@@ -68,14 +67,12 @@ class CallersStream:
         words = np.frombuffer(number.tobytes().ljust(round_up(number.nbytes, _WORD.itemsize), b"\0"), _WORD)
         address = self._allocate(words.nbytes)
         for at, word in enumerate(words.tolist()):
-            [status] = driver.cuMemsetD32Async(address + at * _WORD.itemsize, word, 1, self._stream.ptr)
-            if status != driver.CUresult.CUDA_SUCCESS:
-                raise DeviceError(f"cuda:{self._gpu}: {status.name}")
+            check(driver.cuMemsetD32Async(address + at * _WORD.itemsize, word, 1, self._stream))
         return address
 
-    def _made_by(self, program: Program, spec: TensorSpec) -> int:
-        address = self._allocate(spec.nbytes)
-        self._launch(self._load(program), (), (address,))
+    def _made_by(self, program: LoadedProgram, like: Tensor, *inputs: int) -> int:
+        address = self._allocate(spec_of(like).nbytes)
+        self._launch(program, inputs, (address,))
         return address
 
     def _launch(self, program: LoadedProgram, inputs: Sequence[int], outputs: Sequence[int]) -> None:

@@ -2,10 +2,9 @@
 
 import contextlib
 import socket
-import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import cupy
@@ -23,14 +22,13 @@ from kernelproof._tensors import Tensor, TensorSpec, spec_of
 
 from ..backend import Checkpoint, Sources
 from ..inputs import on_host
-from . import catalogue, transfer
+from . import transfer
 from .accelerator import Accelerator, Computed
 from .callers_stream import CallersStream, wait_for
-from .compiler import cubin_path
-from .densify import plan_densify
 from .fill import MADE_ON_HOST, plan_fill
-from .loaded import LoadedProgram, Stream, bytes_spec, dims, set_bytes
-from .program import Launch, Program, Record, Source, Target
+from .loaded import LoadedProgram, bytes_spec, dims, set_bytes
+from .loader import Loader
+from .program import Launch, Program, Record, Target
 
 _CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError, cupy.cuda.memory.OutOfMemoryError)
 _FAST_FLOAT64_MODELS = (b"H100", b"H200")  # the H800 and H20 share their capability, but not their float64 rate
@@ -42,12 +40,8 @@ _POISON = 0xFF  # NaN in every float type, so that an element that a kernel skip
 class Gpu(Accelerator):
     def __init__(self, index: int) -> None:
         self.index = index
-        self._modules: dict[Source, Any] = {}
-        self._functions: dict[tuple[Source, str], Any] = {}
-        self._loading = threading.Lock()
         self._idle_streams: list[Any] = []
         self._pooled_bytes = 0
-        self._planned = lru_cache(maxsize=1024)(self._plan)
 
     @cached_property
     def device(self) -> Device:
@@ -70,6 +64,10 @@ class Gpu(Accelerator):
             fast_float64=any(model in facts["name"] for model in _FAST_FLOAT64_MODELS),
         )
 
+    @cached_property
+    def loader(self) -> Loader:
+        return Loader(self.target)
+
     def compute(
         self,
         signature: Signature[Any],
@@ -78,7 +76,7 @@ class Gpu(Accelerator):
         kernel: str | None = None,
         poison: bool = True,
     ) -> Computed:
-        name, program = self._planned(signature, kernel)
+        name, program = self.loader.planned(signature, kernel)
         placed = [None if tensor is None else self.dense(self.place(tensor)) for tensor in inputs]
         bound = BoundProgram(self, program, signature.outputs, placed, poison)
         checkpoint()
@@ -93,23 +91,21 @@ class Gpu(Accelerator):
 
     def launcher(self, signature: Signature[Any], library: TensorLibrary) -> Launcher:
         with self._selected():
-            _, program = self._planned(signature)
+            _, program = self.loader.planned(signature)
 
         def launch(inputs: Sequence[Tensor | int | None]) -> tuple[Any, ...]:
             try:  # This is _selected, spelled out since a generator would add a tenth to a small call.
                 with cupy.cuda.Device(self.index):
-                    return CallersStream(self.index, library, self.load).run(program, inputs, signature.outputs)
+                    cupy.cuda.runtime.setDevice(self.index)
+                    return CallersStream(self.index, library, self.loader).run(program, inputs, signature.outputs)
             except _CUDA_ERRORS as error:
                 raise self._as_ours(error) from None
 
         return launch
 
-    def load(self, program: Program) -> LoadedProgram:
-        return LoadedProgram(program, self.function)
-
     def place(self, tensor: Tensor) -> CudaTensor:
         if isinstance(tensor, Fill) and tensor.dtype not in MADE_ON_HOST:
-            return self._made_by(plan_fill(tensor), spec_of(tensor))
+            return self._made_by(plan_fill(tensor), tensor)
         if isinstance(tensor, CudaTensor) and tensor.device == self.index:
             if tensor.stream is not None:
                 wait_for(tensor.stream, waiter=_current_stream())
@@ -121,7 +117,7 @@ class Gpu(Accelerator):
     def dense(self, tensor: CudaTensor) -> CudaTensor:
         if tensor.is_dense and tensor.address % ALIGNMENT == 0:
             return tensor
-        return self._made_by(plan_densify(tensor), spec_of(tensor))
+        return self._made_by(self.loader.densifier(spec_of(tensor), tensor.strides), tensor, tensor)
 
     def allocate(self, spec: TensorSpec, byte: int | None = None) -> CudaTensor:
         memory = cupy.cuda.alloc(spec.nbytes)
@@ -132,7 +128,7 @@ class Gpu(Accelerator):
 
     def launch(self, launch: Launch) -> None:
         arguments = tuple(value.packed() if isinstance(value, Record) else value for value in launch.arguments)
-        self.function(launch)(dims(launch.grid), dims(launch.block), arguments, shared_mem=launch.shared_bytes)
+        self.loader.function(launch)(dims(launch.grid), dims(launch.block), arguments, shared_mem=launch.shared_bytes)
 
     def fetch(self, tensor: CudaTensor, pinned: bool = False) -> Array:
         array = self.pinned_array(spec_of(tensor)) if pinned else np.empty(tensor.shape, tensor.dtype)
@@ -199,37 +195,22 @@ class Gpu(Accelerator):
             return True
         return False
 
-    def function(self, launch: Launch) -> Any:
-        key = launch.source, launch.entry
-        if key not in self._functions:
-            path = cubin_path(launch.source, self.target.arch)
-            with self._loading:
-                if launch.source not in self._modules:
-                    self._modules[launch.source] = cupy.RawModule(path=str(path))
-                function = self._modules[launch.source].get_function(launch.entry)
-                function.max_dynamic_shared_size_bytes = self.target.shared_bytes - function.shared_size_bytes
-                self._functions[key] = function
-        return self._functions[key]
-
     @contextlib.contextmanager
     def _selected(self) -> Iterator[None]:
         try:
             with cupy.cuda.Device(self.index):
+                cupy.cuda.runtime.setDevice(self.index)  # A new thread has no context for the driver until then.
                 yield
         except _CUDA_ERRORS as error:
             raise self._as_ours(error) from None
-
-    def _plan(self, signature: Signature[Any], kernel: str | None = None) -> tuple[str, LoadedProgram]:
-        name, program = catalogue.plan(signature, self.target, kernel)
-        return name, self.load(program)
 
     def _as_ours(self, error: Any) -> Error:
         if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
             return ResourceExhausted(f"out of memory on cuda:{self.index}: {error}")
         return (ResourceExhausted if error.status == _OUT_OF_MEMORY else DeviceError)(f"cuda:{self.index}: {error}")
 
-    def _made_by(self, program: Program, spec: TensorSpec) -> CudaTensor:
-        bound = BoundProgram(self, program, [spec], [], poison=False)
+    def _made_by(self, program: Program | LoadedProgram, like: Tensor, *inputs: CudaTensor) -> CudaTensor:
+        bound = BoundProgram(self, program, [spec_of(like)], inputs, poison=False)
         bound.launch()
         return bound.outputs[0]
 
@@ -253,14 +234,14 @@ class BoundProgram:
         poison: bool = True,
     ) -> None:
         byte = _POISON if poison else None
-        self._program = gpu.load(program) if isinstance(program, Program) else program
+        self._program = gpu.loader.load(program) if isinstance(program, Program) else program
         self._inputs, self._workspace = inputs, gpu.allocate(bytes_spec(self._program.workspace_bytes), byte)
         self.outputs = tuple(gpu.allocate(spec, byte) for spec in outputs)
 
     def launch(self) -> None:
         inputs = [0 if tensor is None else tensor.address for tensor in self._inputs]
         outputs = [tensor.address for tensor in self.outputs]
-        self._program.launch(Stream(_current_stream()), inputs, outputs, self._workspace.address)
+        self._program.launch(_current_stream(), inputs, outputs, self._workspace.address)
 
 
 def _current_stream() -> int:

@@ -1,37 +1,42 @@
-"""A program whose kernels are on a GPU, and whose arguments lack nothing but addresses."""
+"""A program whose kernels are on a GPU, and whose arguments lack nothing but addresses.
+
+CuPy converts each argument at every launch, which takes longer than a small kernel. So they are packed once, and the
+driver is called directly.
+"""
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
+from cuda.bindings import driver
 
 from kernelproof._cuda_tensors import ALIGNMENT
 from kernelproof._tensors import TensorSpec
 
 from .program import Argument, Buffer, Launch, Program, Record, TensorMap, round_up
-from .tensor_map import encode_tensor_map
+from .tensor_map import TENSOR_MAP_BYTES, encode_tensor_map
 
+_BYTE = np.dtype(np.uint8)
+_ROLES = ("input", "output", "scratch")
+_WORD_BYTES = 8  # This is the size of a pointer, and of every field of a Record.
 # An allocator hands out the same few addresses again and again, and encoding a TensorMap takes longer than a launch.
 _TENSOR_MAPS_KEPT = 256
-_BYTE = np.dtype(np.uint8)
+
+Addresses = tuple[Sequence[int], ...]  # These are in the order of _ROLES. An absent input's address is 0.
 
 
-class Addresses(NamedTuple):
-    """Its fields are the roles of Buffers. An absent input's address is 0."""
+class _Slot(NamedTuple):
+    """A place in the arguments that depends on a Buffer's address."""
 
-    input: Sequence[int]
-    output: Sequence[int]
-    scratch: Sequence[int]
-    null: Sequence[int] = (0,)
-
-
-class Stream(NamedTuple):
-    """This is all that a CuPy kernel needs of a stream, which may belong to another library."""
-
-    ptr: int
+    word: int
+    role: int
+    number: int
+    offset: int
+    encode: Callable[[int], memoryview] | None = None  # A TensorMap has this.
 
 
 class LoadedProgram:
@@ -42,28 +47,46 @@ class LoadedProgram:
         *self._scratch_offsets, self.workspace_bytes = itertools.accumulate(sizes, initial=0)
         self._zeroed = [(self._scratch_offsets[number], program.scratch_bytes[number]) for number in program.zeroed]
         self._launches = [_LoadedLaunch(launch, function_of(launch)) for launch in program.launches]
+        self._writing_arguments = threading.Lock()
 
-    def launch(self, stream: Stream, inputs: Sequence[int], outputs: Sequence[int], workspace: int) -> None:
+    def launch(self, stream: int, inputs: Sequence[int], outputs: Sequence[int], workspace: int) -> None:
         """The workspace holds all the scratch."""
-        addresses = Addresses(inputs, outputs, [workspace + offset for offset in self._scratch_offsets])
+        addresses = inputs, outputs, [workspace + offset for offset in self._scratch_offsets]
         for offset, nbytes in self._zeroed:
-            set_bytes(workspace + offset, nbytes, 0, stream.ptr)
-        for launch in self._launches:
-            launch(stream, addresses)
+            set_bytes(workspace + offset, nbytes, 0, stream)
+        with self._writing_arguments:
+            for launch in self._launches:
+                launch(stream, addresses)
 
 
 class _LoadedLaunch:
     def __init__(self, launch: Launch, function: Any) -> None:
-        self._function, self._shared_bytes = function, launch.shared_bytes
-        self._grid, self._block = dims(launch.grid), dims(launch.block)
-        self._arguments: list[Any] = list(launch.arguments)
-        self._binders = [(at, binder) for at, argument in enumerate(launch.arguments) if (binder := _binder(argument))]
+        grid, block = ((*dims(size), 1, 1)[:3] for size in (launch.grid, launch.block))
+        self._shape = (driver.CUfunction(function.kernel.ptr), *grid, *block, launch.shared_bytes)
+        blanks = [_blank(argument) for argument in launch.arguments]
+        *starts, _ = itertools.accumulate((len(blank) // _WORD_BYTES for blank in blanks), initial=0)
+        words = np.frombuffer(bytearray().join(blanks), np.uint64)
+        self._words = words.data.cast("B").cast("Q")
+        self._slots = [slot for pair in zip(launch.arguments, starts, strict=True) for slot in _slots(*pair)]
+        self._pointers = np.array([words.ctypes.data + start * _WORD_BYTES for start in starts], np.uint64)
+        self._pointers_address = self._pointers.ctypes.data
 
-    def __call__(self, stream: Stream, addresses: Addresses) -> None:
-        arguments = self._arguments.copy()
-        for at, bind in self._binders:
-            arguments[at] = bind(addresses)
-        self._function(self._grid, self._block, tuple(arguments), shared_mem=self._shared_bytes, stream=stream)
+    def __call__(self, stream: int, addresses: Addresses) -> None:
+        """The driver has copied the arguments by the time that this returns."""
+        words = self._words
+        for word, role, number, offset, encode in self._slots:
+            address = addresses[role][number]
+            if encode:
+                words[word : word + TENSOR_MAP_BYTES // _WORD_BYTES] = encode(address + offset)
+            else:
+                words[word] = address and address + offset
+        check(driver.cuLaunchKernel(*self._shape, stream, self._pointers_address, 0))
+
+
+def check(result: tuple[Any, ...]) -> None:
+    """Raises a failed driver call's error as CuPy would."""
+    if result[0]:
+        raise cupy.cuda.driver.CUDADriverError(int(result[0]))
 
 
 def bytes_spec(nbytes: int) -> TensorSpec:
@@ -79,33 +102,25 @@ def dims(value: int | tuple[int, ...]) -> tuple[int, ...]:
     return (value,) if isinstance(value, int) else value
 
 
-def _binder(argument: Argument) -> Callable[[Addresses], Any] | None:
-    """The function that gives an argument's value, or None if it is passed as it is."""
-    if isinstance(argument, Buffer):
-        return _address_of(argument)
-    if isinstance(argument, TensorMap):
-        address_of = _address_of(argument.buffer)
-        encode = functools.lru_cache(_TENSOR_MAPS_KEPT)(functools.partial(encode_tensor_map, argument))
-        return lambda addresses: encode(address_of(addresses))
+def _blank(argument: Argument) -> bytes:
+    """The argument in whole words, with zeros for all that depends on an address."""
+    if isinstance(argument, Buffer | TensorMap):
+        return bytes(_WORD_BYTES if isinstance(argument, Buffer) else TENSOR_MAP_BYTES)
     if isinstance(argument, Record):
-        return _record_binder(argument)
-    return None
+        argument = Record(tuple(0 if isinstance(field, Buffer) else field for field in argument.fields)).packed()
+    return argument.tobytes().ljust(round_up(argument.nbytes, _WORD_BYTES), b"\0")
 
 
-def _address_of(buffer: Buffer) -> Callable[[Addresses], int]:
-    role, number, offset = Addresses._fields.index(buffer.role), buffer.number, buffer.offset
-    return lambda addresses: (address := addresses[role][number]) and address + offset
+def _slots(argument: object, word: int) -> list[_Slot]:
+    if isinstance(argument, Record):
+        return [slot for at, field in enumerate(argument.fields) for slot in _slots(field, word + at)]
+    if isinstance(argument, TensorMap):
+        encode = functools.lru_cache(_TENSOR_MAPS_KEPT)(functools.partial(_encoded, argument))
+        return [slot._replace(encode=encode) for slot in _slots(argument.buffer, word)]
+    if isinstance(argument, Buffer) and argument.role != "null":
+        return [_Slot(word, _ROLES.index(argument.role), argument.number, argument.offset)]
+    return []
 
 
-def _record_binder(record: Record) -> Callable[[Addresses], Any]:
-    pointers = [(at, _address_of(field)) for at, field in enumerate(record.fields) if isinstance(field, Buffer)]
-    blank = Record(tuple(0 if isinstance(field, Buffer) else field for field in record.fields)).packed()
-    blank_words, dtype = blank.view(np.int64), blank.dtype
-
-    def bind(addresses: Addresses) -> Any:
-        words = blank_words.copy()
-        for at, address_of in pointers:
-            words[at] = address_of(addresses)
-        return words.view(dtype)
-
-    return bind
+def _encoded(spec: TensorMap, address: int) -> memoryview:
+    return memoryview(encode_tensor_map(spec, address).tobytes()).cast("Q")

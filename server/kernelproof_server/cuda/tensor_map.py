@@ -10,7 +10,7 @@ from kernelproof._errors import DeviceError
 
 from .program import TensorMap
 
-_BYTES = 128
+TENSOR_MAP_BYTES = 128
 _TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
 
 
@@ -38,8 +38,8 @@ def encode_tensor_map(spec: TensorMap, address: int) -> Array:
         status, encoded = driver.cuTensorMapEncodeIm2col(*tensor, *map(list, spec.corners), *spec.box, *access)
     if status != driver.CUresult.CUDA_SUCCESS:
         raise DeviceError(f"the driver refused a tensor map ({status.name}): {spec}")
-    words = np.frombuffer(ctypes.string_at(encoded.getPtr(), _BYTES), np.uint64).copy()
+    words = np.frombuffer(ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES), np.uint64).copy()
     small = spec.sizes[-1] * spec.strides[-1] < 128 * 1024
     if spec.corners is not None and small and driver.cuDriverGetVersion()[1] <= 13010:
         words[1] &= ~np.uint64(1 << 21)  # these drivers set a bit wrongly for small tensors, as CUTLASS records
-    return words.view(f"V{_BYTES}")
+    return words.view(f"V{TENSOR_MAP_BYTES}")

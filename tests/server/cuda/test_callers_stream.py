@@ -1,5 +1,6 @@
 """`run(tensors=...)` on GPU tensors."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -112,6 +113,25 @@ def test_a_repeat_tells_apart_tensors_of_one_shape(torch):
     assert in_torch(NEG, square, out_dtype="float64").dtype == torch.float64
     with pytest.raises(kp.InvalidArgument, match="out_dtype"):
         in_torch(NEG, square, out_dtype=[])
+
+
+@pytest.mark.parametrize("x_scale", ["tensor", "number"])
+def test_quantized_operands(x_scale, torch):
+    for _ in range(2):
+        x, w = torch.randn(2, 96, 256, device="cuda").to(torch.float8_e4m3fn)
+        scales = torch.rand(2, 96, 1, device="cuda").unbind()
+        x, w = kp.Quantized(x, scales[0].clone() if x_scale == "tensor" else 0.3), kp.Quantized(w, scales[1].clone())
+        kp.assert_correct(LINEAR, x, w, actual=in_torch(LINEAR, x, w, out_dtype="bfloat16"), out_dtype="bfloat16")
+    assert in_torch(LINEAR, x, w, out_dtype="float8_e4m3fn").dtype == torch.float8_e4m3fn
+    with pytest.raises(kp.InvalidArgument, match="CuPy has no float8_e4m3fn"):
+        kp.run(LINEAR, x, w, out_dtype="float8_e4m3fn", tensors="cupy")
+
+
+def test_new_threads_share_a_plan(torch):
+    batches = torch.randn(8, 4096, device="cuda")
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda x: [in_torch(NEG, x) for _ in range(50)], batches))
+    assert all(torch.equal(y, -x) for x, repeats in zip(batches, results, strict=True) for y in repeats)
 
 
 def test_only_the_callers_allocator_holds_memory(torch):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import kernelproof as kp
-from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dlpack import describe
+from kernelproof._tensors import TensorSpec
 from kernelproof_server.cuda import find_gpus
 from kernelproof_server.cuda.densify import plan_densify
 from tests.support.servers import shared_server
@@ -27,7 +27,7 @@ def test_a_dlpack_capsule_is_described():
 def test_densify_compiles():
     from kernelproof_server.cuda.compiler import cubin_path
 
-    [launch] = plan_densify(CudaTensor(0, 0, (2, 3), (1, 2), np.dtype("float16"), None)).launches
+    [launch] = plan_densify(TensorSpec((2, 3), np.dtype("float16")), (1, 2)).launches
     assert b"densify" in cubin_path(launch.source, "sm_80").read_bytes()
 
 
