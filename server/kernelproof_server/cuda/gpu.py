@@ -180,10 +180,8 @@ class Gpu(Accelerator):
                 self._pooled_bytes += max(pool.total_bytes() - before, 0)
                 if self._pooled_bytes > _MOST_POOLED_BYTES:
                     self._pooled_bytes = 0
-                    for stream in (
-                        *self._idle_streams,
-                        self._urgent_stream,
-                    ):  # The caller's own blocks belong to other streams.
+                    # The caller's own blocks belong to other streams.
+                    for stream in (*self._idle_streams, self._urgent_stream):
                         pool.free_all_blocks(stream)
 
     def is_broken(self) -> bool:

@@ -1,6 +1,7 @@
 """Recomputes on the CPU what the GPU reference reports. A GPU that is being tested cannot be its own only witness."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from ..families.expectation import Expectation
 from ..numerics.arithmetic import Arithmetic
 from ..numerics.formats import FLOAT32, FLOAT64
 from ..numerics.interval import Interval, bound_ratio
+from .readings import Readings, blind_offsets
+from .reference import GpuReference
 
+_RECOMPUTED_TERMS = 1 << 13  # The CPU recomputes fewer of the blind elements, if they have more terms than this.
 _IN_FLOAT64 = Arithmetic(FLOAT64, FLOAT64, FLOAT64)
 _CLOSE = {FLOAT32: 2.0**-40, FLOAT64: 2.0**-51}  # relative differences that mean nothing beside a kernel's own
 
@@ -64,6 +68,40 @@ class CrossCheck:
         if self.tolerance is None and arithmetic.compute == FLOAT32:  # or else the references' own errors count
             differing |= (np.minimum(own, ratio) <= 1) & (np.maximum(own, ratio) > 2)
         return np.flatnonzero(differing)
+
+
+@dataclass(eq=False)
+class BlindCheck:
+    """Checks the GPU reference on elements that are chosen beforehand, so the CPU can work while the GPU does."""
+
+    reference: GpuReference
+    expectation: Expectation
+    values: Any
+    tolerance: Tolerance | None
+    _found: tuple[Index, Interval, Array] | DeviceError = field(init=False)
+
+    def recompute(self) -> None:
+        index = np.unravel_index(blind_offsets(self.values.size)[self._chosen], self.expectation.shape)
+        try:
+            exact = self.reference.recomputed(self.expectation, index)
+        except DeviceError as error:  # The indices are wrong, which the GPU may yet find too.
+            self._found = error
+        else:
+            self._found = index, exact, self._check.ratios(exact, self.values[index])
+
+    def compare(self, readings: Readings) -> None:
+        if isinstance(self._found, DeviceError):
+            raise self._found
+        ratio, _, expected, *_ = readings.blind[self._chosen].T
+        self._check.chosen(*self._found, expected, ratio)
+
+    @property
+    def _chosen(self) -> slice:
+        return slice(-max(_RECOMPUTED_TERMS // max(self.expectation.term_count, 1), 1), None)
+
+    @property
+    def _check(self) -> CrossCheck:
+        return CrossCheck(self.expectation, self.tolerance)
 
 
 def disagreement(what: str) -> DeviceError:

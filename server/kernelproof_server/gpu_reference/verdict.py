@@ -1,7 +1,7 @@
 """Gives a verdict from the GPU reference. A pass leaves the tensors on the GPU; a failure is explained on the host."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -13,12 +13,12 @@ from kernelproof._errors import DeviceError
 from kernelproof._report import Element
 
 from ..arrays.picking import spread, spread_over
-from ..arrays.tiling import Box, Index, in_parallel, split
+from ..arrays.tiling import Box, in_parallel, split
 from ..compare.ratio_codes import AT_BOUND
 from ..compare.recheck import rechecked_ratios
 from ..compare.sample import sample_size
 from ..compare.sampled_tests import sampled_offsets
-from ..compare.scan import PICKS, Scan, Tolerance, in_float64, ratios
+from ..compare.scan import PICKS, Scan, in_float64, ratios
 from ..compare.term_sample import LONGEST_SUM
 from ..compare.worst import WORST_COUNT
 from ..explain.outputs import read_outputs
@@ -28,12 +28,11 @@ from ..families.map import MapExpectation
 from ..families.sampled import Sampled
 from ..families.sum import SumExpectation
 from ..numerics.formats import FLOAT32, is_float
-from ..numerics.interval import Interval
 from ..verdict import Judge, Judgement
-from .cross_check import CrossCheck, disagreement
+from .cross_check import BlindCheck, CrossCheck, disagreement
 from .formulas import formula_for
 from .launches import NeedsCpu
-from .readings import Readings, blind_offsets
+from .readings import Readings
 from .reference import GpuReference
 from .sampled import SampledReference, compare_in_full, sampled_pass
 from .scan import scan
@@ -41,7 +40,6 @@ from .support import has_range_for, is_supported
 from .tape import Formula
 from .views import View, hosts_of
 
-_RECOMPUTED_TERMS = 1 << 13  # The CPU recomputes fewer of the blind elements, if they have more terms than this.
 _CONFIRMED = 32  # mismatches that the CPU must confirm as well
 
 
@@ -76,7 +74,7 @@ class _GpuJudge:
             raise NeedsCpu  # Fetching a sample's terms would take as long as the CPU's scan.
         formula = formula_for(self._expectation, self.judge.tolerance, rules.signature.outputs[0].dtype)
         picks = sampled_offsets(self._expectation).tolist()
-        blind = _Blind(self.reference, self._expectation, self._values, self.judge.tolerance)
+        blind = BlindCheck(self.reference, self._expectation, self._values, self.judge.tolerance)
         readings = scan(self.reference, formula, self._values, picks, meanwhile=blind.recompute)
         if readings.tally.undecided:
             raise NeedsCpu
@@ -170,40 +168,6 @@ class _GpuJudge:
         if indices is not None and not host.rules.indices_right(indices):
             raise disagreement("only the GPU's accepts the indices")
         return replace(self.on_host(None), reference="both")
-
-
-@dataclass(eq=False)
-class _Blind:
-    """Checks the GPU reference on elements that are chosen beforehand, so the CPU can work while the GPU does."""
-
-    reference: GpuReference
-    expectation: Expectation
-    values: Any
-    tolerance: Tolerance | None
-    _found: tuple[Index, Interval, Array] | DeviceError = field(init=False)
-
-    def recompute(self) -> None:
-        index = np.unravel_index(blind_offsets(self.values.size)[self._chosen], self.expectation.shape)
-        try:
-            exact = self.reference.recomputed(self.expectation, index)
-        except DeviceError as error:  # The indices are wrong, which the GPU may yet find too.
-            self._found = error
-        else:
-            self._found = index, exact, self._check.ratios(exact, self.values[index])
-
-    def compare(self, readings: Readings) -> None:
-        if isinstance(self._found, DeviceError):
-            raise self._found
-        ratio, _, expected, *_ = readings.blind[self._chosen].T
-        self._check.chosen(*self._found, expected, ratio)
-
-    @property
-    def _chosen(self) -> slice:
-        return slice(-max(_RECOMPUTED_TERMS // max(self.expectation.term_count, 1), 1), None)
-
-    @property
-    def _check(self) -> CrossCheck:
-        return CrossCheck(self.expectation, self.tolerance)
 
 
 def _some_mismatches(codes: Array) -> Array:

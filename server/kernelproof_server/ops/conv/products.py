@@ -81,7 +81,7 @@ def _by_channel(windows: Array, filters: Array) -> Array:
     rank, groups, places = filters.ndim - 3, len(filters), _places(windows, filters)
     result = np.empty((*places, groups), filters.dtype)
     # These are (*taps, batch, *outputs, group), and (*taps, group).
-    cells = windows[(*[slice(None)] * (rank + 2), 0)].transpose(*range(rank + 2, 2 * rank + 2), *range(1, rank + 2), 0)
+    cells = windows.squeeze(rank + 2).transpose(*range(rank + 2, 2 * rank + 2), *range(1, rank + 2), 0)
     weights, target = np.moveaxis(filters[:, 0, 0], 0, -1), result
     # einsum pays for each run of groups, so a row of outputs is made one run, with the weights repeated along it.
     if cells.strides[-2] == groups * cells.strides[-1] and weights.size * places[-1] <= _REPEATED_WEIGHTS:
