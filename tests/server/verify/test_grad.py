@@ -123,6 +123,14 @@ def test_an_averages_terms_may_be_rounded_and_atomics_in_16_bits_are_imprecise()
     assert kp.verify(op, dy, x, actual=by_atomics, allow="half_accumulate").verdict == "wrong"
 
 
+def test_a_weight_gradient_added_pairwise_in_16_bits_is_imprecise():
+    dy, x = normal(1, 8, 512, dtype="bfloat16"), normal(1, 8, 512, dtype="bfloat16", seed=1)
+    sums = (dy[0, :, None].astype(np.float32) * x).reshape(8, 8, 2, 256).sum(axis=2).astype(bfloat16)
+    while sums.shape[-1] > 1:
+        sums = np.add(*np.split(sums, 2, axis=-1))
+    assert first_finding(kp.Grad(kp.Conv(), "w"), dy, x, sums, actual=sums) == ("imprecise", "half_accumulate")
+
+
 def winograd_weight_gradient(dy, x, storage):
     """F(3, 4) on whole tiles, with the transformed operands kept in `storage`."""
     into, filters, out = (matrix.astype(np.float32) for matrix in _transforms(4))

@@ -26,6 +26,8 @@ from .weights import OverPlaces
 
 _MOST_TERMS = 1 << 23  # The sample is cut down to this many terms.
 _NOISY_SHARE = 0.1  # A correct float32 sum leaves far fewer results misrounded.
+_TREE_DEPTH = 8  # A block of threads may also add up its shares of an image pairwise, in this many steps.
+_CEILING = 1.5  # In units, this is five times the deviation of one rounding.
 _ROOM = 4  # The bound is this many times the typical noise's ceiling, so that no honest error stands out beneath it.
 
 
@@ -43,7 +45,8 @@ class HalfParts(HalfAccumulate):
         return (by_chance and self._added_in_16_bits is not None) or super().outweighs(mistakes)
 
     def without_pattern(self) -> Cause | None:
-        return self._added_in_16_bits if self.failure.lone or self.failure.sample.few_distinct else None
+        """Two or three roundings can pass for truncation, or for stochastic rounding."""
+        return self._added_in_16_bits
 
     @cached_property
     def _added_in_16_bits(self) -> Cause | None:
@@ -54,18 +57,20 @@ class HalfParts(HalfAccumulate):
         bad = np.flatnonzero(sample.bad)
         sample = sample.take(bad[spread(len(bad), max(_MOST_TERMS // expectation.term_count, 1))])
         noun, parts = _parts(expectation, sample)
-        bias = expectation.reference.bias_at(sample.index)
-        error = np.abs(sample.error) - sample.width
-        slope = np.abs(expectation.slope(sample.index, sample.sums(expectation)))
-        if not (error <= slope * _likely_error(parts, bias, data)).all():
+        bias, sums = expectation.reference.bias_at(sample.index), sample.sums(expectation)
+        roundings = np.maximum(np.count_nonzero(parts, axis=1), _TREE_DEPTH * (noun == "image"))
+        size = np.maximum(expectation.magnitude(sample.index, sums), np.linalg.norm(parts, axis=1))
+        # Each part is rounded, and so is each partial sum. In any order, that is a random walk.
+        ceiling = _CEILING * np.sqrt(roundings) * data.unit * size * (roundings > 1)
+        if not (np.abs(sample.error) - sample.width <= np.abs(expectation.slope(sample.index, sums)) * ceiling).all():
             return None
         replays = (expectation.values_of(sample.index, total) for total in _replays(parts, bias, data))
         unexplained = failure.lone and not _is_noisy(failure.sample, data)
         if unexplained and not any((sample.output.round(each) == sample.actual).all() for each in replays):
             return None
-        count = min(2 * int(np.count_nonzero(parts, axis=1).max()), parts.shape[1])
-        message = f"The errors are those of each {noun}'s part added to the output in {data.name}; float32 is due."
-        finding = imprecise("half_accumulate", message, accumulator=data.name, scheme=f"{noun} by {noun}")
+        count = max(roundings.max(), min(2 * roundings.max(), parts.shape[1]))  # Others may have more parts.
+        message = f"The errors are those of partial sums added in {data.name}, as {noun} by {noun}; float32 is due."
+        finding = imprecise("half_accumulate", message, accumulator=data.name)
         return Cause(finding, replace(self.arithmetic, half_accumulate=_ROOM * math.sqrt(count) * data.unit))
 
 
@@ -84,13 +89,6 @@ def _parts(expectation: SumExpectation, sample: Sample) -> tuple[str, Array]:
         noun, order, length = "window", (*natural[1:], 0), reference.term_shape[0]
     running = reference.running_totals(sample.index, order, np.arange(0, count + 1, length))
     return noun, np.diff(running, axis=0).T
-
-
-def _likely_error(parts: Array, bias: Array | None, data: Format) -> Array:
-    """Returns a ceiling for any order: each part is rounded, and so is each partial sum, like a random walk."""
-    count, offset = np.count_nonzero(parts, axis=1), 0 if bias is None else np.abs(bias)
-    size = np.linalg.norm(parts, axis=1) + np.abs(parts.sum(axis=1)) + offset + data.smallest_normal
-    return np.asarray(1.5 * np.sqrt(count) * data.unit * size * (count > 1))
 
 
 def _replays(parts: Array, bias: Array | None, data: Format) -> Iterator[Array]:
