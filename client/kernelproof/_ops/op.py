@@ -109,7 +109,8 @@ class Op(ABC):
         if len(shapes) > len(self._inputs):
             raise refuse("inputs", f"at most {len(self._inputs)} for {type(self).__name__}", len(shapes))
         if len(shapes) < len(required):
-            raise InvalidArgument(f"inputs: {type(self).__name__} expects {' and '.join(required)}; got {len(shapes)}")
+            listed = " and ".join(filter(None, [", ".join(required[:-1]), required[-1]]))
+            raise InvalidArgument(f"inputs: {type(self).__name__} expects {listed}; got {len(shapes)}")
         named = dict(zip(self._inputs, shapes, strict=False))
         for name, shape in named.items():
             if shape is None and name not in self._optional_inputs:
