@@ -59,3 +59,24 @@ def test_the_problems_reach_every_kernel():
 def test_every_kernel_passes(piece):
     for case in problems(piece):
         check_kernels(*case)
+
+
+def gradients(piece):
+    for op, x, w, *_ in problems(piece, 12):
+        dy = kp.Fill("normal", op.output_shape(x.shape, w.shape), x.dtype, seed=99, std=0.1)
+        yield from ((kp.Grad(op, wrt), dy, x, w) for wrt in "xw")
+
+
+def test_their_gradients_reach_every_kernel():
+    programs = (plans(signature(*case), HOPPER).values() for piece in PIECES[:8] for case in gradients(piece))
+    reached = {launch.entry for own in programs for program in own for launch in program.launches}
+    assert reached >= {f"weight_grad_{name}" for name in ("wgmma", "tiled", "depthwise", "unroll", "plain")}
+    assert reached >= {f"conv_{name}" for name in ("wgmma", "tiled", "narrow", "grouped", "depthwise", "slices")}
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize("piece", PIECES)
+def test_every_kernel_of_their_gradients_passes(piece):
+    for case in gradients(piece):
+        check_kernels(*case)

@@ -26,14 +26,16 @@ SHAPES = {
     "many tiles": ((5, 136, 31, 23), (200, 136, 3, 3), {"padding": ((1, 0), (0, 2))}, "conv_wgmma", "wgmma"),
     "cropped": ((2, 40, 7, 6), (48, 40, 2, 3), {"padding": (4, 3), "dilation": (1, 2)}, "conv_wgmma", "wgmma"),
     "strided": ((3, 64, 13, 10), (40, 64, 3, 3), {"stride": 2, "padding": 1}, "conv_wgmma", "wgmma"),
-    "even phases": ((2, 24, 14, 16), (64, 24, 4, 4), {"stride": 2, "padding": 1}, "conv_wgmma", "wgmma"),
-    "long sums": ((1, 34, 5, 6), (1040, 34, 4, 3), {"stride": 2, "padding": 1}, "conv_slices", "wgmma"),
+    "even phases": ((2, 24, 14, 16), (64, 24, 4, 4), {"stride": 2, "padding": 1}, "conv_wgmma", "mma"),
+    "long sums": ((1, 34, 5, 6), (1040, 34, 4, 4), {"stride": 2, "padding": 1}, "conv_slices", "wgmma"),
+    "pointwise": ((3, 72, 10, 12), (44, 72, 1, 1), {}, "conv_wgmma", "wgmma"),
+    "many phases": ((9, 72, 61, 47), (80, 72, 5, 3), {"stride": (3, 2), "padding": 1}, "conv_wgmma", "wgmma"),
     "holes": ((3, 72, 10, 12), (40, 72, 1, 1), {"stride": 2}, "conv_wgmma", "wgmma"),
     "dilated": ((2, 16, 27, 29), (8, 16, 3, 5), {"stride": (4, 3), "dilation": 2, "padding": 3}, "conv_narrow", "mma"),
     "huge stride": ((2, 16, 40, 30), (16, 16, 3, 3), {"stride": 9}, "conv_wgmma", "mma"),
-    "odd channels": ((2, 21, 7, 6), (13, 21, 3, 3), {"padding": 4}, "conv_wgmma", "wgmma"),
-    "stem": ((2, 3, 33, 39), (64, 3, 7, 7), {"stride": 2, "padding": 3}, "conv_narrow", "wgmma"),
-    "three filters": ((2, 24, 17, 20), (3, 24, 3, 3), {"padding": 3}, "conv_stem", "wgmma"),
+    "odd channels": ((2, 21, 7, 6), (13, 21, 3, 3), {"padding": 4}, "conv_wgmma", "mma"),
+    "stem": ((2, 3, 33, 39), (64, 3, 7, 7), {"stride": 2, "padding": 3}, "conv_narrow", "mma"),
+    "three filters": ((2, 24, 17, 20), (3, 24, 3, 3), {"padding": 3}, "conv_stem", "mma"),
     "1-D": ((3, 40, 301), (33, 40, 5), {"stride": 2, "padding": [(4, 0)]}, "conv_wgmma", "wgmma"),
     "3-D": ((2, 32, 5, 6, 7), (48, 32, 3, 2, 3), {"stride": (2, 2, 1), "padding": (1, 0, 2)}, "conv_wgmma", "wgmma"),
     "wide groups": ((2, 120, 6, 7), (72, 40, 4, 3), {"groups": 3, "stride": (2, 1)}, "conv_wgmma", "wgmma"),
@@ -103,8 +105,10 @@ def test_ieee_float32_never_reaches_narrower_arithmetic():
     assert not any("wgmma" in launch.entry for launch in launches)
 
 
-def test_phases_with_equally_many_taps_share_a_launch():
-    assert entries(problem("even phases", "x")).count("conv_wgmma") == 1
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", ["even phases", "many phases"])
+def test_phases_share_a_launch(name, layout):
+    assert entries(problem(name, "x", layout=layout)).count("conv_wgmma") == 1
 
 
 @pytest.mark.parametrize("wrt", ["x", "w"])
@@ -118,7 +122,7 @@ def test_tensors_beyond_32_bit_offsets_go_to_the_plain_kernel(wrt):
 
 @pytest.mark.nvrtc
 def test_every_kernel_compiles():
-    problems = [problem("stem", "w"), problem("depthwise", "x"), problem("depthwise", "w"), problem("even phases", "x")]
+    problems = [problem("3-D", "w"), problem("depthwise", "x"), problem("depthwise", "w"), problem("even phases", "x")]
     assert compile_all(problems, [HOPPER]) == {"wgmma", "mma", "depthwise", "gather", "phases", "plain"}
     problems = [problem("dense", "w", "float32", precision="tf32"), gradient(kp.Pool("max", 3), "x", (1, 8, 9))]
     assert compile_all(problems, [AMPERE]) == {"mma", "fma", "gather", "plain"}

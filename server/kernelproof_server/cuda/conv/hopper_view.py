@@ -12,7 +12,6 @@ from kernelproof._ops.window import Axis
 from kernelproof._signature import Signature
 
 from ..program import Buffer, Program, TensorMap, ceil_div, round_up
-from .lowered import placements_of
 from .packing import pack
 from .shapes import CHUNK_BYTES, W, X, is_planar_product
 
@@ -69,14 +68,14 @@ class View:
         step_channels = self.row_bytes // dtype.itemsize
         if self.planar:
             planes = (self.axes[0].size, geometry.channels, geometry.batch)
-            return _dense_map(buffer, dtype, planes, (PLANAR_PIXELS, step_channels, 1))
+            return dense_map(buffer, dtype, planes, (PLANAR_PIXELS, step_channels, 1))
         box = (step_channels, pixels + self.halo)
         return im2col_map(buffer, dtype, geometry.batch, self.channels * geometry.groups, self.axes, box, self.halo)
 
     def _w_map(self, buffer: Buffer, filters: int) -> TensorMap:
         dtype = self.signature.data_dtype
         sizes = (self.channels, math.prod(axis.taps for axis in self.axes), self.signature.geometry.out_channels)
-        return _dense_map(buffer, dtype, sizes, (self.row_bytes // dtype.itemsize, 1, filters))
+        return dense_map(buffer, dtype, sizes, (self.row_bytes // dtype.itemsize, 1, filters))
 
 
 def views_of(signature: Signature[Conv]) -> Iterator[View]:
@@ -104,12 +103,12 @@ def im2col_map(
     axes = axes[::-1]
     lower, upper = [-axis.before for axis in axes], [axis.after - axis.span + 1 for axis in axes]
     upper[0] += spare
-    return _dense_map(buffer, dtype, (channels, *(axis.size for axis in axes), batch), box)._replace(
+    return dense_map(buffer, dtype, (channels, *(axis.size for axis in axes), batch), box)._replace(
         steps=(1, *(axis.stride for axis in axes), 1), corners=(tuple(lower), tuple(upper))
     )
 
 
-def _dense_map(buffer: Buffer, dtype: DType, sizes: tuple[int, ...], box: tuple[int, ...]) -> TensorMap:
+def dense_map(buffer: Buffer, dtype: DType, sizes: tuple[int, ...], box: tuple[int, ...]) -> TensorMap:
     strides = tuple(accumulate(sizes[:-1], mul, initial=dtype.itemsize))[1:]
     return TensorMap(buffer, dtype, sizes, strides, box, box[0] * dtype.itemsize, round_to_tf32=dtype == FLOAT32)
 
@@ -127,6 +126,6 @@ def _planar(signature: Signature[Conv]) -> View | None:
     geometry, plane = signature.geometry, math.prod(axis.size for axis in signature.geometry.axes)
     if not is_planar_product(signature) or signature.data_dtype.itemsize != 2:
         return None
-    if len(signature.inputs) > 3 or placements_of(signature):  # These need the axes kept apart.
+    if len(signature.inputs) > 3:  # Extras need the axes kept apart.
         return None
     return View(signature, (Axis(plane, 1, 1, 1, 0, 0),), geometry.channels, planar=True)

@@ -26,12 +26,14 @@ class LoweredConv(Signature[Conv]):
     """Its padding may be negative. Of `op`, only the precision counts.
 
     If it has `placements`, its filters are numbered by group, phase and channel, and its outputs are spread over a
-    larger tensor. The bias and the epilogue's extras belong to that tensor.
+    larger tensor. The bias and the epilogue's extras belong to that tensor. x and w are then channels last, whatever
+    the output's layout.
     """
 
     given_geometry: Geometry
     epilogue: Node | None = None
     placements: tuple[Placement, ...] = ()
+    weights_offset: int = 0  # in bytes, within the buffer of w
 
     @cached_property
     def tree(self) -> Node | None:

@@ -13,6 +13,7 @@ from kernelproof._signature import Signature
 from kernelproof._tensors import TensorSpec
 
 from ..program import NULL, Argument, Buffer, Launch, Program, ceil_div, divisor, round_up, source, struct
+from .lowered import LoweredConv, placements_of
 from .shapes import CHUNK_BYTES, INDEX_LIMIT, W, X
 
 _THREADS = 256
@@ -30,9 +31,10 @@ class _Copy(NamedTuple):
 
 def pack(program: Program, signature: Signature[Conv], channels: int) -> tuple[Buffer, Buffer] | None:
     """x and w with `channels` a group, copied only if they are not so already. None if the copy is too large."""
-    geometry = signature.geometry
-    of_x = _plan_copy(X, signature.input(0), geometry.channels_last, geometry.groups, channels, may_transpose=True)
-    of_w = _plan_copy(W, signature.input(1), geometry.channels_last, 1, channels, may_transpose=False)
+    last = signature.geometry.channels_last or bool(placements_of(signature))
+    w = W._replace(offset=signature.weights_offset) if isinstance(signature, LoweredConv) else W
+    of_x = _plan_copy(X, signature.input(0), last, signature.geometry.groups, channels, may_transpose=True)
+    of_w = _plan_copy(w, signature.input(1), last, 1, channels, may_transpose=False)
     packed = _launch(program, signature.data_dtype, of_x, of_w)
     return None if packed is None else (packed[0], packed[1])
 

@@ -10,6 +10,7 @@ from kernelproof._ops.window import Axis
 from kernelproof._signature import Signature
 
 from ..program import Buffer, Target
+from .lowered import placements_of
 
 X, W = Buffer("input", 0), Buffer("input", 1)
 CHUNK_BYTES = 16
@@ -34,6 +35,8 @@ def strides_of(shape: Shape, channels_last: bool) -> Shape:
 def is_planar_product(signature: Signature[Conv]) -> bool:
     """Whether a channels_first Conv is a plain matrix product on each image, with rows of whole chunks."""
     geometry, chunk = signature.geometry, CHUNK_BYTES // signature.data_dtype.itemsize
+    if placements_of(signature):
+        return False
     pointwise = all((axis.taps, axis.stride, axis.before, axis.after) == (1, 1, 0, 0) for axis in geometry.axes)
     aligned = math.prod(axis.size for axis in geometry.axes) % chunk == geometry.channels % chunk == 0
     return pointwise and aligned and geometry.groups == 1 and not geometry.channels_last

@@ -16,8 +16,10 @@ from kernelproof._tensors import TensorSpec
 
 from .. import conv
 from ..conv.lowered import LoweredConv, Placement
+from ..conv.packing import pack_image
 from ..conv.shapes import INDEX_LIMIT, W, X, padded_axes
 from ..conv.slices import add_slices
+from ..conv.wgmma import plan_together
 from ..program import NULL, Buffer, Launch, Program, Target, ceil_div, divisor, round_up, source, struct
 from .transposed import Transposed
 
@@ -63,56 +65,80 @@ class Split(NamedTuple):
 
 
 def plan_phases(problem: Transposed, target: Target) -> Program | None:
-    call, itemsize = problem.call, problem.call.data_dtype.itemsize
+    forward, call = problem
     if not all(0 < spec.size < INDEX_LIMIT for spec in (call.input(0), call.input(1), *call.outputs)):
         return None
-    splits, convs = [Split(axis) for axis in problem.forward.axes], _convs(problem)
-    sizes = [round_up(0 if part is None else part.input(1).nbytes, _ALIGNMENT) for part in convs]
-    starts = list(itertools.accumulate(sizes, initial=0))
-    program = Program()
-    weights = program.scratch(starts.pop())
-    program.launches.append(_repack(problem, weights, [start // itemsize for start in starts]))
-    if any(split.leaves_holes for split in splits):
+    program, x, convs = Program(), X, _convs(problem)
+    weights = program.scratch(convs[-1].weights_offset + convs[-1].input(1).nbytes)
+    program.launches.append(_repack(problem, weights, convs))
+    if problem.is_strided and not forward.channels_last:
+        x = pack_image(program, X, call.input(0), False, forward.out_channels)
+    if any(Split(axis).leaves_holes for axis in forward.axes):
         program.launches.append(add_slices(call, NULL, 0))
-    others = [Buffer("input", slot) for slot in range(2, len(call.inputs))]
-    for part, start in zip(convs, starts, strict=True):
-        if part is None or min(axis.outputs for axis in part.geometry.axes) < 1:
-            continue
-        names = _SPREADING_KERNELS if part.placements else [name for name in conv.KERNELS if name != "plain"]
-        if (step := next(filter(None, (conv.KERNELS[name](part, target) for name in names)), None)) is None:
+    wanted = [part for part in convs if part.input(1).size and min(axis.outputs for axis in part.geometry.axes) > 0]
+    for step in _plan_convs(wanted, target):
+        if step is None:
             return None
-        program.include(step, [X, weights._replace(offset=start), *others], [Buffer("output")])
+        others = (Buffer("input", slot) for slot in range(2, len(call.inputs)))
+        program.include(step, [x, weights, *others], [Buffer("output")])
     return program
 
 
-def _convs(problem: Transposed) -> list[LoweredConv | None]:
-    """Eight, in the order of transposed_weights.cu. None stands for one that has no taps."""
-    (forward, call), ndim = problem, len(problem.forward.axes)
-    convs: list[LoweredConv | None] = []
+def _plan_convs(convs: list[LoweredConv], target: Target) -> list[Program | None]:
+    on_wgmma, steps = [], []
+    for part in convs:
+        names = _SPREADING_KERNELS if part.placements else [name for name in conv.KERNELS if name != "plain"]
+        choices = ((name, step) for name in names if (step := conv.KERNELS[name](part, target)) is not None)
+        name, step = next(choices, (None, None))
+        if name == "wgmma" and len(convs) > 1:
+            on_wgmma.append(part)
+        else:
+            steps.append(step)
+    return steps + plan_together(on_wgmma, target)
+
+
+def _convs(problem: Transposed) -> list[LoweredConv]:
+    """Eight, in the order of transposed_weights.cu. Most have no taps or no filters."""
+    (forward, call), ndim, last = problem, len(problem.forward.axes), _reads_channels_last(problem)
+    x = join_layout(forward.batch, forward.out_channels, tuple(axis.outputs for axis in forward.axes), last)
+    convs, offset = [], 0
     for choice in itertools.product((False, True), repeat=3):
         windows, placements = zip(*map(Split.part, map(Split, padded_axes(forward.axes)), choice), strict=True)
         filters = forward.channels * math.prod(placement.phases for placement in placements)
         taps = tuple(window.taps for window in windows[-ndim:])
         geometry = call.geometry._replace(out_channels=filters, axes=windows[-ndim:])
-        w = TensorSpec(join_layout(filters, problem.group_inputs, taps, forward.channels_last), call.data_dtype)
+        w = TensorSpec(join_layout(filters, problem.group_inputs, taps, last), call.data_dtype)
         part = replace(
             call,
-            inputs=(call.inputs[0], w, *call.inputs[2:]),
+            inputs=(TensorSpec(x, call.data_dtype), w, *call.inputs[2:]),
             outputs=(TensorSpec(geometry.output_shape, call.outputs[0].dtype),),
             given_geometry=geometry,
             placements=placements[-ndim:] if problem.is_strided else (),
+            weights_offset=offset,
         )
-        convs.append(part if w.size else None)
+        convs.append(part)
+        offset += round_up(w.nbytes, _ALIGNMENT)
     return convs
 
 
-def _repack(problem: Transposed, weights: Buffer, starts: list[int]) -> Launch:
+def _reads_channels_last(problem: Transposed) -> bool:
+    """Several Convs share one transposed copy of x. A single one may have a kernel that needs none."""
+    return problem.forward.channels_last or problem.is_strided
+
+
+def _repack(problem: Transposed, weights: Buffer, convs: list[LoweredConv]) -> Launch:
     forward, itemsize, inputs = problem.forward, problem.call.data_dtype.itemsize, problem.group_inputs
-    run = math.gcd(inputs, _SECTOR_BYTES // itemsize) if forward.channels_last else 1
+    run = math.gcd(inputs, _SECTOR_BYTES // itemsize) if _reads_channels_last(problem) else 1
     threads = problem.call.input(1).size // run
     fields = [threads, inputs, *divisor(problem.group_outputs), *divisor(problem.taps), *divisor(inputs // run)]
     for split in map(Split, reversed(padded_axes(forward.axes))):
         fields += [*divisor(split.axis.taps), *divisor(split.period), split.taps, split.longer]
-    code = source("transposed_weights.cu", WORD=f"u{8 * itemsize}", CHANNELS_LAST=forward.channels_last, RUN=run)
-    arguments = (W, weights, struct(np.int32, *fields, *starts))
+    code = source(
+        "transposed_weights.cu",
+        WORD=f"u{8 * itemsize}",
+        FROM_CHANNELS_LAST=forward.channels_last,
+        TO_CHANNELS_LAST=_reads_channels_last(problem),
+        RUN=run,
+    )
+    arguments = (W, weights, struct(np.int32, *fields, *(part.weights_offset // itemsize for part in convs)))
     return Launch(code, "transposed_weights", ceil_div(threads, _THREADS), _THREADS, arguments)

@@ -40,8 +40,8 @@ class Tiling(NamedTuple):
 TILINGS = {
     "MMA": (
         Tiling(64, 64, 2, 2, 2, 1.0),
-        Tiling(64, 64, 1, 4, 2, 0.9),
-        Tiling(32, 96, 2, 2, 3, 0.85),
+        Tiling(64, 64, 1, 4, 2, 0.95),
+        Tiling(32, 96, 2, 2, 3, 0.8),
         Tiling(64, 32, 1, 4, 4, 0.75),
         Tiling(32, 32, 1, 4, 4, 0.45),
     ),

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..conv.hopper_view import fits_im2col, im2col_map
+from ..conv.hopper_view import dense_map, fits_im2col, im2col_map
 from ..conv.output import pixel_grid
-from ..conv.shapes import INDEX_LIMIT, padded_axes, pointwise_axis, uses_tensor_cores
-from ..program import Launch, Program, Target, ceil_div, divisor, round_up, source, struct
+from ..conv.shapes import INDEX_LIMIT, is_planar_product, padded_axes, pointwise_axis, uses_tensor_cores
+from ..program import Launch, Program, Target, TensorMap, ceil_div, divisor, round_up, source, struct
 from .bundles import Bundles, bundle
-from .weights import WeightGradient, finish
+from .weights import DY, WeightGradient, X, finish
 
 _SIDE = 64  # of a box, in pixels and in channels
 _ROW_BYTES = 128
@@ -21,14 +21,14 @@ _PRODUCERS = 3  # Each of these warps needs a stage of its own.
 _BARRIER_BYTES = 16 * _MAX_STAGES
 _TEAMS = ((1, 1), (2, 1), (1, 2), (3, 1), (1, 3))  # warpgroups along the filters and along the columns
 _MOST_BOXES = {1: 4, 2: 4, 3: 3}  # whose sums fit in a warpgroup's registers, by the number of warpgroups
-_FEWEST_CHANNELS = 17  # With fewer, three quarters of every box of x would be empty.
+_FEWEST_CHANNELS = 32  # TMA is slow on narrower rows, and most of each product would be wasted.
 
 # The cost model's rates, for one multiprocessor or for the whole GPU.
 _BOX_CYCLES = 128  # to multiply two boxes
 _LOADED_BYTES_A_CYCLE = 52
-_SHORTEST_STEP_CYCLES = 500
-_STORED_BYTES_A_CYCLE = 24
-_GATHERED_BYTES_A_CYCLE = 2000
+_SHORTEST_STEP_CYCLES = 400
+_STORED_BYTES_A_CYCLE = 16
+_GATHERED_BYTES_A_CYCLE = 1500
 _START_CYCLES = 3000
 
 
@@ -47,10 +47,24 @@ class Schedule:
         return (self.slide - 1) * self.bundles.axes[-1].dilation
 
     @property
+    def planar(self) -> bool:
+        """Whether x and dy are read as channels_first."""
+        return is_planar_product(self.bundles.problem.conv)
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        outputs = tuple(axis.outputs for axis in self.bundles.axes)
+        return (math.prod(outputs),) if self.planar else outputs
+
+    @property
+    def spare(self) -> int:
+        """Positions at the end of each row at which dy is read as zero."""
+        return -self.outputs[-1] % _SIDE if self.planar else self.halo
+
+    @property
     def steps(self) -> int:
-        geometry = self.bundles.problem.conv.geometry
-        *others, width = (axis.outputs for axis in geometry.axes)
-        return ceil_div(geometry.batch * math.prod(others) * (width + self.halo), _SIDE)
+        *others, width = self.outputs
+        return ceil_div(self.bundles.problem.conv.geometry.batch * math.prod(others) * (width + self.spare), _SIDE)
 
     @property
     def slice_steps(self) -> int:
@@ -128,20 +142,15 @@ def estimated_cycles(s: Schedule) -> float:
 
 def plan_schedule(s: Schedule) -> Program | None:
     bundles, program = s.bundles, Program()
-    if (packed := bundles.pack(program)) is None:
+    if (maps := _tensor_maps(s, program)) is None:
         return None
     problem, dtype = bundles.problem, bundles.problem.conv.data_dtype
     batch, axes = problem.conv.geometry.batch, bundles.axes
-    cells = [pointwise_axis(axis.outputs) for axis in axes]
-    x_map = im2col_map(
-        packed[0], dtype, batch, bundles.number * bundles.channels, axes, (_SIDE, _SIDE + s.halo), s.halo
-    )
-    dy_map = im2col_map(packed[1], dtype, batch, bundles.number * bundles.filters, cells, (_SIDE, _SIDE), s.halo)
     _, h, w = padded_axes(axes)
     divisors = (s.filter_tiles, s.column_tiles, ceil_div(bundles.channels, _SIDE), w.taps, h.taps)
     fields = struct(
         np.int32,
-        *pixel_grid(batch, tuple(axis.outputs for axis in axes), s.halo),
+        *pixel_grid(batch, s.outputs, s.spare),
         *(field for axis in padded_axes(axes) for field in (axis.stride, axis.dilation, axis.before)),
         *(s.steps, s.slice_steps, s.loads, s.stages, s.x_bytes, s.x_pitch, bundles.filters, bundles.channels),
         *(field for value in divisors for field in divisor(value)),
@@ -151,6 +160,7 @@ def plan_schedule(s: Schedule) -> Program | None:
         "weight_grad_wgmma.cu",
         IN=dtype,
         RUN=min(bundles.run, 2),
+        PLANAR=s.planar,
         NDIM=len(axes),
         FILTER_GROUPS=s.filter_groups,
         COLUMN_GROUPS=s.column_groups,
@@ -158,10 +168,24 @@ def plan_schedule(s: Schedule) -> Program | None:
         SLIDE=s.slide,
     )
     sums = program.scratch(s.slices * problem.slice_bytes)
-    threads, shared = (
-        128 * s.filter_groups * s.column_groups + 32 * _PRODUCERS,
-        s.stages * s.stage_bytes + _BARRIER_BYTES,
-    )
-    multiply = Launch(code, "weight_grad_wgmma", (s.tiles, s.slices), threads, (x_map, dy_map, sums, fields), shared)
+    threads = 128 * s.filter_groups * s.column_groups + 32 * _PRODUCERS
+    shared = s.stages * s.stage_bytes + _BARRIER_BYTES
+    multiply = Launch(code, "weight_grad_wgmma", (s.tiles, s.slices), threads, (*maps, sums, fields), shared)
     program.launches += [multiply, finish(problem, sums, s.slices)]
     return program
+
+
+def _tensor_maps(s: Schedule, program: Program) -> tuple[TensorMap, TensorMap] | None:
+    """Of x and of dy. Adds whatever packing is needed to `program`."""
+    bundles, conv = s.bundles, s.bundles.problem.conv
+    (batch, channels, filters, *_), dtype = conv.geometry, conv.data_dtype
+    if s.planar:
+        box = (_SIDE, _SIDE, 1)
+        x_map = dense_map(X, dtype, (*s.outputs, channels, batch), box)
+        return x_map, dense_map(DY, dtype, (*s.outputs, filters, batch), box)
+    if (packed := bundles.pack(program)) is None:
+        return None
+    channels, filters = bundles.number * bundles.channels, bundles.number * bundles.filters
+    cells = [pointwise_axis(size) for size in s.outputs]
+    x_map = im2col_map(packed[0], dtype, batch, channels, bundles.axes, (_SIDE, _SIDE + s.halo), s.halo)
+    return x_map, im2col_map(packed[1], dtype, batch, filters, cells, (_SIDE, _SIDE), s.halo)

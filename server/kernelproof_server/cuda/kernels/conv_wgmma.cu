@@ -10,7 +10,9 @@
 //
 // If tiles are too few to fill the GPU, each block takes one slice of the loads of just one tile.
 //
-// Defines: NDIM, ROW_BYTES (of channels in a step), GROUP_PIXELS, FILTER_GROUPS and PIXEL_GROUPS (warpgroups along
+// One launch may run several Convs, the phases of a transposed one. Their tiles are numbered one after the other.
+//
+// Defines: PARTS (Convs), NDIM, ROW_BYTES (of channels in a step), GROUP_PIXELS, FILTER_GROUPS and PIXEL_GROUPS (warpgroups along
 // each side of a tile), TURNS, STORE_PIXELS (staged at a time), X_PLANAR (a pointwise Conv read straight from
 // channels_first), and those of conv_output.cuh.
 #include "conv_output.cuh"
@@ -26,15 +28,30 @@ struct Axis { int taps, stride, dilation, before; };
 struct Problem {
   PixelGrid grid;
   Axis d, h, w;
-  int tiles, group_channels, group_filters, slide, loads, slice_loads;
-  int x_stages, w_stages, x_bytes, x_pitch;
+  int first_tile, end_tile, group_channels, group_filters, slide, loads, slice_loads, x_bytes;
   Divisor filter_tiles, groups, channel_steps, row_loads, taps_h;
 };
+
+struct Parts {
+  int x_stages, w_stages, x_pitch;
+  Problem problems[PARTS];
+
+  DEVICE int tiles() const { return problems[PARTS - 1].end_tile; }
+  DEVICE int part_of(int tile) const {
+    int part = 0;
+#pragma unroll
+    for (int i = 1; i < PARTS; ++i) part += tile >= problems[i].first_tile;
+    return part;
+  }
+};
+
+struct Outputs { Output of[PARTS]; };
 
 struct Work {
   int group, first_filter, first_pixel;
 
   DEVICE Work(const Problem& p, int tile) {
+    if (PARTS > 1) tile -= p.first_tile;
     const int filter_tile = p.filter_tiles.peel(tile);
     group = p.groups.peel(tile);
     first_filter = group * p.group_filters + filter_tile * FILTERS;
@@ -45,8 +62,9 @@ struct Work {
 DEVICE int first_load(const Problem& p) { return SLICED ? blockIdx.y * p.slice_loads : 0; }
 DEVICE int own_loads(const Problem& p) { return SLICED ? min(p.slice_loads, p.loads - first_load(p)) : p.loads; }
 
-DEVICE void produce(const TensorMap& x_map, const TensorMap& w_map, const Problem& p, Ring x, Ring w) {
-  for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+// Loads this block's tiles of one Conv, from `tile` on.
+DEVICE void produce(const TensorMap& x_map, const TensorMap& w_map, const Problem& p, int& tile, Ring& x, Ring& w) {
+  for (; tile < p.end_tile; tile += gridDim.x) {
     const Work work(p, tile);
     const Pixel at = p.grid(work.first_pixel);
     const int3 origin{at.w * p.w.stride - p.w.before, at.h * p.h.stride - p.h.before, at.d * p.d.stride - p.d.before};
@@ -125,21 +143,24 @@ template <int FIRST = 0> DEVICE void stage_part(const Staged& staged, const Sums
   }
 }
 
-DEVICE void consume(const Problem& p, const Output& out, Ring x, Ring w, float* staging) {
+DEVICE void consume(const Parts& parts, const Outputs& outputs, Ring x, Ring w, float* staging) {
   const int warpgroup = __shfl_sync(FULL_WARP, threadIdx.x / 128, 0), thread = threadIdx.x % 128;
   const int own_filter = warpgroup % FILTER_GROUPS * 64, own_pixel = warpgroup % TEAM / FILTER_GROUPS * GROUP_PIXELS;
   const Staged staged{staging + warpgroup * STORE_FLOATS};
   Sums sums;
-  for (int tile = blockIdx.x + warpgroup / TEAM * gridDim.x; tile < p.tiles; tile += TURNS * gridDim.x) {
+  for (int tile = blockIdx.x + warpgroup / TEAM * gridDim.x; tile < parts.tiles(); tile += TURNS * gridDim.x) {
+    const Problem& p = parts.problems[parts.part_of(tile)];
+    const Output& out = outputs.of[parts.part_of(tile)];
     const Work work(p, tile);
     const int filter = work.first_filter + own_filter;
     const float bias[2] = {out.bias_of<float>(filter + own_row()), out.bias_of<float>(filter + own_row() + 8)};
     if (TURNS > 1 && tile != blockIdx.x) {
-      x.skip(own_loads(p)), w.skip(own_loads(p) * p.slide);
+      const Problem& other = parts.problems[parts.part_of(tile - gridDim.x)];
+      x.skip(own_loads(other)), w.skip(own_loads(other) * other.slide);
       await_turn(warpgroup);
     }
     multiply(sums, p, x, w, own_pixel * ROW_BYTES, own_filter * ROW_BYTES,
-             tile + gridDim.x < p.tiles ? warpgroup ^ 1 : -1);
+             tile + gridDim.x < parts.tiles() ? warpgroup ^ 1 : -1);
     if (out.bias.type != Operand::NONE) {
 #pragma unroll
       for (int i = 0; i < GROUP_PIXELS / 2; ++i) sums[i] += bias[i / 2 % 2];
@@ -155,15 +176,26 @@ DEVICE void consume(const Problem& p, const Output& out, Ring x, Ring w, float* 
   }
 }
 
+#define MAPS(PART) const __grid_constant__ TensorMap x_map##PART, const __grid_constant__ TensorMap w_map##PART,
+#define ADDRESSES(PART) {&x_map##PART, &w_map##PART},
+#define EACH_OF_1(DO) DO(0)
+#define EACH_OF_2(DO) EACH_OF_1(DO) DO(1)
+#define EACH_OF_3(DO) EACH_OF_2(DO) DO(2)
+#define EACH_OF_4(DO) EACH_OF_3(DO) DO(3)
+#define EACH_OF(COUNT, DO) EACH_OF_##COUNT(DO)
+#define EACH(COUNT, DO) EACH_OF(COUNT, DO)
+
 extern "C" __global__ void __launch_bounds__(CONSUMERS + 128, 1)
-conv_wgmma(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap w_map,
-           const __grid_constant__ Problem p, const __grid_constant__ Output out) {
+conv_wgmma(EACH(PARTS, MAPS) const __grid_constant__ Parts p, const __grid_constant__ Outputs out) {
+  const struct { const TensorMap *x, *w; } maps[] = {EACH(PARTS, ADDRESSES)};
   extern __shared__ __align__(1024) char shared[];
   const int w_start = p.x_stages * p.x_pitch, staging_start = w_start + p.w_stages * W_BYTES;
   const u32 base = shared_address(shared), barriers = base + staging_start + CONSUMERS / 128 * STORE_FLOATS * 4;
-  const Ring x{base, barriers, p.x_stages, p.x_pitch},
+  Ring x{base, barriers, p.x_stages, p.x_pitch},
       w{base + w_start, barriers + 16 * MAX_STAGES, p.w_stages, W_BYTES};
-  if (threadIdx.x == CONSUMERS) prefetch(x_map), prefetch(w_map);
+#pragma unroll
+  for (int part = 0; part < PARTS; ++part)
+    if (threadIdx.x == CONSUMERS) prefetch(*maps[part].x), prefetch(*maps[part].w);
   x.init(4 * TEAM), w.init(4 * TEAM);
   __syncthreads();
   if (__shfl_sync(FULL_WARP, threadIdx.x, 0) < CONSUMERS) {
@@ -171,6 +203,9 @@ conv_wgmma(const __grid_constant__ TensorMap x_map, const __grid_constant__ Tens
     consume(p, out, x, w, reinterpret_cast<float*>(shared + staging_start));
   } else {
     keep_registers<40>();
-    if (threadIdx.x == CONSUMERS) produce(x_map, w_map, p, x, w);
+    if (threadIdx.x != CONSUMERS) return;
+    int tile = blockIdx.x;
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) produce(*maps[part].x, *maps[part].w, p.problems[part], tile, x, w);
   }
 }

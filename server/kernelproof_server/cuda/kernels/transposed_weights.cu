@@ -1,7 +1,8 @@
 // Turns the weights of a transposed Conv into those of the Convs for its phases: inputs and outputs swap, and taps are
 // dealt out to the phases and reversed. The phases of an axis have `taps` taps each, or the first `longer` one more.
 // Those that agree in this on every axis share a Conv.
-// Defines: WORD (an unsigned type of the element's size), CHANNELS_LAST, RUN (input channels to a thread).
+// Defines: WORD (an unsigned type of the element's size), FROM_CHANNELS_LAST, TO_CHANNELS_LAST, RUN
+// (input channels to a thread).
 #include "common.cuh"
 
 constexpr int THREADS = 256;
@@ -24,9 +25,9 @@ transposed_weights(const WORD* __restrict__ from, WORD* to, const __grid_constan
   if (group >= p.threads) return;
   const int row = p.group_outputs.value * p.taps.value;
   int output, rest;
-  if (CHANNELS_LAST) output = p.group_outputs.peel(group), rest = p.taps.peel(group);
+  if (FROM_CHANNELS_LAST) output = p.group_outputs.peel(group), rest = p.taps.peel(group);
   else rest = p.taps.peel(group), output = p.group_outputs.peel(group);
-  from += group * RUN * row + (CHANNELS_LAST ? rest * p.group_outputs.value + output : output * p.taps.value + rest);
+  from += group * RUN * row + (FROM_CHANNELS_LAST ? rest * p.group_outputs.value + output : output * p.taps.value + rest);
   Pack<WORD, RUN> run;
 #pragma unroll
   for (int i = 0; i < RUN; ++i) run.at[i] = from[i * row];
@@ -47,6 +48,6 @@ transposed_weights(const WORD* __restrict__ from, WORD* to, const __grid_constan
     taps *= own_taps;
   }
   const int filter = (group * phases + phase) * p.group_outputs.value + output;
-  const int term = CHANNELS_LAST ? tap * p.group_inputs + input : input * taps + tap;
+  const int term = TO_CHANNELS_LAST ? tap * p.group_inputs + input : input * taps + tap;
   store_pack(to + (p.starts[conv] + filter * taps * p.group_inputs + term), run);
 }

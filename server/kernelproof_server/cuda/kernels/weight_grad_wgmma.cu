@@ -5,7 +5,9 @@
 // At stride 1, neighbouring taps of a row read the same pixels, shifted. So one box of x, with a halo, can serve SLIDE
 // taps. Each row of dy then ends in as many zeros as the halo has pixels.
 //
-// Defines: NDIM, FILTER_GROUPS and COLUMN_GROUPS (warpgroups along each side of a tile), LOADS, SLIDE (one of the two
+// A pointwise Conv is read straight from channels_first, where a step takes 64 pixels of one image, not transposed.
+//
+// Defines: PLANAR (for that), NDIM, FILTER_GROUPS and COLUMN_GROUPS (warpgroups along each side of a tile), LOADS, SLIDE (one of the two
 // is 1), and those of weight_grad.cuh.
 #include "hopper.cuh"
 #include "pixel_grid.cuh"
@@ -59,30 +61,34 @@ DEVICE void produce(const TensorMap& x_map, const TensorMap& dy_map, const Probl
     const Pixel at = p.grid((tile.first_step + step) * SIDE);
     const int3 origin{at.w * p.w.stride - p.w.before, at.h * p.h.stride - p.h.before, at.d * p.d.stride - p.d.before};
     ring.claim(FILTER_GROUPS * BOX_BYTES + loads * p.x_bytes);
+    const auto load = [&](u32 to, const TensorMap& map, int channel, int3 start, int3 shift) {
+      if (PLANAR) load_box(to, map, ring.full(), at.w, channel, at.n);
+      else load_pixels<NDIM>(to, map, ring.full(), channel, start, at.n, shift);
+    };
 #pragma unroll
     for (int i = 0; i < FILTER_GROUPS; ++i)
-      load_pixels<NDIM>(ring.buffer() + i * BOX_BYTES, dy_map, ring.full(), filter + i * SIDE, {at.w, at.h, at.d}, at.n,
-                        {0, 0, 0});
+      load(ring.buffer() + i * BOX_BYTES, dy_map, filter + i * SIDE, {at.w, at.h, at.d}, {0, 0, 0});
     const u32 x = ring.buffer() + FILTER_GROUPS * BOX_BYTES;
 #pragma unroll
     for (int i = 0; i < TILE_LOADS; ++i)
-      if (i < loads) load_pixels<NDIM>(x + i * p.x_pitch, x_map, ring.full(), channels[i], origin, at.n, shifts[i]);
+      if (i < loads) load(x + i * p.x_pitch, x_map, channels[i], origin, shifts[i]);
   }
 }
 
 DEVICE void consume(Sum* slices, const Problem& p, const Tile& tile, Ring ring) {
   const int warpgroup = __shfl_sync(FULL_WARP, threadIdx.x / 128, 0);
   const int own_filters = warpgroup % FILTER_GROUPS, own_load = warpgroup / FILTER_GROUPS * LOADS;
-  const int next_box = SLIDE > 1 ? p.w.dilation * ROW_BYTES : BOX_BYTES;
+  const int next_box = PLANAR ? 16 : SLIDE > 1 ? p.w.dilation * ROW_BYTES : BOX_BYTES;
+  constexpr int ADVANCE = PLANAR ? 2 : ROW_BYTES;  // A descriptor counts in 16 bytes, and one wgmma takes 16 pixels.
   float sums[LOADS * SLIDE * SIDE / 2];
   Barrier used{};  // It is released one step late, when the wgmma that reads it has finished.
   for (int step = 0; step < tile.steps; ++step, ring.advance()) {
     ring.full().await(ring.parity);
-    const u64 a = matrix_at<ROW_BYTES>(ring.buffer() + own_filters * BOX_BYTES, BOX_BYTES);
+    const u64 a = matrix_at<ROW_BYTES>(ring.buffer() + own_filters * BOX_BYTES, PLANAR ? 16 : BOX_BYTES);
     const u64 b = matrix_at<ROW_BYTES>(ring.buffer() + FILTER_GROUPS * BOX_BYTES + own_load * p.x_pitch, next_box);
     begin_wgmma();
 #pragma unroll
-    for (int k = 0; k < SIDE / 16; ++k) wgmma<IN, true, true>(sums, a + ROW_BYTES * k, b + ROW_BYTES * k, step || k);
+    for (int k = 0; k < SIDE / 16; ++k) wgmma<IN, !PLANAR, !PLANAR>(sums, a + ADVANCE * k, b + ADVANCE * k, step || k);
     commit_wgmma();
     await_wgmma<1>();
     if (step && threadIdx.x % 32 == 0) used.arrive();
