@@ -1,4 +1,4 @@
-"""Verify Conv, Matmul, Pool, Elementwise and TopK kernels against a float64 reference, and run them on a GPU."""
+"""Verify kernels, PyTorch functions and whole models against a float64 reference, and run ops on a GPU."""
 
 from ._audit import audit
 from ._client import Client, assert_correct, run, verify

@@ -134,7 +134,7 @@ def test_an_archive_holds_only_the_outputs():
 
 
 def test_the_documented_loop_does_not_pass_on_an_earlier_answer():
-    [loop] = re.findall(r"(?m)^    (.*for case in .*)$", (ROOT / "docs/sweep.md").read_text())
+    [loop] = re.findall(r"(?m)^.*for case in .*$", (ROOT / "docs/accelerator.md").read_text())
     Path("c").rename("cases")
     Path("conv").touch(0o755)
     for program, code in (('cp "$1/expected.bin" "$1/actual.bin"', 0), ("true", 1)):

@@ -17,7 +17,7 @@ def torch():
 
 @pytest.mark.slow
 def test_pytorchs_conv_passes_but_where_it_contradicts_itself(torch):
-    """On some CPUs oneDNN has real faults, and docs/sweep.md shows them. They are far beyond any rounding."""
+    """On some CPUs oneDNN has real faults, and docs/scorecard.md lists them. They are far beyond any rounding."""
     conv = record_of(kp.Conv).in_pytorch
     result = kp.sweep(conv, kp.Conv, tensors="torch")
     assert result.ran == 200
