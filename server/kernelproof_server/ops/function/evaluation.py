@@ -146,7 +146,8 @@ def _call(step: Step, arguments: Arguments, dtype: torch.dtype) -> Any:
         if spec.strides and tensor.stride() != spec.strides:
             tensor = tensor.new_empty_strided(spec.shape, spec.strides).copy_(tensor)
         arguments = arguments | {"self": tensor}
-    with without_atomics() if step.name in ATOMIC else contextlib.nullcontext():
+    has_ordered_form = step.name in ATOMIC and arguments.get("reduce") not in ("prod", "multiply")
+    with without_atomics() if has_ordered_form else contextlib.nullcontext():
         result = call(step.op, arguments)
     if step.name.startswith(("empty", "new_empty")):
         result.zero_()
