@@ -111,6 +111,10 @@ CASES = {
 }
 
 
+def run_on_gpu(op, *inputs, out_dtype=None):
+    return kp.Client("local", device="cuda").run(op, *inputs, out_dtype=out_dtype)
+
+
 def problem(name):
     _, _, out_dtype, op, *inputs = CASES[name]
     return Problem(name, op, tuple(as_operand("input", each) for each in inputs), out_dtype)
@@ -149,11 +153,20 @@ def test_the_kernels_compile():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CASES)
+def test_the_preferred_kernel_passes(name):
+    _, _, out_dtype, *call = CASES[name]
+    kp.assert_correct(*call, actual=run_on_gpu(*call, out_dtype=out_dtype), out_dtype=out_dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
 def test_every_kernel_passes(name):
     _, _, out_dtype, *call = CASES[name]
     assert "dequantized_plain" in check_kernels(*call, out_dtype=out_dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "out_dtype"), [(E4M3, "bfloat16"), (E5M2, E4M3), ("int8", "float32")])
 def test_schedules_that_the_planner_would_pass_over(dtype, out_dtype, monkeypatch):
@@ -172,7 +185,7 @@ def test_schedules_that_the_planner_would_pass_over(dtype, out_dtype, monkeypatc
 def test_every_value_is_read_exactly(dtype):
     values = np.arange(256, dtype=np.uint8)[: 16 if "4" in dtype.name[:6] else 256].view(dtype)[:, None]
     x = kp.Quantized(np.ones(values.shape, "int8"), values) if dtype == E8M0 else values
-    y = kp.Client("local", device="cuda").run(kp.Matmul(), x, np.ones((1, 1)))
+    y = run_on_gpu(kp.Matmul(), x, np.ones((1, 1)))
     np.testing.assert_array_equal(y, values.astype(np.float64))
 
 
@@ -183,5 +196,5 @@ def test_outputs_round_to_nearest_even_and_saturate(wide, dtype):
     ties = (grid[1:] + grid[:-1]) / 2
     near = [np.nextafter(ties, ties.dtype.type(side)) for side in (np.inf, -np.inf)]
     x = np.concatenate([grid, ties, *near, 3 * grid, [np.inf, -np.inf, np.nan]]).astype(wide)[:, None]
-    y = kp.Client("local", device="cuda").run(kp.Matmul(), x, np.ones((1, 1), wide), out_dtype=dtype)
+    y = run_on_gpu(kp.Matmul(), x, np.ones((1, 1), wide), out_dtype=dtype)
     np.testing.assert_array_equal(y.astype(np.float64), round_to(x, dtype).astype(np.float64))

@@ -21,7 +21,7 @@ constexpr int WARP_STAGING_BYTES = 4096;
 struct Problem {
   PixelGrid grid;
   Divisor in_a_matrix, in_a_band, band, last_band;  // These count clusters: all of them, or down a band.
-  int m, x_is_batched, w_is_batched, tiles, whole_bands;
+  int m, x_is_batched, w_is_batched, tiles, whole_bands, last_row, last_column;
   int steps, slice_steps, stages, loaded_bytes;
 };
 
@@ -43,6 +43,8 @@ DEVICE int first_step(const Problem& p) { return SLICED ? blockIdx.y * p.slice_s
 DEVICE int own_steps(const Problem& p) { return min(p.slice_steps, p.steps - first_step(p)); }
 
 // Tiles are numbered down a band of rows and then across it, so that the running blocks share their operands in L2.
+// TMA is several times slower over rows that lie outside a tensor. So a tile at the edge moves back inside, and stores
+// some of its neighbour's outputs again, with the same bits.
 struct Tile {
   int matrix, row, column;
 
@@ -50,8 +52,8 @@ struct Tile {
     matrix = number / CLUSTER;
     int band = p.in_a_matrix.peel(matrix), across = p.in_a_band.peel(band);
     const int down = (band < p.whole_bands ? p.band : p.last_band).peel(across);
-    row = ((band * p.band.value + down) * CLUSTER_ROWS + row_in_cluster()) * ROWS;
-    column = (across * CLUSTER_COLUMNS + column_in_cluster()) * COLUMNS;
+    row = min(((band * p.band.value + down) * CLUSTER_ROWS + row_in_cluster()) * ROWS, p.last_row);
+    column = min((across * CLUSTER_COLUMNS + column_in_cluster()) * COLUMNS, p.last_column);
   }
 };
 

@@ -70,6 +70,7 @@ def plan_schedule(signature: Signature[Matmul], s: Schedule, scales: Scales = (N
         *pixel_grid(count, (m,)),
         *(field for clusters in divisors for field in divisor(clusters)),
         *(s.x.size, s.x.matrices > 1, s.w.matrices > 1, s.tiles, whole_bands),
+        *(max(s.x.size - s.rows, 0), max(n - s.columns, 0)),
         *(s.steps, s.slice_steps, s.stages, (s.loaded_rows + s.columns) * ROW_BYTES),
     )
     code = conv_source(
