@@ -8,12 +8,13 @@ import numpy as np
 
 from kernelproof._ops import Matmul
 from kernelproof._signature import Signature
+from kernelproof._tensors import TensorSpec
 
 from ..conv.output import conv_source, longest_store_run, pixel_grid
 from ..conv.shapes import CHUNK_BYTES, INDEX_LIMIT, W, X
 from ..conv.slices import destination
 from ..operand import NO_OPERAND, operand_fields
-from ..program import Buffer, Launch, Program, Record, Target, TensorMap, ceil_div, divisor, struct
+from ..program import Argument, Buffer, Launch, Program, Record, Target, TensorMap, ceil_div, divisor, struct
 from .as_conv import Lowered, rows_as_pixels
 from .operand import ROW_BYTES, read_by_tma
 from .schedule import Schedule, candidates, estimated_cycles
@@ -27,6 +28,7 @@ _PTX_TYPES = {
     "int8": "s8",
     "uint8": "u8",
 }
+_WARP_ROWS = 16  # Each warp stores its own.
 _WIDEST_STORE = 64  # This many 16-bit columns fill a swizzled row.
 
 # These are the scales of the rows of x and of the columns of w. Each broadcasts to the output as a batch of matrices.
@@ -53,26 +55,11 @@ def plan_schedule(signature: Signature[Matmul], s: Schedule, scales: Scales = (N
     lowered, scales_record = _with_scales(lowered, signature, scales)
     program = Program()
     to = destination(program, lowered.signature, s.slices)
-    (count, m, n), dtype = to.signature.outputs[0]
+    y, is_bare = to.signature.outputs[0], to.signature.tree is None
     x_map = s.x.tensor_map(program, X, s.loaded_rows, s.cluster_columns)
     w_map = s.w.tensor_map(program, W, s.columns, s.cluster_rows)
-    store_by_tma = dtype.itemsize == 2 and to.signature.tree is None and n * dtype.itemsize % CHUNK_BYTES == 0
-    y_map = x_map  # The kernel does not use it unless it stores by TMA.
-    if store_by_tma:
-        box, strides = math.gcd(s.columns, _WIDEST_STORE), (n * dtype.itemsize, s.x.size * n * dtype.itemsize)
-        sizes = (n, s.x.size, count * m // s.x.size)
-        y_map = TensorMap(Buffer("output"), dtype, sizes, strides, (box, 16, 1), box * dtype.itemsize)
-    band = _band(s)
-    whole_bands, last_band = divmod(s.clusters_down, band)
-    divisors = (s.clusters_down * s.clusters_across, band * s.clusters_across, band, last_band or band)
-    problem = struct(
-        np.int32,
-        *pixel_grid(count, (m,)),
-        *(field for clusters in divisors for field in divisor(clusters)),
-        *(s.x.size, s.x.matrices > 1, s.w.matrices > 1, s.tiles, whole_bands),
-        *(max(s.x.size - s.rows, 0), max(n - s.columns, 0)),
-        *(s.steps, s.slice_steps, s.stages, (s.loaded_rows + s.columns) * ROW_BYTES),
-    )
+    store_by_tma = is_bare and y.dtype.itemsize == 2 and s.w.size * y.dtype.itemsize % CHUNK_BYTES == 0
+    y_map = _output_map(s, y) if store_by_tma else x_map  # The kernel does not use it unless it stores by TMA.
     code = conv_source(
         "matmul_tma.cu",
         replace(to.signature, data_dtype=signature.data_dtype),
@@ -91,15 +78,33 @@ def plan_schedule(signature: Signature[Matmul], s: Schedule, scales: Scales = (N
         X_TERMS_LAST=s.x.terms_last,
         W_TERMS_LAST=s.w.terms_last,
         STORE_BY_TMA=store_by_tma,
-        STORE_IN_PAIRS=dtype == lowered.signature.compute_dtype and to.signature.tree is None and n % 2 == 0,
+        STORE_IN_PAIRS=is_bare and y.dtype == lowered.signature.compute_dtype and s.w.size % 2 == 0,
     )
-    arguments, shared = (
-        (x_map, w_map, y_map, problem, scales_record, to.record),
-        s.stages * s.stage_bytes + s.fixed_bytes,
-    )
+    arguments = (x_map, w_map, y_map, _problem(s, y), scales_record, to.record)
+    shared = s.stages * s.stage_bytes + s.fixed_bytes
     launch = Launch(code, "matmul_tma", (s.blocks, s.slices), 128 * (s.warpgroups + 1), arguments, shared)
     program.launches += [launch, *to.finish]
     return lowered.bind(program)
+
+
+def _output_map(s: Schedule, y: TensorSpec) -> TensorMap:
+    box, pitch = math.gcd(s.columns, _WIDEST_STORE), s.w.size * y.dtype.itemsize
+    sizes, strides = (s.w.size, s.x.size, y.size // (s.w.size * s.x.size)), (pitch, s.x.size * pitch)
+    return TensorMap(Buffer("output"), y.dtype, sizes, strides, (box, _WARP_ROWS, 1), box * y.dtype.itemsize)
+
+
+def _problem(s: Schedule, y: TensorSpec) -> Argument:
+    (count, m, _), band = y.shape, _band(s)
+    whole_bands, last_band = divmod(s.clusters_down, band)
+    divisors = (s.clusters_down * s.clusters_across, band * s.clusters_across, band, last_band or band)
+    return struct(
+        np.int32,
+        *pixel_grid(count, (m,)),
+        *(field for clusters in divisors for field in divisor(clusters)),
+        *(s.x.size, s.x.matrices > 1, s.w.matrices > 1, s.tiles, whole_bands),
+        *(max(s.x.size - s.rows, 0), max(s.w.size - s.columns, 0)),
+        *(s.steps, s.slice_steps, s.stages, (s.loaded_rows + s.columns) * ROW_BYTES),
+    )
 
 
 def _with_scales(lowered: Lowered, signature: Signature[Matmul], scales: Scales) -> tuple[Lowered, Record]:
@@ -113,11 +118,8 @@ def _with_scales(lowered: Lowered, signature: Signature[Matmul], scales: Scales)
             continue
         varies = math.prod(scale.shape) > 1
         shared = not varies or (may_share and scale.is_one_matrix)
-        fields += [
-            *operand_fields(Buffer("input", len(inputs)), scale.dtype),
-            0 if shared else math.prod(matrix),
-            int(varies),
-        ]
+        fields += operand_fields(Buffer("input", len(inputs)), scale.dtype)
+        fields += [0 if shared else math.prod(matrix), int(varies)]
         inputs.append(scale if shared else scale.repeated((*batch, *matrix)))
     return lowered._replace(inputs=tuple(inputs)), Record(tuple(fields))
 
