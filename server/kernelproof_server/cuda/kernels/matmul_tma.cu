@@ -117,7 +117,7 @@ DEVICE void start_step(Accumulator (&sums)[PASS_WIDTH / 2], u32 stage, int warpg
 
 #if FLOAT8
 // The tensor cores keep only 13 fraction bits of a float8 sum, so each step is summed apart and then added in float32.
-// Registers cannot hold a wide tile twice over, so it takes several passes. One warpgroup adds while another multiplies.
+// Registers cannot hold a wide tile twice over, so it takes two passes. One warpgroup adds while another multiplies.
 DEVICE void multiply(Sums& sums, const Problem& p, Ring& ring, int warpgroup) {
   float partial[PASS_WIDTH / 2];
 #pragma unroll
@@ -154,7 +154,7 @@ DEVICE void multiply(Sums& sums, const Problem& p, Ring& ring, int warpgroup) {
 }
 #endif
 
-// A value for each column of a tile. A lane reads every 32nd while the tile is multiplied, and hands it round afterwards.
+// A value for each column of a tile. A lane reads every 32nd while the tile is multiplied, and then hands it round.
 template <class T> struct ColumnValues {
   static constexpr int COUNT = (COLUMNS + 31) / 32;
   T own[COUNT];

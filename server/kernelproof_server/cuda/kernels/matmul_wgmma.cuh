@@ -1,5 +1,5 @@
 // The one wgmma instruction of a Matmul kernel.
-// Defines: X_TYPE and W_TYPE (as PTX names them), VALUE_BYTES (their size), FLOAT8, PASS_WIDTH (the instruction's columns),
+// Defines: X_TYPE and W_TYPE (as PTX names them), VALUE_BYTES (their size), FLOAT8, PASS_WIDTH (wgmma's columns),
 // X_TERMS_LAST and W_TERMS_LAST (K is the operand's last axis, as it must be for 8 bits).
 #pragma once
 #include "hopper.cuh"
@@ -37,7 +37,8 @@ using Accumulator = int;
 
 // sums[64][PASS_WIDTH] = keep * sums + a[64][32 bytes] . b[PASS_WIDTH][32 bytes], laid out as in hopper.cuh.
 DEVICE void multiply_add(Accumulator (&sums)[PASS_WIDTH / 2], u64 a, u64 b, int keep) {
-  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %2, 0; wgmma.mma_async.sync.aligned.m64n" TEXT(PASS_WIDTH) DEPTH_AND_SUM
-               "." TEXT(X_TYPE) "." TEXT(W_TYPE) " {" JOIN(NAMES_, PASS_WIDTH) "}, %0, %1, keep" MODIFIERS "; }"
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %2, 0; wgmma.mma_async.sync.aligned.m64n" TEXT(PASS_WIDTH)
+               DEPTH_AND_SUM "." TEXT(X_TYPE) "." TEXT(W_TYPE) " {" JOIN(NAMES_, PASS_WIDTH) "}, %0, %1, keep"
+               MODIFIERS "; }"
                : "+l"(a), "+l"(b), "+r"(keep), JOIN(SUMS_, PASS_WIDTH)(SUM_KIND));
 }
