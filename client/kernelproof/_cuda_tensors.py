@@ -38,13 +38,18 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def is_cupy_array(value: object) -> bool:
+    """Another thread may be half-way through importing CuPy, in which case nobody has such an array yet."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def as_cuda_tensor(value: Any) -> CudaTensor | None:
     """None if it lies elsewhere, or cannot be shared: reading it as a host array then copies it, or says why not."""
     try:
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             tensor = _of_torch(torch, value)
-        elif (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-            tensor = _of_cupy(cupy, value)
+        elif is_cupy_array(value):
+            tensor = _of_cupy(sys.modules["cupy"], value)
         else:
             tensor = _of_dlpack(value)
     except (TypeError, ValueError, RuntimeError, BufferError):

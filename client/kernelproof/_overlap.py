@@ -10,7 +10,7 @@ import numpy as np
 
 from ._arguments import Shape
 from ._call import Actual, Call
-from ._cuda_tensors import CudaTensor, as_cuda_tensor
+from ._cuda_tensors import CudaTensor, as_cuda_tensor, is_cupy_array
 from ._dtypes import Array
 from ._errors import InvalidArgument
 from ._quantized import parts
@@ -50,7 +50,7 @@ def _memory(value: Any, tensor: Tensor | None) -> _Memory | None:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         size = value.element_size()
         return _at(value.is_cpu, value.data_ptr(), tuple(value.shape), [step * size for step in value.stride()], size)
-    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+    if is_cupy_array(value):
         return _at(False, value.data.ptr, value.shape, value.strides, value.itemsize)
     if cuda := tensor if isinstance(tensor, CudaTensor) else as_cuda_tensor(value):
         size = cuda.dtype.itemsize

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._arguments import INT32_MAX, Shape, as_shape, integer, refuse
-from ._cuda_tensors import CudaTensor, as_cuda_tensor
+from ._cuda_tensors import CudaTensor, as_cuda_tensor, is_cupy_array
 from ._dlpack import array_from_dlpack
 from ._dtypes import FLOAT4, FLOAT32, FLOATS, INT32, TENSOR_DTYPES, Array, DType, as_dtype
 from ._errors import Error, InvalidArgument
@@ -129,7 +129,7 @@ def _to_numpy(argument: str, value: Any) -> Array:
         if dtype.isbuiltin == 1:
             return np.asarray(host.numpy())
         return np.asarray(host.view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy()).view(dtype)
-    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+    if is_cupy_array(value):
         return np.asarray(value.get())
     if hasattr(value, "__dlpack__"):
         try:

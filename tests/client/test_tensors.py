@@ -1,3 +1,6 @@
+import sys
+import types
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -69,3 +72,9 @@ def test_cupy_tensors(dtype):
 )
 def test_float64_is_rounded_to_bfloat16_once(value, rounded):
     assert float(round_to(np.array([value]), BFLOAT16)[0]) == rounded
+
+
+def test_arrays_are_read_while_another_thread_imports_cupy(monkeypatch):
+    kp.verify(kp.Elementwise("relu"), np.ones(3), actual=np.ones(3))  # This finds any GPU, with the real CuPy.
+    monkeypatch.setitem(sys.modules, "cupy", types.ModuleType("cupy"))
+    assert kp.verify(kp.Elementwise("relu"), [1.0, -1.0], actual=[1.0, 0.0], reference="cpu")
