@@ -36,8 +36,16 @@ def test_startup_is_compared_with_importing_numpy(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_each_kernel_is_verified_and_then_timed():
-    result = kernelproof("bench", "conv-tf32", "--shrink", "64", "--json")
+@pytest.mark.parametrize(
+    ("group", "count"),
+    [
+        ("conv-tf32", 11),
+        pytest.param("grad-x-bfloat16", 11, marks=pytest.mark.slow),
+        pytest.param("matmul-float8", 5, marks=pytest.mark.slow),
+    ],
+)
+def test_each_kernel_is_verified_and_then_timed(group, count):
+    result = kernelproof("bench", group, "--shrink", "64", "--json")
     rows = result.json["kernels"]["rows"]
-    assert (result.code, len(rows)) == (0, 11)
+    assert (result.code, len(rows)) == (0, count)
     assert all(row["verdict"] == "pass" and row["seconds"] > 0 for row in rows)

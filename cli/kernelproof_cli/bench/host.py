@@ -17,7 +17,8 @@ from .problems import grouped_problems, with_batch
 from .verdicts import DEVICES, measure_verdict
 from .wire import measure_wire
 
-_ONLY_ON_GPU = ("matmul-bfloat16",)  # In float64, these would take a CPU minutes.
+# These would take a CPU minutes.
+_ONLY_ON_GPU = ("matmul-bfloat16", "softmax", "layer-norm", "rms-norm", "reduce")
 _SMALL = filled("relu of 1,024 floats", Elementwise("relu(a)"), [(1024,)], "float32")
 
 

@@ -7,23 +7,24 @@ from functools import partial
 from typing import Any
 
 import cupy
-import numpy as np
 
-from kernelproof import LayerNorm, Reduce, RMSNorm, Softmax
+from kernelproof import Matmul
 from kernelproof._call import Call
 from kernelproof._criteria import Criteria
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._dtypes import Array
 from kernelproof._problem import Problem
 from kernelproof._progress import progress_bar
+from kernelproof._quantized import map_parts
 from kernelproof._signature import Signature
+from kernelproof._tensors import Tensor
 from kernelproof_server.backend import Backend, carry_on
 from kernelproof_server.cores import usable_cores
 from kernelproof_server.cuda.gpu import Gpu
 from kernelproof_server.engine import Engine
 
 _COPIES = 4  # A problem's scratch and its reference's need less than this many times its tensors.
-_SAMPLED_VALUES = 1 << 18  # The CPU's reference takes a tenth of a second over this many.
+_SAMPLED_ROWS = 256  # This is about how many are judged, and no fewer than the tallest tile has.
 
 
 def verdicts_of(gpu: Backend, problems: Sequence[Problem]) -> list[str]:
@@ -46,34 +47,35 @@ def verdicts_of(gpu: Backend, problems: Sequence[Problem]) -> list[str]:
 
 
 def _verdict_of(gpu: Gpu, problem: Problem) -> str:
-    """The data stays on the GPU. Kernels give the same bits in every run, so this holds for the timed runs too."""
-    if _is_by_rows(problem.signature):
+    """Kernels give the same bits in every run, so this holds for the timed runs too."""
+    if _can_be_sampled(problem.signature):
         return _verdict_of_sample(gpu, problem)
     call = Call(problem.op, problem.inputs, problem.out_dtype, f"cuda:{gpu.index}")
     return Engine().verify(call, None, Criteria(reference="gpu")).verdict
 
 
-def _is_by_rows(signature: Signature[Any]) -> bool:
-    """Whether the op has no GPU reference, and takes each row of a matrix on its own."""
-    op = signature.op
-    is_row_op = isinstance(op, Softmax | LayerNorm | RMSNorm | Reduce)
-    return is_row_op and len(signature.input(0).shape) == 2 and getattr(op, "axis", 1) in (1, (1,))
+def _can_be_sampled(signature: Signature[Any]) -> bool:
+    """Whether it is a quantised product, which only the CPU can judge, whose rows depend on those of x alone."""
+    if not signature.quantized or not isinstance(signature.op, Matmul) or signature.op.transpose_x:
+        return False
+    are_matrices = [len(spec.shape) for spec in signature.inputs if spec] == [2, 2]
+    return are_matrices and all(part.spec.size == 1 for part in signature.parameters)
 
 
 def _verdict_of_sample(gpu: Gpu, problem: Problem) -> str:
-    """Runs the whole problem, and judges rows from its start, its middle and its end."""
-    rows, length = problem.signature.input(0).shape
-    count = min(max(_SAMPLED_VALUES // (3 * length), 1), rows)
+    """Runs the whole problem, and judges evenly spaced rows. An odd step falls on every place within a tile."""
+    rows = problem.signature.input(0).shape[0]
+    step = rows // _SAMPLED_ROWS | 1
 
-    def sample(tensor: CudaTensor) -> Array:
-        part, pitch = replace(tensor, shape=(count, *tensor.shape[1:])), tensor.strides[0] * tensor.dtype.itemsize
-        firsts = (0, (rows - count) // 2, rows - count)
-        return np.concatenate([gpu.fetch(replace(part, address=part.address + first * pitch)) for first in firsts])
+    def sample(matrix: CudaTensor) -> Array:
+        shape, strides = (len(range(0, rows, step)), matrix.shape[1]), (matrix.strides[0] * step, 1)
+        return gpu.fetch(replace(matrix, shape=shape, strides=strides))
+
+    def fetched(name: str, part: Tensor) -> Array:
+        return (sample if name == "x" else gpu.fetch)(gpu.place(part))
 
     with gpu.stream():
-        x, *others = problem.tensors
-        assert x is not None
-        placed = gpu.place(x)
-        [output] = gpu.compute(problem.signature, [placed, *others], carry_on).outputs
-        call, actual = Call(problem.op, (sample(placed), *others), problem.out_dtype), (sample(output),)
-    return Engine().verify(call, actual, Criteria(reference="cpu")).verdict
+        [output] = gpu.compute(problem.signature, problem.tensors, carry_on).outputs
+        inputs = tuple(map_parts(fetched, name, operand) for name, operand in zip("xw", problem.inputs, strict=False))
+        actual = (sample(output),)
+    return Engine().verify(Call(problem.op, inputs, problem.out_dtype), actual, Criteria(reference="cpu")).verdict

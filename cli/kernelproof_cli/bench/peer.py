@@ -9,6 +9,7 @@ import torch
 
 from kernelproof._cuda_tensors import CudaTensor
 from kernelproof._signature import Signature
+from kernelproof._tensors import TensorSpec
 
 from ..ops import workloads_for
 
@@ -28,14 +29,16 @@ def on_current_stream(tf32: bool) -> Iterator[None]:
 
 
 def work_for(signature: Signature[Any], memory: Sequence[CudaTensor | None]) -> Work:
-    tensors = [
-        torch.from_dlpack(cupy.ndarray(spec.nbytes, "uint8", data.owner))
-        .view(getattr(torch, spec.dtype.name))
-        .view(spec.shape)
-        for data, spec in zip(memory, (*signature.inputs, *(part.spec for part in signature.parameters)), strict=False)
-        if data is not None and spec is not None
-    ]
+    specs = (*signature.inputs, *(part.spec for part in signature.parameters))
+    tensors = [_as_torch(data, spec) for data, spec in zip(memory, specs, strict=False) if spec is not None]
     return workloads_for(signature.op).in_pytorch(signature, tensors)
+
+
+def _as_torch(data: CudaTensor | None, spec: TensorSpec) -> Any:
+    dtype = getattr(torch, spec.dtype.name)
+    if data is None:  # Our gradients read only this input's shape, but PyTorch takes that from a tensor.
+        return torch.zeros(spec.shape, dtype=dtype, device="cuda")
+    return torch.from_dlpack(cupy.ndarray(spec.nbytes, "uint8", data.owner)).view(dtype).view(spec.shape)
 
 
 def matmul(dtype: str, size: int) -> Work:
