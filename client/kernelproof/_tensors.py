@@ -123,12 +123,12 @@ def _to_numpy(argument: str, value: Any) -> Array:
         return np.array(value, np.float64)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         if str(value.dtype) == "torch.float4_e2m1fn_x2":
-            return unpacked(value.detach().view(torch.uint8).cpu().numpy(), FLOAT4)
+            return unpacked(_shared_array(value.detach().view(torch.uint8).cpu()), FLOAT4)
         dtype = as_dtype(argument, value.dtype, TENSOR_DTYPES)
         host = value.detach().resolve_conj().resolve_neg().cpu()
         if dtype.isbuiltin == 1:
-            return np.asarray(host.numpy())
-        return np.asarray(host.view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy()).view(dtype)
+            return _shared_array(host)
+        return _shared_array(host.view(getattr(torch, f"int{8 * dtype.itemsize}"))).view(dtype)
     if is_cupy_array(value):
         return np.asarray(value.get())
     if hasattr(value, "__dlpack__"):
@@ -138,6 +138,14 @@ def _to_numpy(argument: str, value: Any) -> Array:
             if not hasattr(value, "__array__"):  # which is how JAX gives an array that is sharded, or on a TPU
                 raise
     return np.asarray(value)
+
+
+def _shared_array(tensor: Any) -> Array:
+    """DLPack leaves a PyTorch tensor's storage as it is, while after `numpy()` it could never be resized."""
+    array: Array = np.from_dlpack(tensor)
+    if array.size and not tensor.untyped_storage().data_ptr():
+        raise BufferError("it has no memory of its own; pass a plain tensor")
+    return array
 
 
 def unpacked(pairs: Array, dtype: DType) -> Array:

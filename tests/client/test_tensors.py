@@ -38,6 +38,25 @@ def test_what_is_no_tensor_is_refused_by_name(value):
 
 
 @pytest.mark.torch
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_torch_tensor_that_was_read_can_still_be_resized(dtype):
+    import torch
+
+    tensor = torch.ones(2, dtype=getattr(torch, dtype))
+    assert as_array("x", tensor).tolist() == [1, 1]
+    assert tensor.resize_(100).shape == (100,)
+
+
+@pytest.mark.torch
+def test_a_torch_tensor_with_no_memory_is_refused():
+    import torch
+    from torch._subclasses import FakeTensorMode
+
+    with pytest.raises(kp.InvalidArgument, match=r"^x: cannot read a FakeTensor"):
+        as_array("x", FakeTensorMode().from_tensor(torch.ones(3)))
+
+
+@pytest.mark.torch
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_torch_tensors(device, dtype):
