@@ -53,6 +53,36 @@ def test_a_call_repeats_its_report_and_changes_nothing(dtype, fault, device):
     assert np.array_equal(np.random.get_state()[1], numpy_state)
 
 
+def test_precision_switches_still_follow_their_parent_after_a_verdict():
+    x, backends = torch.randn(8), torch.backends
+    before = backends.mkldnn.conv.fp32_precision
+    with backends.flags(fp32_precision="tf32"):
+        kp.assert_correct(lambda x: x.cumsum(0), x, actual=x.cumsum(0))
+        assert backends.mkldnn.conv.fp32_precision == "tf32"
+    assert backends.mkldnn.conv.fp32_precision == before
+
+
+def test_the_callers_dispatch_mode_takes_no_part_in_the_reference():
+    class Faulty(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **kwargs or {})
+            return result * 1.01 if op is torch.ops.aten.tan.default else result
+
+    x = torch.rand(8)
+    with Faulty():
+        assert kp.verify(torch.tan, x, actual=x.tan()).verdict == "wrong"
+
+
+def test_integers_are_exact_beyond_float64_and_under_any_default_dtype():
+    keys = torch.arange(8) + 2**60
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        verdicts = [kp.verify(lambda keys: keys + 3, keys, actual=keys + step).verdict for step in (3, 4)]
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert verdicts == ["pass", "wrong"]
+
+
 def test_a_function_is_judged_here_whichever_client_is_used():
     x = torch.randn(4, 10)
     with running_server() as server:

@@ -92,7 +92,7 @@ class Sampled(Expectation):
 
     def fit(self, actual: Array) -> Fit:
         def add_up(box: Box) -> tuple[int, float, int]:
-            given = widen(actual[box])
+            given = self._comparable(actual[box])
             errors = self.in_sigmas(given, box)
             # An error that is clearly under this is within any bound, so only the others need the full rule.
             suspects = ~(errors < 0.999 * _HALF_ULP)
@@ -108,12 +108,12 @@ class Sampled(Expectation):
     def is_far_from(self, actual: Array) -> bool:
         """Returns whether some error is surely too large for further runs to excuse."""
         limit = _FAR * self.sigmas
-        beyond = (self.in_sigmas(widen(actual[box]), box).max() > limit for box in split(self.shape))
+        beyond = (self.in_sigmas(self._comparable(actual[box]), box).max() > limit for box in split(self.shape))
         return self.formula.is_smooth and any(beyond)
 
     def in_sigmas(self, actual: Array, where: Where) -> Array:
         """Returns the size of each error, where a sigma takes in the output's own rounding. It is never NaN."""
-        value, sigma = widen(self.value[where]), self.sigma[where]
+        value, sigma = self._comparable(self.value[where]), self.sigma[where]
         if not is_float(self.value.dtype):
             return np.where((actual == value) | np.isinf(sigma), 0, np.inf)
         errors: Array = np.abs(actual - value) / np.hypot(sigma, rounding_sigma(value, actual, self.arithmetic))
@@ -137,6 +137,10 @@ class Sampled(Expectation):
         if any(self._fails(np.zeros(extent(box)), box, ...).any() for box in split(self.shape)):
             return False
         return self.fit(np.broadcast_to(np.zeros((), self.value.dtype), self.shape)).passes
+
+    def _comparable(self, values: Array) -> Array:
+        """Integers stay as they are, since float64 merges those beyond 2^53."""
+        return widen(values) if is_float(self.value.dtype) else values
 
     def _fails(self, actual: Array, where: Where, which: Any) -> Array:
         """Marks the values, of the chosen elements of `where`, that are beyond their bounds."""

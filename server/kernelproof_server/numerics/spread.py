@@ -49,9 +49,10 @@ class Deviations:
         return not isinstance(self._lost, int) and bool(self._lost.any())
 
     def spread(self, gain: float) -> Spread:
-        sigma = self._root / (gain * math.sqrt(RUNS)) if self.is_float else self._lost * 0.0
+        xp = self._xp
+        sigma = self._root / (gain * math.sqrt(RUNS)) if self.is_float else xp.zeros_like(self._lost, dtype=xp.float32)
         if self.any_lost:
-            sigma = self._xp.where(2 * self._lost > RUNS, math.inf, sigma)
+            sigma = xp.where(2 * self._lost > RUNS, math.inf, sigma)
         return Spread(sigma, _freedom(np.array(self._witnesses, ndmin=2)))
 
 

@@ -1,6 +1,7 @@
 """PyTorch's global switches, set for a while and then put back."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,8 @@ _SWITCHES = threading.RLock()
 
 # PyTorch 2.9 gave each backend its own switch for the precision of float32 products.
 CAN_FORCE_IEEE = hasattr(torch.backends, "fp32_precision")
+# Each comes after its parent.
+_PRECISION_SWITCHES = (("generic", "all"), *itertools.product(("cuda", "mkldnn"), ("all", "matmul", "conv")))
 
 
 @contextlib.contextmanager
@@ -21,6 +24,7 @@ def plain_operators() -> Iterator[None]:
     with (
         _SWITCHES,
         sdpa_kernel(SDPBackend.MATH),
+        torch.autograd.set_detect_anomaly(False),  # It would look for NaN in tensors that hold no data.
         _setting(torch.backends.cudnn, "enabled", False),
         _setting(torch.backends.mkldnn, "enabled", False),
         torch.compiler.set_stance("force_eager"),
@@ -36,11 +40,18 @@ def reference_arithmetic(device: torch.device) -> Iterator[None]:
     backends = torch.backends
     with _SWITCHES, contextlib.ExitStack() as stack, torch.no_grad(), torch.autocast(device.type, enabled=False):
         if CAN_FORCE_IEEE:
-            for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
-                stack.enter_context(_setting(backend, "fp32_precision", "ieee"))
+            _force_ieee(stack)
         stack.enter_context(_setting(backends.cudnn, "benchmark", False))
         stack.enter_context(_setting(backends.cudnn, "deterministic", True))
         yield
+
+
+def _force_ieee(stack: contextlib.ExitStack) -> None:
+    """A switch that is unset reads as its parent does, and putting that value back would stop it from following."""
+    for backend, op in _PRECISION_SWITCHES:
+        if (before := torch._C._get_fp32_precision_getter(backend, op)) != "ieee":
+            stack.callback(torch._C._set_fp32_precision_setter, backend, op, before)
+            torch._C._set_fp32_precision_setter(backend, op, "ieee")
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelproof._criteria import Criteria
 from kernelproof._dtypes import INT64, TENSOR_DTYPES, DType, as_dtype
@@ -41,11 +42,12 @@ def verify_function(
 ) -> Report:
     """`verify_op(op, *inputs, actual=, out_dtype=)` judges a named op in this process, by the same criteria."""
     started, inputs = time.perf_counter(), as_torch(tuple(inputs))
-    outputs = trace(function, inputs)
-    answers = kernel_outputs(actual, len(outputs))
-    refuse_overlap(outputs, answers)
-    problem = describe_call(name_of(function), inputs)
-    return verify_steps(problem, outputs, answers, criteria, out_dtype, checkpoint, verify_op, started)
+    with _disable_current_modes():  # The caller's mode may be the very backend under test.
+        outputs = trace(function, inputs)
+        answers = kernel_outputs(actual, len(outputs))
+        refuse_overlap(outputs, answers)
+        problem = describe_call(name_of(function), inputs)
+        return verify_steps(problem, outputs, answers, criteria, out_dtype, checkpoint, verify_op, started)
 
 
 def verify_steps(
