@@ -26,6 +26,17 @@ class Net(nn.Module):
         return self.head(self.drop(F.scaled_dot_product_attention(x, x, x, is_causal=True).mean((1, 2))))
 
 
+class Backend(torch.utils._python_dispatch.TorchDispatchMode):
+    """It runs its own kernel for one op."""
+
+    def __init__(self, op, kernel):
+        super().__init__()
+        self.op, self.kernel = op, kernel
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        return (self.kernel if op.overloadpacket is self.op else op)(*args, **kwargs or {})
+
+
 def perceptron():
     return nn.Sequential(nn.Linear(12, 16), nn.Tanh(), nn.Sequential(nn.Linear(16, 8), nn.ReLU(inplace=True)))
 
@@ -86,6 +97,59 @@ def test_a_fault_is_reported_at_its_module_and_nowhere_after(device, target, fau
     assert raised.value.report is audit.failures[0].report
 
 
+@pytest.mark.parametrize(
+    ("name", "kernel", "kind"),
+    [
+        ("relu", lambda x: x.abs_().clone(), "changed_input"),
+        ("relu", lambda x: x, "other_function"),
+        ("relu", lambda x: x.clamp_min(0)[1:], "shape"),
+        ("relu", lambda x: x.clamp_min(0).half(), "narrow_output"),
+        ("relu_", lambda x: x.clamp_min(0), "other_function"),
+    ],
+    ids=["writes to its input", "returns its input", "a row short", "a narrow type", "not in place"],
+)
+def test_a_kernel_is_held_to_the_ops_schema(name, kernel, kind):
+    x, op = torch.randn(8, 8), getattr(torch.ops.aten, name)
+    with Backend(op, kernel), kp.audit() as audit:
+        op(x)
+    assert [failure.report.findings[0].kind for failure in audit.failures] == [kind]
+
+
+def test_onednns_switch_allows_bfloat16_operands_in_products_alone():
+    def failures(precision, op, *inputs):
+        narrow = Backend(op, lambda *values: op(*(one.bfloat16().float() for one in values)))
+        with torch.backends.flags(fp32_precision=precision), narrow, kp.audit() as audit:
+            op(*inputs)
+        return len(audit.failures)
+
+    x, aten = torch.randn(16, 16), torch.ops.aten
+    assert [failures("bf16", aten.mm, x, x), failures("ieee", aten.mm, x, x), failures("bf16", aten.neg, x)] == [
+        0,
+        1,
+        1,
+    ]
+
+
+def test_a_compiled_function_is_counted_and_still_compiles_afterwards():
+    graphs, x = [], torch.randn(8)
+    compiled = torch.compile(
+        lambda x: x.sin() * 2, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
+    )
+    with kp.audit() as audit:
+        compiled(compiled(x))
+    assert (audit.judged, audit.not_judged, graphs) == (4, {"torch.compile": 2}, [])
+    compiled(x)
+    assert len(graphs) == 1
+
+
+def test_an_op_that_takes_functions_runs_and_is_counted():
+    x, choice = torch.randn(8), torch.tensor(True)
+    with kp.audit() as audit:
+        y = torch.cond(choice, lambda x: x.sin(), lambda x: x.cos(), (x,))
+    assert torch.equal(y, x.sin())
+    assert audit.not_judged == {"higher_order.cond": 1}
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpointed_modules_calls_keep_its_name(reentrant):
     model = perceptron()
@@ -115,13 +179,15 @@ def test_repeats_are_counted_and_left_out(repeats, judged):
 
 
 def test_calls_in_place_are_judged_on_what_they_overwrote():
-    x, counts = torch.randn(40), torch.arange(5)
+    x, narrow, counts = torch.randn(40), torch.randn(40).bfloat16(), torch.arange(5)
     with kp.audit() as audit:
         x.mul_(x)
         torch.add(x, 2, out=x)
         x.index_add_(0, counts, x[5:10].clone())
         counts += 1
-    assert (audit.judged, audit.passed, audit.not_judged) == (4, True, {})
+        torch.exp(narrow, out=x)
+        x.gt_(1)
+    assert (audit.judged, audit.passed, audit.not_judged) == (6, True, {})
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
 """The dispatch mode, and what it does with each call: leave it out, refuse it or judge it."""
 
 import contextlib
+import functools
+import sys
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -20,7 +24,8 @@ from ..tracing import tensors_in
 from .calls import Call
 from .judging import Definition, judge
 from .modules import Modules
-from .refusals import why_not_judged
+from .refusals import is_dense, why_not_judged
+from .snapshot import Snapshot
 from .switches import allowed_by_pytorch
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -41,6 +46,7 @@ class Auditor:
         self._attempts: Counter[Hashable] = Counter()
         self._reasons: dict[Hashable, str | None] = {}  # This is None once a call of that key has been judged.
         self._stopped = False
+        self._compiled_call: FrameType | None = None
 
     @contextlib.contextmanager
     def running(self, advance: Callable[..., None]) -> Iterator[None]:
@@ -51,14 +57,16 @@ class Auditor:
         self._advance, self._stopped = advance, False
         with (
             ThreadPoolExecutor(1, "kernelproof-audit") as self._worker,
-            self._modules.tracked(self._count_if_compiled),
+            self._modules.tracked(),
+            # Without this, a function that is met under a mode is never compiled again.
+            torch.compiler.set_stance("force_eager"),
             torch.autograd.set_multithreading_enabled(False),
             _Mode(self),
         ):
             try:
                 yield
             finally:
-                self._stopped = True
+                self._stopped, self._compiled_call = True, None
 
     def definition_of(self, op: Any) -> Definition | None:
         return self._definitions.get(op) or self._definitions.get(op.overloadpacket)
@@ -68,6 +76,7 @@ class Auditor:
         if not (definition or call.computes):
             return run()
         site = Site(str(call.op.overloadpacket), *self._modules.current())
+        self._count_if_compiled()
         if reason := why_not_judged(call, is_defined=definition is not None):
             self._result._refuse(site, reason)
             return run()
@@ -79,13 +88,13 @@ class Auditor:
                 self._result.repeated += 1
             return run()
         with _unobserved():
-            before = call.preserved()
+            snapshot = Snapshot(call)
         returned = run()
         started = time.perf_counter()
         with _unobserved():
             criteria = replace(self._criteria, allow=(*self._criteria.allow, *allowed_by_pytorch(call)))
             _wait_for([*call.tensors, *tensors_in(returned)])
-        outcome = self._worker.submit(self._judge, before, returned, call.written, definition, criteria).result()
+        outcome = self._worker.submit(self._judge, snapshot, returned, call.written, definition, criteria).result()
         self._attempts[key] += 1
         if isinstance(outcome, str):
             self._reasons.setdefault(key, outcome)
@@ -96,34 +105,54 @@ class Auditor:
         self._advance()
         return returned
 
+    def refuse(self, name: str, reason: str) -> None:
+        self._result._refuse(Site(name, *self._modules.current()), reason)
+
     def _judge(
-        self, call: Call, returned: Any, written: list[torch.Tensor], definition: Definition | None, criteria: Criteria
+        self,
+        snapshot: Snapshot,
+        returned: Any,
+        written: list[torch.Tensor],
+        definition: Definition | None,
+        criteria: Criteria,
     ) -> Report | str:
         """Gives a verdict, or the reason why there is none. Nothing that goes wrong here may stop the model."""
+        if not all(map(is_dense, tensors_in(returned))):
+            return "it gives a sparse, nested, quantized or meta tensor"
         try:
             with torch.autograd.set_multithreading_enabled(False):
+                call, damage = snapshot.restored(tensors_in(returned))
                 report = judge(call, returned, written, definition, criteria, self._checkpoint, self._verify_op)
         except Exception as error:
             return str(error).removeprefix("op: ").partition("\n")[0] or type(error).__name__
+        if damage:
+            return replace(report, verdict="wrong", findings=(*damage, *report.findings))
         return "its bound is so wide that zeros would pass" if report.verdict == "inconclusive" else report
 
     def _checkpoint(self) -> None:
         if self._stopped:
             raise CancelledError
 
-    def _count_if_compiled(self, module: torch.nn.Module) -> None:
-        if type(module).__name__ == "OptimizedModule" or module._compiled_call_impl is not None:
-            reason = "it runs eagerly in an audit; judge its compiled kernels with kp.verify on the module"
-            self._result._refuse(Site("torch.compile", *self._modules.current()), reason)
+    def _count_if_compiled(self) -> None:
+        """Counts each call of a compiled function or module once."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is _compiled_code()]
+        previous, self._compiled_call = self._compiled_call, frames[-1] if frames else None
+        if self._compiled_call not in (None, previous):
+            self.refuse("torch.compile", "it runs eagerly in an audit; judge its compiled kernels with kp.verify")
 
 
 class _Mode(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
     def __init__(self, auditor: Auditor) -> None:
         super().__init__()
         self._auditor = auditor
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            self._auditor.refuse(f"higher_order.{op.name()}", "it takes functions, whose calls are not seen")
+            return op(*args, **kwargs)
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # A subclass, such as DTensor, makes calls on plain tensors, which come back here.
         call = Call.of(op, args, kwargs)
@@ -141,6 +170,13 @@ def _is_composite(call: Call) -> bool:
     if any(one.layout != torch.strided or one.is_nested or one.is_quantized for one in call.tensors):
         return False
     return not any(has_kernel(name, torch._C._dispatch_key_for_device(one.device.type)) for one in call.tensors)
+
+
+@functools.cache
+def _compiled_code() -> CodeType:
+    """Everything that `torch.compile` returns runs in a wrapper with this code."""
+    code: CodeType = torch.compile(lambda: None, backend="eager").__code__
+    return code
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""One call that PyTorch dispatched, with its inputs as they were before it ran."""
+"""One call that PyTorch dispatched."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -75,12 +75,3 @@ class Call:
         """All that a library could choose a kernel by."""
         described = mapped(self.arguments, torch.Tensor, lambda one: (one.shape, one.stride(), one.dtype, one.device))
         return self.op, repr(described)
-
-    def preserved(self) -> "Call":
-        """The same call, with copies of the inputs that it will write over."""
-        storages = {one.untyped_storage().data_ptr() for one in self.written}
-
-        def preserve(tensor: torch.Tensor) -> torch.Tensor:
-            return tensor.clone() if tensor.untyped_storage().data_ptr() in storages else tensor
-
-        return Call(self.op, mapped(self.arguments, torch.Tensor, preserve)) if storages else self

@@ -15,7 +15,8 @@ from kernelproof._report import Report
 
 from ....backend import Checkpoint
 from ....verdict import SEVERITIES
-from ..graph import Step, as_call, leaf, mapped, specs_of
+from ..graph import Spec, Step, as_call, leaf, mapped, specs_of
+from ..lowering import recorded
 from ..named import named_call
 from ..tracing import trace
 from ..verification import describe_call, verify_steps
@@ -91,16 +92,39 @@ def _one_step(call: Call, results: list[Any]) -> _Pairs:
     op = _without_writes(call.op) if call.written_names else call.op
     arguments = {formal.name: call.arguments[formal.name] for formal in op._schema.arguments}
     is_one = len(op._schema.returns) == 1 and str(op._schema.returns[0].type) == "Tensor"
-    step = Step(op, mapped(arguments, torch.Tensor, leaf), specs_of(results), call.name.strip("_"))
-    if is_one:
-        return [(step, results[0])]
+    specs = specs_of(results)
+    due = specs[0] and _first_due(op, arguments, specs[0])
+    # What is written in place or to `out` has that tensor's dtype, but may have been computed in a narrower one.
+    is_cast_up = bool(call.written_names and is_one and due and not _holds(due.dtype, results[0].dtype))
+    if is_cast_up or not call.written_names:
+        specs = (due, *specs[1:])
+    step = Step(op, mapped(arguments, torch.Tensor, leaf), specs, call.name.strip("_"))
+    if is_cast_up:
+        step = recorded(lambda values: values.to(results[0].dtype), step, step)
+    if is_one:  # A kernel that should work in place may have returned another tensor.
+        return [(step, result) for result in results]
     if len(op._schema.returns) > 1 and any("List" in str(one.type) for one in op._schema.returns):
         raise InvalidArgument(NO_FORMULA)
     return [
-        (Step(operator.getitem, {"0": step, "1": position}, specs_of(result), step.origin), result)
+        (Step(operator.getitem, {"0": step, "1": position}, (specs[position],), step.origin), result)
         for position, result in enumerate(results)
         if isinstance(result, torch.Tensor)
     ]
+
+
+def _first_due(op: Any, arguments: dict[str, Any], given: Spec) -> Spec:
+    """The shape and dtype that PyTorch's own rule gives the first result. Those of later ones differ by device."""
+    on_meta = mapped(arguments, torch.Tensor, lambda tensor: tensor.detach().to("meta"))
+    args, kwargs = as_call(op, on_meta | {"device": "meta"} if "device" in on_meta else on_meta)
+    try:
+        due = specs_of(op(*args, **kwargs))[0]
+    except Exception:  # The op has no such rule, or its shape depends on the data.
+        return given
+    return given if due is None or due[:2] == given[:2] else due
+
+
+def _holds(wide: torch.dtype, narrow: torch.dtype) -> bool:
+    return bool(wide == narrow or (wide.itemsize > narrow.itemsize and wide.is_floating_point))
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import contextlib
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
@@ -29,13 +29,12 @@ class Modules:
         self._first_numbers, self._makers = [0], [OUTSIDE]
 
     @contextlib.contextmanager
-    def tracked(self, on_entry: Callable[[torch.nn.Module], None]) -> Iterator[None]:
+    def tracked(self) -> Iterator[None]:
         thread = threading.get_ident()
 
         def enter(module: torch.nn.Module, *_: object) -> None:
             if threading.get_ident() == thread:
                 self._enter(module)
-                on_entry(module)
 
         def leave(*_: object) -> None:
             if threading.get_ident() == thread and self._running:

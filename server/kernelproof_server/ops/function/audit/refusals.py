@@ -25,8 +25,12 @@ _NEEDING_A_FORMULA = (
 NO_FORMULA = "we know no formula for it; say what it should compute in definitions="
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+
+
 def why_not_judged(call: Call, is_defined: bool) -> str | None:
-    if any(one.layout != torch.strided or one.is_nested or one.is_quantized or one.is_meta for one in call.tensors):
+    if not all(map(is_dense, call.tensors)):
         return "it takes a sparse, nested, quantized or meta tensor"
     if any(one.is_cuda for one in call.tensors) and torch.cuda.is_current_stream_capturing():
         return "it was captured in a CUDA graph, and did not run"

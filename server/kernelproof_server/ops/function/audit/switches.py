@@ -17,6 +17,8 @@ def allowed_by_pytorch(call: Call) -> Iterator[str]:
         precisions = _float32_precisions(on_gpu, is_convolution="conv" in call.name)
         if "tf32" in precisions:
             yield "tf32"
+        if "bf16" in precisions and (call.name.rstrip("_") in _BLAS or "conv" in call.name):
+            yield "narrow_output"  # oneDNN then casts a product's operands down.
     if on_gpu and call.name.rstrip("_") in _BLAS:
         blas = torch.backends.cuda.matmul
         in_half = blas.allow_fp16_reduced_precision_reduction or getattr(blas, "allow_fp16_accumulation", False)
