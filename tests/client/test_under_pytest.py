@@ -57,3 +57,8 @@ def test_a_functions_cases_are_tensors_that_it_takes():
 def test_no_case_at_all_is_an_error_since_pytest_would_skip_the_test():
     with pytest.raises(kp.InvalidArgument, match=r"^where: "):
         kp.cases(RELU, shapes=[[(3,)]], where=lambda op, x: False)
+
+
+def test_a_sweeps_own_keyword_is_refused_by_name():
+    with pytest.raises(kp.InvalidArgument, match=r"^strided: "):
+        kp.cases(kp.Softmax, strided=True)

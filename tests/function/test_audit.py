@@ -246,11 +246,11 @@ def test_a_custom_op_is_counted_until_it_is_defined():
     assert [(one.name, one.report.findings[0].kind) for one in audit.failures] == [("kernelproof_tests.gate", "scale")]
 
 
-def test_a_definition_that_fails_is_counted_and_the_model_goes_on():
+def test_a_definition_that_cannot_be_used_fails_the_audit_and_the_model_goes_on():
     a = torch.randn(8)
     with kp.audit(definitions={gate: lambda a: a}) as audit:
-        y = gate(a, a)
-    assert torch.equal(y, gate(a, a))
+        y = gate(a, a).neg()
+    assert torch.equal(y, -gate(a, a))
     assert (audit.not_judged, audit.passed) == ({"kernelproof_tests.gate": 1}, False)
     assert "positional argument" in str(audit)
 

@@ -166,3 +166,14 @@ def test_an_index_out_of_range_is_refused_and_leaves_the_device_usable(device):
         with pytest.raises(kp.InvalidArgument, match="index 4 is out of range"):
             kp.verify(function, x, indices, actual=x[:2].clone())
     kp.assert_correct(lambda x, i: x[i - 2], x, indices, actual=x[indices - 2])
+
+
+def test_a_dict_of_outputs_is_matched_by_key():
+    def function(x):
+        return {"u": x.exp(), "v": x.sin()}
+
+    x = torch.randn(8, 8)
+    assert kp.verify(function, x, actual={"v": x.sin(), "u": x.exp()})
+    assert not kp.verify(function, x, actual={"v": x.exp(), "u": x.sin()})
+    with pytest.raises(kp.InvalidArgument, match=r"^actual: expected the function's keys"):
+        kp.verify(function, x, actual={"u": x.exp(), "w": x.sin()})

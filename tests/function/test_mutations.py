@@ -58,3 +58,20 @@ def test_an_unwritten_tail_is_located():
     y = F.normalize(x)
     y[48:] = 0
     assert kp.verify(F.normalize, x, actual=y).findings[0].kind == "unwritten"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words"),
+    [
+        (lambda x, gate, up: (x, up, gate), "tensor 2 and tensor 3 exchanged"),
+        (lambda x, gate, up: (x[:, :64], gate[:64], up[:64]), "the last 8 of its 72 terms, as do the other products"),
+        (lambda x, gate, up: (x, up, gate.flip(0)), "No known mistake"),
+    ],
+    ids=["weights exchanged", "one loop for two products", "nothing that we know"],
+)
+def test_a_fused_kernels_mistake_in_several_steps(kernel, words):
+    def swiglu(x, gate, up):
+        return F.silu(x @ gate) * (x @ up)
+
+    inputs = torch.randn(16, 72).bfloat16(), *torch.randn(2, 72, 32).bfloat16()
+    assert words in kp.verify(swiglu, *inputs, actual=swiglu(*kernel(*inputs))).findings[0].message

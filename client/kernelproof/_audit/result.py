@@ -46,7 +46,7 @@ class Site:
 
 
 class AuditResult:
-    """True if some call was judged and none failed. `failures` are in the order of their calls."""
+    """True if some call was judged, none failed, and every definition worked. `failures` are in call order."""
 
     def __init__(self, provenance: Provenance) -> None:
         self.judged = 0
@@ -56,10 +56,11 @@ class AuditResult:
         self._provenance = provenance
         self._calls: list[tuple[Site, Result]] = []
         self._refusals: Counter[tuple[Site, str]] = Counter()
+        self._unusable: dict[str, None] = {}  # The caller asked about these ops, but their definitions gave errors.
 
     @property
     def passed(self) -> bool:
-        return self.judged > 0 and not self.failures
+        return self.judged > 0 and not self.failures and not self._unusable
 
     def assert_passed(self, msg: Message = None) -> None:
         """Raises an AssertionError that holds the audit's text, and the first failure's `report`, unless it passed."""
@@ -140,13 +141,22 @@ class AuditResult:
             self.failures.append(Failure(site.name, site.module, report, str(site)))
         self._calls.append((site, Result(str(site), report.verdict, report, seconds=seconds)))
 
-    def _refuse(self, site: Site, reason: str) -> None:
+    def _refuse(self, site: Site, reason: str, is_error: bool = False) -> None:
+        if is_error:
+            self._unusable[site.name] = None
         self.not_judged[site.name] = self.not_judged.get(site.name, 0) + 1
         self._refusals[site, reason] += 1
 
     def _skips(self) -> list[tuple[Site, Result]]:
         return [
-            (site, Result(str(site), "skipped", reason=f"{count:,} not judged: {reason}"))
+            (
+                site,
+                Result(
+                    str(site),
+                    "error" if site.name in self._unusable else "skipped",
+                    reason=f"{count:,} not judged: {reason}",
+                ),
+            )
             for (site, reason), count in self._refusals.items()
         ]
 
@@ -162,7 +172,8 @@ class AuditResult:
         verdicts = Counter(failure.report.verdict for failure in self.failures)
         failed = " and ".join(f"{count:,} {verdict}" for verdict, count in sorted(verdicts.items(), reverse=True))
         judged = f"{self.judged:,} call{'s' * (self.judged != 1)} judged" + (f", {failed}" if failed else "")
-        return f"{judged}; {self.repeated:,} left out as repeats; {sum(self.not_judged.values()):,} not judged"
+        others = f"{self.repeated:,} left out as repeats; {sum(self.not_judged.values()):,} not judged"
+        return "; ".join([judged, others, *(f"the definition of {name} gives an error" for name in self._unusable)])
 
     @property
     def _headline(self) -> str:

@@ -1,12 +1,13 @@
 """A sweep's cases as a list, for a test that wants one item for each."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from .._arguments import integer
+from .._criteria import Criteria
 from .._errors import InvalidArgument
 from .._function import Function, is_function
 from .._ops import Op
@@ -17,6 +18,11 @@ from .function import as_given
 from .function_space import function_space, function_tensors, usual_device
 from .libraries import library_for
 from .space import make_space
+
+_ONLY_FOR_SWEEPS = {
+    *("strided", "out", "inplace", "resolved", "large", "deterministic", "client", "out_dtype"),
+    *(field.name for field in fields(Criteria)),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,13 +57,13 @@ def cases(
 ) -> list[ListedCase]:
     """Generated problems for `pytest.mark.parametrize`, each with `op` and `inputs`. Narrow them as for a sweep."""
     count, seed = integer("cases", cases, 1), integer("seed", seed, 0, 2**64 - 1)
+    if others := sorted(narrowing.keys() & _ONLY_FOR_SWEEPS):
+        raise InvalidArgument(f"{others[0]}: it does not narrow the cases; give it to kp.sweep, or to assert_correct")
     if is_function(op):
         convention = Convention(function_tensors(tensors), device or usual_device(op, narrowing))
         space = function_space(lambda *inputs: None, op, convention, **narrowing)
     else:
         convention, space = Convention(tensors or "numpy", device), make_space(op, **narrowing)
-    if space.large or space.out_dtype is not None:
-        raise InvalidArgument("large, out_dtype: these are for a sweep; pass out_dtype to assert_correct")
     listed = [ListedCase(case, convention) for case in itertools.islice(generate(space, seed), count)]
     if not listed:  # pytest would skip the test, and CI would show no failure.
         raise InvalidArgument("where: it lets no case through")

@@ -40,6 +40,7 @@ class _Candidate(NamedTuple):
     formula: Formula
     left: float  # This is the share of the error that remains.
     bits: float
+    typically_left: float  # This is the median of that share, over the elements that fail.
 
 
 @dataclass(eq=False)
@@ -70,9 +71,12 @@ class VariantSearch:
         for candidate in likely[:_MOST_CONFIRMED]:
             if self._confirms(candidate):
                 return candidate.finding
-        if likely and likely[0].left < _ROUGHLY and self._distinct.sum() >= _FEWEST_FOR_A_FIT:
-            return replace(likely[0].finding, details=likely[0].finding.details | {"roughly": True})
-        return None
+        # A few elements with tiny sigmas can hold most of the error, so a rough match must suit the typical one too.
+        rough = next((one.finding for one in likely[:1] if max(one.left, one.typically_left) < _ROUGHLY), None)
+        if rough is None or self._distinct.sum() < _FEWEST_FOR_A_FIT:
+            return None
+        message = f"{rough.message} Other errors remain beside that."
+        return replace(rough, message=message, details=rough.details | {"roughly": True})
 
     def _confirms(self, candidate: _Candidate) -> bool:
         """Whether the output is right for the variant, by a bound of the variant's own."""
@@ -90,7 +94,9 @@ class VariantSearch:
         before, after = self._errors, self._errors_from(predicted)
         left = float(after.sum() / before.sum())
         bits = float(np.log2(np.maximum(before, 1) / np.maximum(after, 1))[self._distinct].sum())
-        return _Candidate(variant.finding, formula, left, bits) if left < 1 / 2 else None
+        failing = before >= min(self._part.sigmas, before.max())
+        typically_left = float(np.median(after[failing] / before[failing]))
+        return _Candidate(variant.finding, formula, left, bits, typically_left) if left < 1 / 2 else None
 
     def _fitted(self, constant: Constant) -> Variant | None:
         """Fits by secants, and then keeps only the digits that the output can tell."""

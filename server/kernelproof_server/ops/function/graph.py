@@ -155,7 +155,3 @@ def rewritten(outputs: Sequence[Step], rewrite: Callable[[Step, Step], Step]) ->
         same = all(steps[step] is step for step in old.inputs)
         steps[old] = rewrite(old, old if same else replace(old, arguments=mapped(old.arguments, Step, steps.get)))
     return [steps[output] for output in outputs]
-
-
-def substituted(outputs: Sequence[Step], target: Step, substitute: Step) -> list[Step]:
-    return rewritten(outputs, lambda old, new: substitute if old is target else new)

@@ -1,7 +1,9 @@
 """The mistakes that a kernel may make in a function, each as a change to one step of its graph."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,9 +16,9 @@ from kernelproof._report import Finding
 from ...compare.findings import wrong
 from ...explain.sampled.rules import Constant, Variant
 from .formula import Evaluation, GraphFormula
-from .graph import Spec, Step, in_order, substituted
+from .graph import Spec, Step, given, in_order, rewritten
 from .lowering import lowered, recorded
-from .operators import axes_of, is_pointwise
+from .operators import PRODUCTS, axes_of, is_pointwise
 
 aten = torch.ops.aten
 
@@ -52,6 +54,7 @@ _OPERATORS = [
 _INCLUSIVE = {"lt": "le", "le": "lt", "gt": "ge", "ge": "gt"}
 _SAME_VALUES = frozenset({"_to_copy", "clone", "detach", "alias", "view", "_unsafe_view", "expand", "lift_fresh_copy"})
 _BLOCKS = (8, 16, 32, 64, 128, 256, 1024)
+_MOST_EXCHANGED = 6  # Pairs are tried among this many inputs.
 
 _Change = tuple[Finding, Step]
 
@@ -69,6 +72,7 @@ class Mutations:
         for changes in (_left_out, _shifted_mask, _other_argument, _other_function, _other_order, _overflow):
             for step in steps:
                 yield from (self._variant(self.output, step, change) for change in changes(step))
+        yield from self._with_inputs_exchanged()
         (primitive,) = lowered([self.output])
         primitives = list(filter(_has_known_shapes, in_order([primitive])))
         for step in primitives:
@@ -78,10 +82,37 @@ class Mutations:
                 yield Constant(value, partial(self._with_constant, step, name))
         for step in primitives:
             yield from (self._variant(primitive, step, change) for change in _without_tail(step))
+        yield from self._without_shared_tails(primitive, primitives)
+
+    def _with_inputs_exchanged(self) -> Iterator[Variant]:
+        inputs = [step for step in in_order([self.output]) if step.op is given and step.origin and step.is_float]
+        for one, other in itertools.combinations(inputs[:_MOST_EXCHANGED], 2):
+            if one.spec[:2] == other.spec[:2]:
+                which = " and ".join(sorted((one.origin, other.origin)))
+                finding = wrong("other_function", f"The output matches the function with its input {which} exchanged.")
+                yield self._with_changes(
+                    self.output, finding, {one: lambda _, to=other: to, other: lambda _, to=one: to}
+                )
+
+    def _without_shared_tails(self, output: Step, steps: list[Step]) -> Iterator[Variant]:
+        """A fused kernel takes the products of one operand in one loop, so they all lose the same tail."""
+        siblings: dict[tuple[str, Any], list[Step]] = defaultdict(list)
+        for step in steps:
+            if step.name in PRODUCTS:
+                siblings[step.name, step.first].append(step)
+        for group in (group for group in siblings.values() if len(group) > 1):
+            for finding, change in _without_tail(group[0]):
+                message = f"{finding.message.removesuffix('.')}, as do the other products of that operand."
+                changes = dict.fromkeys(group, lambda step, cut=change.first: step.with_first(cut))
+                yield self._with_changes(output, replace(finding, message=message), changes)
+
+    def _with_changes(self, output: Step, finding: Finding, changes: Mapping[Step, Callable[..., Step]]) -> Variant:
+        outputs = rewritten([output], lambda old, new: changes[old](new) if old in changes else new)
+        return Variant(finding, GraphFormula(Evaluation(outputs, self.device)))
 
     def _variant(self, output: Step, step: Step, change: _Change) -> Variant:
         finding, substitute = change
-        return Variant(finding, GraphFormula(Evaluation(substituted([output], step, substitute), self.device)))
+        return self._with_changes(output, finding, {step: lambda _: substitute})
 
     def _with_constant(self, step: Step, name: str, value: float) -> Variant:
         what = "" if name == "other" else f"{name} "

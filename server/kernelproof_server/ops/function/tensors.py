@@ -1,13 +1,14 @@
 """Reads the inputs of a function and the outputs of its kernel, and finds the device that they are on."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from kernelproof._arguments import refuse
 from kernelproof._dtypes import Array
 from kernelproof._errors import InvalidArgument
 from kernelproof._fill import Fill
@@ -34,6 +35,18 @@ def as_torch(value: Any) -> Any:
         return torch.from_numpy(array.view(f"u{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
     return tree_map(convert, value)
+
+
+def in_order_of(due: Any, actual: Any) -> Any:
+    """Where the function and the kernel both give a dict, their outputs are matched by key."""
+    if isinstance(due, Mapping) and isinstance(actual, Mapping):
+        keys = [key for key, value in due.items() if key in actual or value is not None]
+        if set(keys) != set(actual):
+            raise refuse("actual", f"the function's keys, {keys}, with None for any to leave out", list(actual))
+        return {key: in_order_of(due[key], actual[key]) for key in keys}
+    if isinstance(due, tuple | list) and isinstance(actual, tuple | list) and len(due) == len(actual):
+        return tuple(map(in_order_of, due, actual))
+    return actual
 
 
 def kernel_outputs(actual: object, count: int) -> list[Any]:

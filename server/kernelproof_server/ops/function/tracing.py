@@ -7,6 +7,7 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -27,8 +28,10 @@ from .settings import plain_operators
 _LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent), contextlib.__file__, "<")
 
 
-def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Step]:
-    """Gives the step of each tensor that the function returns, with no step in place."""
+def trace(
+    function: Callable[..., Any], inputs: Sequence[Any], on_result: Callable[[Any], None] | None = None
+) -> list[Step]:
+    """Gives the step of each tensor that the function returns, with no step in place. `on_result` sees the whole."""
     flat, structure = tree_flatten(tuple(inputs))
     tensors = [value for value in flat if isinstance(value, torch.Tensor)]
     labels = _Labels()
@@ -37,7 +40,10 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Step]:
         remaining = iter(fakes)
         values = [next(remaining) if isinstance(value, torch.Tensor) else value for value in flat]
         with _StandIns(), labels, _LstmStates():
-            return tensors_in(function(*tree_unflatten(values, structure)))
+            result = function(*tree_unflatten(values, structure))
+        if on_result:
+            on_result(result)
+        return tensors_in(result)
 
     try:
         with plain_operators(), _modules_restored(function), _quiet(), torch.fx.traceback.preserve_node_meta():
@@ -143,10 +149,13 @@ def _without_writes(graph: Any, tensors: list[torch.Tensor]) -> tuple[Any, list[
 
 
 def _steps(graph: Any, tensors: Sequence[torch.Tensor]) -> list[Step]:
-    steps, remaining = {}, iter(tensors)
+    steps, remaining = {}, enumerate(tensors, 1)
     for node in graph.graph.nodes:
-        if node.op in ("placeholder", "get_attr"):
-            steps[node] = leaf(next(remaining) if node.op == "placeholder" else getattr(graph, node.target))
+        if node.op == "placeholder":
+            number, tensor = next(remaining)
+            steps[node] = replace(leaf(tensor), origin=f"tensor {number}")
+        elif node.op == "get_attr":
+            steps[node] = leaf(getattr(graph, node.target))
         elif node.op == "call_function":
             arguments = mapped(named(node.target, node.args, node.kwargs), torch.fx.Node, steps.get)
             origin = node.meta.get("stack_trace") or name_of(node.target)

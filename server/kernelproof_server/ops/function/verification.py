@@ -25,7 +25,7 @@ from .graph import Step
 from .named import named_call
 from .rules import FunctionRules, OutputSignature
 from .settings import reference_arithmetic
-from .tensors import as_torch, describe_device, device_of, host_array, kernel_outputs, refuse_overlap
+from .tensors import as_torch, describe_device, device_of, host_array, in_order_of, kernel_outputs, refuse_overlap
 from .tracing import tensors_in, trace
 
 _MOST_INPUTS_SHOWN = 8
@@ -43,8 +43,9 @@ def verify_function(
     """`verify_op(op, *inputs, actual=, out_dtype=)` judges a named op in this process, by the same criteria."""
     started, inputs = time.perf_counter(), as_torch(tuple(inputs))
     with _disable_current_modes():  # The caller's mode may be the very backend under test.
-        outputs = trace(function, inputs)
-        answers = kernel_outputs(actual, len(outputs))
+        results: list[object] = []
+        outputs = trace(function, inputs, results.append)
+        answers = kernel_outputs(in_order_of(results[0], actual), len(outputs))
         refuse_overlap(outputs, answers)
         problem = describe_call(name_of(function), inputs)
         return verify_steps(problem, outputs, answers, criteria, out_dtype, checkpoint, verify_op, started)

@@ -29,6 +29,7 @@ from .snapshot import Snapshot
 from .switches import allowed_by_pytorch
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_INCONCLUSIVE = "its bound is so wide that zeros would pass"
 
 
 class Auditor:
@@ -98,7 +99,7 @@ class Auditor:
         self._attempts[key] += 1
         if isinstance(outcome, str):
             self._reasons.setdefault(key, outcome)
-            self._result._refuse(site, outcome)
+            self._result._refuse(site, outcome, is_error=definition is not None and outcome != _INCONCLUSIVE)
         else:
             self._reasons[key] = None
             self._result._add(site, outcome, time.perf_counter() - started)
@@ -127,7 +128,7 @@ class Auditor:
             return str(error).removeprefix("op: ").partition("\n")[0] or type(error).__name__
         if damage:
             return replace(report, verdict="wrong", findings=(*damage, *report.findings))
-        return "its bound is so wide that zeros would pass" if report.verdict == "inconclusive" else report
+        return _INCONCLUSIVE if report.verdict == "inconclusive" else report
 
     def _checkpoint(self) -> None:
         if self._stopped:
