@@ -129,6 +129,8 @@ def _narrow_output(sample: TermSample) -> Cause | None:
         # Cancellation also leaves results with few bits, but only as few as the partial sums' spacing explains.
         spacing = np.abs(sample.effect(FLOAT32.ulp(sample.peak))) + FLOAT32.ulp(sample.expected)
         shortened = (np.abs(sample.error) > 16 * spacing) & (actual != 0)
+        if not expectation.rounds_only_sums:  # A lone term may be short because its weight was rounded, as is allowed.
+            shortened &= ~np.isclose(sample.sums.norm, np.abs(sample.sums.total))
         cheaper = replace(arithmetic, output=narrow, storage=narrow)
         fits = bound_ratio(expectation.under(cheaper).interval(sample.index), actual, narrow) <= 1
         # Nearly equal terms can round to one short value in a correct kernel too.

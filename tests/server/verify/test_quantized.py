@@ -149,3 +149,9 @@ def test_empty_and_scalar_results(x, w, dtype):
     y = kp.run(LINEAR, x, w)
     assert kp.verify(LINEAR, x, w, actual=y)
     assert kp.verify(LINEAR, x, w, actual=y + 1).verdict == ("wrong" if y.size else "pass")
+
+
+def test_a_lone_weight_that_was_rounded_to_16_bits_is_no_narrow_output():
+    x, w = np.eye(8, dtype="float16"), Q(integers(16, 8), np.float32(0.0123))
+    rounded = (w.data * w.scale).astype("float16")
+    assert kp.verify(LINEAR, x, w, actual=x.astype("float32") @ rounded.T, out_dtype="float32")
