@@ -24,7 +24,7 @@ class Costs(NamedTuple):
     straddling: float = 3  # A row that straddles two lines costs this many more rows.
     latency: float = 1800  # A load arrives.
     memory_byte: float = 0.0007  # A byte comes from memory.
-    stored_column: float = 9.9  # A block stores one column of its tile.
+    stored_column: float = 9.9  # One or two warpgroups store a column of their tile, and a third adds its share.
     cluster: float = 780  # A cluster starts and ends.
     gathering: float = 6000  # The launch that adds up slices starts and ends.
     slice: float = 28  # That launch reads one more slice.
@@ -142,7 +142,8 @@ def estimated_cycles(s: Schedule) -> float:
         _COSTS.l2_row * running * fetched_rows,
         _COSTS.latency / (s.stages - 1),
     )
-    tiles = ceil_div(s.tiles, s.blocks) * (s.slice_steps * step + _COSTS.stored_column * s.columns)
+    storing = _COSTS.stored_column * s.columns * max(s.warpgroups / 2, 1)
+    tiles = ceil_div(s.tiles, s.blocks) * (s.slice_steps * step + storing)
     memory = _COSTS.memory_byte * (s.x.nbytes + s.w.nbytes)
     gathering = _COSTS.gathering + s.slices * (_COSTS.slice + _COSTS.sliced_output * matrices * s.x.size * s.w.size)
     return _slowest(tiles, memory) + _COSTS.cluster * (s.cluster > 1) + gathering * (s.slices > 1)
