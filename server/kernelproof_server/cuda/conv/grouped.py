@@ -6,6 +6,7 @@ from kernelproof._ops import Conv
 from kernelproof._signature import Signature
 
 from ..program import Launch, Program, Target, ceil_div, divisor, struct
+from .narrow import plan_narrow
 from .output import conv_source, longest_store_run, output_record, output_tile_bytes
 from .packing import pack
 from .patch import cut_plane
@@ -22,6 +23,8 @@ def plan_grouped(signature: Signature[Conv], target: Target) -> Program | None:
         return None
     if group not in _GROUP_SIZES or geometry.out_channels != channels or channels % 8:
         return None
+    if group == _GROUP_SIZES[-1] and plan_narrow(signature, target) is not None:
+        return None  # Such a group has enough weights that keeping them in shared memory pays.
     h, w = padded_axes(geometry.axes, 2)
     pixel_bytes = _CHANNELS * itemsize + CHUNK_BYTES
     cut, program = cut_plane(h, w, _PIXELS, target.shared_bytes // 2 // pixel_bytes), Program()

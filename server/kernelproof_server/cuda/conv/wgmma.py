@@ -128,7 +128,7 @@ def plan_together(signatures: Sequence[Signature[Conv]], target: Target) -> list
     programs = []
     for first in range(0, len(signatures), _MOST_PARTS):
         choices = [sorted(schedules(s, target), key=estimated_cycles) for s in signatures[first : first + _MOST_PARTS]]
-        apart = [(own[0],) for own in choices]
+        apart: list[tuple[Schedule, ...]] = [(own[0],) for own in choices]
         plans = [apart, *([parts] for parts in _sharing_a_tile(choices))]
         best = min(plans, key=lambda launches: sum(estimated_cycles(*parts) + _LAUNCH_CYCLES for parts in launches))
         programs += [plan_schedule(*parts) for parts in best]

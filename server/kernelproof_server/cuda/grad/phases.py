@@ -66,7 +66,9 @@ class Split(NamedTuple):
 
 def plan_phases(problem: Transposed, target: Target) -> Program | None:
     forward, call = problem
-    if not all(0 < spec.size < INDEX_LIMIT for spec in (call.input(0), call.input(1), *call.outputs)):
+    sizes = [spec.size for spec in (call.input(0), call.input(1), *call.outputs)]
+    reaches = [axis.size + axis.before + axis.span + axis.stride for axis in forward.axes]
+    if not all(0 < count < INDEX_LIMIT for count in sizes + reaches):
         return None
     program, x, convs = Program(), X, _convs(problem)
     weights = program.scratch(convs[-1].weights_offset + convs[-1].input(1).nbytes)

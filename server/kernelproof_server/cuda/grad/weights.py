@@ -53,9 +53,7 @@ def plan_plain(problem: WeightGradient, target: Target) -> Program:
 
 def finish(problem: WeightGradient, sums: Buffer, slices: int) -> Launch:
     """Adds up arrays of [filter][tap][channel of the group], which have each summed a slice of the pixels."""
-    team = 1 if slices <= _FEW_SLICES else _THREADS // 32
-    # Few slices come with many outputs. Adjacent threads should store adjacent ones if the stores transpose.
-    run = math.gcd(problem.size, 8 if team == 1 and problem.conv.geometry.channels_last else 4)
+    run, team = math.gcd(problem.size, 4), 1 if slices <= _FEW_SLICES else _THREADS // 32
     arguments = (sums, np.int32(slices), _record(problem))
     blocks = ceil_div(problem.size * team, _THREADS * run)
     return Launch(_source(problem, run, team), "weight_grad_finish", blocks, _THREADS, arguments)

@@ -52,7 +52,8 @@ using Weights = Sum[H::PASS_TAPS * W::PASS_TAPS][VECTOR];
 // Calls add(i, j, tap, v, cell) for each cell that a pass reads for row i and column j of the tile. load_others() runs
 // while the first rows of x are on their way.
 template <class LoadOthers, class Add>
-DEVICE void walk_tile(const IN* x, const Problem& p, const Place& at, const Pass& pass, LoadOthers load_others, Add add) {
+DEVICE void walk_tile(const IN* x, const Problem& p, const Place& at, const Pass& pass, LoadOthers load_others,
+                      Add add) {
   const int d = D::origin(at.slice, pass.d) - p.depth().before;
   const int first_h = H::origin(at.top, pass.h) - p.h.before, first_w = W::origin(at.left, pass.w) - p.w.before;
   const bool in_slice = at.active && u32(d) < p.depth().size;
@@ -95,7 +96,8 @@ DEVICE void walk_tile(const IN* x, const Problem& p, const Place& at, const Pass
 #pragma unroll
         for (int j = 0; j < W::TILE; ++j)
 #pragma unroll
-          for (int v = 0; v < VECTOR; ++v) add(i, j, tap_h * W::PASS_TAPS + tap_w, v, cells[W::cell_under(j, tap_w)][v]);
+          for (int v = 0; v < VECTOR; ++v)
+            add(i, j, tap_h * W::PASS_TAPS + tap_w, v, cells[W::cell_under(j, tap_w)][v]);
       }
     }
   }

@@ -12,9 +12,9 @@
 //
 // One launch may run several Convs, the phases of a transposed one. Their tiles are numbered one after the other.
 //
-// Defines: PARTS (Convs), NDIM, ROW_BYTES (of channels in a step), GROUP_PIXELS, FILTER_GROUPS and PIXEL_GROUPS (warpgroups along
-// each side of a tile), TURNS, STORE_PIXELS (staged at a time), X_PLANAR (a pointwise Conv read straight from
-// channels_first), and those of conv_output.cuh.
+// Defines: PARTS (Convs), NDIM, ROW_BYTES (of channels in a step), GROUP_PIXELS, FILTER_GROUPS and PIXEL_GROUPS
+// (warpgroups along each side of a tile), TURNS, STORE_PIXELS (staged at a time), X_PLANAR (a pointwise Conv read
+// straight from channels_first), and those of conv_output.cuh.
 #include "conv_output.cuh"
 #include "hopper.cuh"
 

@@ -80,7 +80,8 @@ struct Covering {
   // Into a tensor that has `channels` values for each window.
   DEVICE Offset offset(Offset n, Offset channel, Offset channels, Offset front, Offset top, Offset left) const {
     const Offset window = (front * h.outputs + top) * w.outputs + left;
-    return CHANNELS_LAST ? (n * windows() + window) * channels + channel : (n * channels + channel) * windows() + window;
+    return CHANNELS_LAST ? (n * windows() + window) * channels + channel
+                         : (n * channels + channel) * windows() + window;
   }
 };
 

@@ -56,7 +56,8 @@ extern "C" __global__ void pool_grad(const Covering covering, const Windows p, c
       const Offset offset = covering.offset(at.n, at.channel, covering.vectors.value * VECTOR, front, top, left);
       const auto flows = load_pack<VECTOR>(dy + offset);
       if constexpr (KIND == AVG || KIND == SUM) {
-        const Total count = Total(p.d.counted(p.d.start(front))) * p.h.counted(p.h.start(top)) * p.w.counted(p.w.start(left));
+        const Total count =
+            Total(p.d.counted(p.d.start(front))) * p.h.counted(p.h.start(top)) * p.w.counted(p.w.start(left));
 #pragma unroll
         for (int v = 0; v < VECTOR; ++v) sums[v] += Sum<Total>::of(flows.at[v], 0).value(count);
       } else {

@@ -27,7 +27,8 @@ transposed_weights(const WORD* __restrict__ from, WORD* to, const __grid_constan
   int output, rest;
   if (FROM_CHANNELS_LAST) output = p.group_outputs.peel(group), rest = p.taps.peel(group);
   else rest = p.taps.peel(group), output = p.group_outputs.peel(group);
-  from += group * RUN * row + (FROM_CHANNELS_LAST ? rest * p.group_outputs.value + output : output * p.taps.value + rest);
+  from += group * RUN * row +
+          (FROM_CHANNELS_LAST ? rest * p.group_outputs.value + output : output * p.taps.value + rest);
   Pack<WORD, RUN> run;
 #pragma unroll
   for (int i = 0; i < RUN; ++i) run.at[i] = from[i * row];

@@ -57,7 +57,8 @@ template <class Index, class Real> DEVICE void store(const Problem& p, Index ind
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) weight_grad_plain(const __grid_constant__ Problem p) {
-  for (i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) / 32; index < p.size; index += i64(gridDim.x) * THREADS / 32) {
+  for (i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) / 32; index < p.size;
+       index += i64(gridDim.x) * THREADS / 32) {
     const double sum = plain_sum(p, index);
     if (threadIdx.x % 32 == 0) store(p, index, sum);
   }
@@ -65,46 +66,34 @@ extern "C" __global__ void __launch_bounds__(THREADS) weight_grad_plain(const __
 
 // Adds the slices in an order that is the same on every run.
 //
-// The fast kernels multiply by zeros that the problem does not have, beyond the edges of x and of dy. That changes a sum
-// only by turning an infinity into NaN, so each NaN is summed again plainly.
+// The fast kernels multiply by zeros that the problem does not have, beyond the edges of x and of dy. That changes a
+// sum only by turning an infinity into NaN, so each NaN is summed again plainly.
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 weight_grad_finish(const Sum* __restrict__ slices, int count, const __grid_constant__ Problem p) {
-  constexpr int LANES = THREADS / TEAM, IN_FLIGHT = 32 / RUN < 8 ? 32 / RUN : 8;
-  const int lane = threadIdx.x % 32, first = (blockIdx.x * LANES + threadIdx.x % LANES) * RUN;
-  Pack<Sum, RUN> sums = {};
-  const auto add = [&](const Pack<Sum, RUN>& part) {
-#pragma unroll
-    for (int i = 0; i < RUN; ++i) sums.at[i] += part.at[i];
-  };
-  for (int slice = threadIdx.x / LANES; slice < count && first < p.size; slice += IN_FLIGHT * TEAM) {
+  constexpr int LANES = THREADS / TEAM, OUTPUTS = LANES * RUN, IN_FLIGHT = 8;
+  __shared__ Pack<Sum, RUN> parts[TEAM][LANES];
+  const int first = blockIdx.x * OUTPUTS, own = first + threadIdx.x % LANES * RUN;
+  Pack<Sum, RUN> part = {};
+  for (int slice = threadIdx.x / LANES; slice < count && own < p.size; slice += IN_FLIGHT * TEAM) {
     Pack<Sum, RUN> loaded[IN_FLIGHT] = {};
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; ++i)
-      if (slice + i * TEAM < count) loaded[i] = load_pack<RUN>(slices + (slice + i * TEAM) * p.size + first);
+      if (slice + i * TEAM < count) loaded[i] = load_pack<RUN>(slices + (slice + i * TEAM) * p.size + own);
 #pragma unroll
-    for (int i = 0; i < IN_FLIGHT; ++i) add(loaded[i]);
+    for (int i = 0; i < IN_FLIGHT * RUN; ++i) part.at[i % RUN] += loaded[i / RUN].at[i % RUN];
   }
-  if constexpr (TEAM > 1) {
-    __shared__ Pack<Sum, RUN> parts[THREADS];
-    parts[threadIdx.x] = sums;
-    __syncthreads();
-    if (threadIdx.x >= LANES) return;
-#pragma unroll
-    for (int member = 1; member < TEAM; ++member) add(parts[member * LANES + threadIdx.x]);
-  }
+  parts[threadIdx.x / LANES][threadIdx.x % LANES] = part;
+  __syncthreads();
 
+  for (int output = threadIdx.x; output < OUTPUTS; output += THREADS) {
+    Sum total = 0;
 #pragma unroll
-  for (int i = 0; i < RUN; ++i)
-    for (u32 left = __ballot_sync(FULL_WARP, sums.at[i] != sums.at[i]); left; left &= left - 1) {
-      const int owner = __ffs(left) - 1;
-      const double sum = plain_sum(p, first + (owner - lane) * RUN + i);
-      if (lane == owner) sums.at[i] = sum;
+    for (int i = 0; i < TEAM; ++i) total += parts[i][output / RUN].at[output % RUN];
+    for (u32 left = __ballot_sync(FULL_WARP, total != total); left; left &= left - 1) {
+      const int lane = __ffs(left) - 1;
+      const double sum = plain_sum(p, first + output / 32 * 32 + lane);
+      if (threadIdx.x % 32 == lane) total = sum;
     }
-  if (first >= p.size) return;
-  if constexpr (CHANNELS_LAST) {
-    store_pack(p.dw + first, convert_pack<OUT>(sums.at));
-  } else {
-#pragma unroll
-    for (int i = 0; i < RUN; ++i) store(p, u32(first + i), sums.at[i]);
+    if (first + output < p.size) store(p, u32(first + output), total);
   }
 }

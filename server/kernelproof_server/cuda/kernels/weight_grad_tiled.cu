@@ -60,7 +60,8 @@ class Loader {
       copy_async(stage + row * DY_PITCH + 16 * (chunk + lane),
                  dy + u32(inside ? at.flat * p.bundles * p.dy_channels + dy_offset + filter : 0), inside);
     }
-    const int d = at.d * p.d.stride - p.d.before, h = at.h * p.h.stride - p.h.before, w = at.w * p.w.stride - p.w.before;
+    const int d = at.d * p.d.stride - p.d.before, h = at.h * p.h.stride - p.h.before,
+              w = at.w * p.w.stride - p.w.before;
     const int origin = cell(at.n, d, h, w);
 #pragma unroll
     for (int i = 0; i < X_CHUNKS; ++i) {

@@ -7,8 +7,8 @@
 //
 // A pointwise Conv is read straight from channels_first, where a step takes 64 pixels of one image, not transposed.
 //
-// Defines: PLANAR (for that), NDIM, FILTER_GROUPS and COLUMN_GROUPS (warpgroups along each side of a tile), LOADS, SLIDE (one of the two
-// is 1), and those of weight_grad.cuh.
+// Defines: PLANAR (for that), NDIM, FILTER_GROUPS and COLUMN_GROUPS (warpgroups along each side of a tile), LOADS,
+// SLIDE (one of the two is 1), and those of weight_grad.cuh.
 #include "hopper.cuh"
 #include "pixel_grid.cuh"
 #include "weight_grad.cuh"
