@@ -54,6 +54,14 @@ def test_a_functions_cases_are_tensors_that_it_takes():
         assert kp.verify(case.op, *case.inputs, actual=case.op(*case.inputs))
 
 
+@pytest.mark.parametrize("tensors", ["numpy", pytest.param("torch", marks=pytest.mark.torch)])
+def test_cases_give_quantised_operands_that_the_library_can_hold(tensors):
+    schemes = ["x=int8:tensor,w=int8:channel", "w=uint4:1x8:float16:zero_point"]
+    for case in kp.cases(kp.Matmul, cases=4, quantized=schemes, shapes=[[(3, 16), (16, 16)]], tensors=tensors):
+        assert type(case.inputs[1].scale).__module__ == tensors
+        assert kp.verify(case.op, *case.inputs, actual=kp.run(case.op, *case.inputs))
+
+
 def test_no_case_at_all_is_an_error_since_pytest_would_skip_the_test():
     with pytest.raises(kp.InvalidArgument, match=r"^where: "):
         kp.cases(RELU, shapes=[[(3,)]], where=lambda op, x: False)

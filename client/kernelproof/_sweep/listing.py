@@ -8,16 +8,18 @@ import numpy as np
 
 from .._arguments import integer
 from .._criteria import Criteria
+from .._dtypes import Array
 from .._errors import InvalidArgument
 from .._function import Function, is_function
 from .._ops import Op
+from .._quantized import map_parts
 from .case import Case
 from .cases import generate
 from .convention import Convention
 from .function import as_given
 from .function_space import function_space, function_tensors, usual_device
 from .libraries import library_for
-from .space import make_space
+from .space import make_space, with_schemes_for
 
 _ONLY_FOR_SWEEPS = {
     *("strided", "out", "inplace", "resolved", "large", "deterministic", "client", "out_dtype"),
@@ -40,7 +42,11 @@ class ListedCase:
     def inputs(self) -> tuple[Any, ...]:
         """New tensors each time, with the same values. A kernel that overwrites one leaves the next copy whole."""
         library = library_for(self._convention)
-        return tuple(None if values is None else library.upload(np.array(values)) for values in self._case.inputs())
+
+        def fresh(_: str, values: Array | None) -> Any:
+            return None if values is None else library.upload(np.array(values))
+
+        return tuple(map_parts(fresh, "", operand) for operand in self._case.inputs())
 
     def __repr__(self) -> str:
         return f"{self._case.signature}, {self._case.pattern}"
@@ -63,7 +69,8 @@ def cases(
         convention = Convention(function_tensors(tensors), device or usual_device(op, narrowing))
         space = function_space(lambda *inputs: None, op, convention, **narrowing)
     else:
-        convention, space = Convention(tensors or "numpy", device), make_space(op, **narrowing)
+        convention = Convention(tensors or "numpy", device)
+        space = with_schemes_for(make_space(op, **narrowing), convention)
     listed = [ListedCase(case, convention) for case in itertools.islice(generate(space, seed), count)]
     if not listed:  # pytest would skip the test, and CI would show no failure.
         raise InvalidArgument("where: it lets no case through")

@@ -134,10 +134,16 @@ def fitted_to(space: Space, kernel: Callable[..., object], convention: Conventio
             choices.setdefault(name, (False,))
     variables = example._expression.variables if example._expression else ""
     extras = _named_before_star(kernel) == 1 + sum(name not in tuple(variables) for name in example._inputs)
+    space = dataclasses.replace(space, choices=choices, convention=convention, takes_extras=extras)
+    return with_schemes_for(space, convention)
+
+
+def with_schemes_for(space: Space, convention: Convention) -> Space:
+    """The space without the quantised data that the kernel's tensors cannot hold."""
     schemes = tuple(each for each in space.schemes if not each or all(has_dtype(convention, d) for d in each.dtypes))
     if not schemes:
         raise InvalidArgument(f"tensors: expected numpy, since {convention.tensors} cannot hold this quantised data")
-    return dataclasses.replace(space, choices=choices, convention=convention, takes_extras=extras, schemes=schemes)
+    return dataclasses.replace(space, schemes=schemes)
 
 
 def takes(function: Callable[..., object], count: int, *keywords: str) -> bool:
