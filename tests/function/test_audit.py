@@ -208,6 +208,31 @@ def test_pytorchs_own_kernels_pass_where_one_steps_noise_is_not_enough(device, f
     assert list(audit.not_judged) == ["aten.randn_like"]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.group_norm(x, 2),
+        lambda x: F.scaled_dot_product_attention(x, x, x),
+    ],
+    ids=["Welford's mean", "an infinite LSE"],
+)
+def test_an_infinity_from_an_earlier_call_is_not_blamed_on_this_one(function):
+    x = torch.randn(1, 2, 8, 8)
+    x[0, 1, 4, 4] = torch.inf
+    with kp.audit() as audit:
+        function(x)
+    audit.assert_passed()
+    assert not audit.not_judged
+
+
+def test_a_gradient_may_have_either_of_its_inputs_dtypes():
+    x, weight = torch.randn(1, 2, 4).half().requires_grad_(), torch.ones(2)
+    y, gradient = F.group_norm(x, 1, weight), torch.randn_like(x)
+    with kp.audit() as audit:
+        y.backward(gradient)
+    audit.assert_passed()
+
+
 @pytest.mark.parametrize("row", [None, 3, 700, 999], ids=["right", "a used row", "an unused row", "the padding"])
 def test_an_embeddings_gradient_is_judged_in_every_row(device, row):
     def spoil(values):

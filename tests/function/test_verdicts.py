@@ -192,6 +192,12 @@ def test_a_tolerance_replaces_the_sampled_bound():
     assert kp.verify(norm, x, actual=norm(x), rtol=0).verdict == "wrong"
 
 
+def test_a_value_equals_a_constant_that_rounds_to_it():
+    x = torch.randn(64).clamp(max=0.1)
+    assert kp.verify(lambda x: x == 0.1, x, actual=x == 0.1)
+    assert kp.verify(lambda x: x == 0.1, x, actual=x.double() == 0.1).verdict == "wrong"
+
+
 def test_arithmetic_on_whole_numbers_is_exact():
     def quantise(x):
         return ((x / 0.05).round() + 100).clamp(0, 255).to(torch.uint8)

@@ -36,6 +36,8 @@ from .operators import (
 from .settings import without_atomics
 from .torch_noise import TorchNoise, format_for
 
+_EQUALS_A_NUMBER = (torch.ops.aten.eq.Scalar, torch.ops.aten.ne.Scalar)
+
 
 class Program:
     """The steps of some outputs, ready to run many times."""
@@ -74,6 +76,9 @@ class Program:
         try:
             arguments = self._widened(step, mapped(step.arguments, Step, values.get), noise.dtype)
             arguments = with_valid_indices(step.name, arguments, clamp=bool(noise.gain))
+            if step.op in _EQUALS_A_NUMBER and step.first.is_float:
+                # A float32 0.1 equals the number 0.1 only in float32.
+                return call(step.op, arguments | {"self": arguments["self"].to(step.first.spec.dtype)})
             if not noise.gain:
                 return _call(step, arguments, noise.dtype)
             if step in self._whole and step.name in ("add", "sub", "mul") and step.is_float:

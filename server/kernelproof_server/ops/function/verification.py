@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelproof._criteria import Criteria
-from kernelproof._dtypes import INT64, TENSOR_DTYPES, DType, as_dtype
+from kernelproof._dtypes import INT64, TENSOR_DTYPES, Array, DType, as_dtype
 from kernelproof._errors import InvalidArgument, ResourceExhausted
 from kernelproof._function import name_of
 from kernelproof._report import Finding, Report
@@ -110,6 +111,8 @@ def _judge_outputs(
         # One output that names the step at fault is enough, and the search is costly.
         searched = any(judgement.verdict == "wrong" for judgement in judgements.values())
         rules = FunctionRules(OutputSignature(None, (), (spec,), spec.dtype), (), formula, not searched)
+        if values.shape == spec.shape and np.isnan(values).any() and "variance" in rules.features():
+            values = _with_infinite_means(values, formula)
         judgements[position] = Judge(rules, criteria).judge([values])
     # An output that tells nothing is only noted beside others that do, unless the kernel gave zeros for it.
     if any(judgement.verdict != "inconclusive" for judgement in judgements.values()):
@@ -118,6 +121,12 @@ def _judge_outputs(
                 findings = tuple(replace(finding, severity="note") for finding in judgement.findings)
                 judgements[position] = replace(judgement, findings=findings)
     return judgements
+
+
+def _with_infinite_means(values: Array, formula: GraphFormula) -> Array:
+    """Welford's mean of values that hold an infinity is NaN, which counts as that infinity."""
+    exact = formula.exact(Roundings()).reshape(values.shape)
+    return np.where(np.isnan(values) & np.isinf(exact), exact, values).astype(values.dtype)
 
 
 def _due(formula: GraphFormula, out_dtype: DType | None) -> TensorSpec:

@@ -15,7 +15,7 @@ from kernelproof._report import Report
 
 from ....backend import Checkpoint
 from ....verdict import SEVERITIES
-from ..graph import Spec, Step, as_call, leaf, mapped, specs_of
+from ..graph import Spec, Step, as_call, leaf, leaves, mapped, specs_of
 from ..lowering import recorded
 from ..named import named_call
 from ..tracing import trace
@@ -120,6 +120,9 @@ def _first_due(op: Any, arguments: dict[str, Any], given: Spec) -> Spec:
         due = specs_of(op(*args, **kwargs))[0]
     except Exception:  # The op has no such rule, or its shape depends on the data.
         return given
+    floats = {one.dtype for one in leaves(arguments.values(), torch.Tensor) if one.is_floating_point()}
+    if due is not None and len(floats) > 1 and given.dtype in floats:
+        due = due._replace(dtype=given.dtype)  # Among mixed dtypes, PyTorch's rule and its kernels can differ.
     return given if due is None or due[:2] == given[:2] else due
 
 

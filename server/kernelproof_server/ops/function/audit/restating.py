@@ -26,7 +26,9 @@ def _output_and_lse(call: Call, results: list[Any]) -> list[torch.Tensor]:
         return [output]
     zeros = output.new_zeros(output.shape[2], call.arguments["key"].shape[2])
     has_no_key = (masked(call.name, call.arguments, zeros) == -math.inf).all(-1)
-    return [output, lse.flatten(2)[..., : output.shape[2]].masked_fill(has_no_key, -math.inf)]
+    lse = lse.flatten(2)[..., : output.shape[2]]
+    # After an infinite score a kernel may keep that infinity, where the named op has NaN.
+    return [output, lse.masked_fill(lse == math.inf, math.nan).masked_fill(has_no_key, -math.inf)]
 
 
 def _on_rows_in_use(call: Call, gradient: torch.Tensor) -> tuple[Call, list[torch.Tensor]]:
