@@ -14,7 +14,7 @@ import kernelproof as kp
 from kernelproof._dtypes import FLOATS, INTEGERS
 from kernelproof._expression import ARITY, Apply, walk
 from kernelproof_cli.fills import reseeded
-from kernelproof_cli.suite import built_in_suite, composable_kernel
+from kernelproof_cli.suite import built_in_suite, composable_kernel, reference_cases
 from tests.support import flipping_node
 from tests.support.cli import assert_refused, kernelproof
 from tests.support.emulated_gpu import EmulatedGpu
@@ -38,6 +38,7 @@ def dead_address():
         yield f"127.0.0.1:{bound.getsockname()[1]}"
 
 
+@pytest.mark.slow  # CI runs the suite with `make check`.
 def test_the_built_in_suite_passes_on_the_cpu():
     finished = kernelproof("check", "--device", "cpu", "--html", "r.html", "--junit", "r.xml")
     count = len(built_in_suite())
@@ -160,7 +161,8 @@ def test_cases_that_run_side_by_side_keep_their_order_and_a_nodes_limits():
     with running_server(*limits, command=flipping_node.COMMAND, env={"FLIP_CALL": "-1"}) as node:
         finished = kernelproof("check", "rms-norm", "--server", node.target, "--json")
     assert finished.code == 0, finished.out
-    names = [problem.name for problem in built_in_suite(["rms-norm"])]
+    suite = built_in_suite(["rms-norm"])
+    names = [f"gpu reference/{problem.name}" for problem in reference_cases(suite)] + [one.name for one in suite]
     assert [[result["name"] for result in run["cases"]] for run in finished.json["runs"]] == [names, names]
 
 

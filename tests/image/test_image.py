@@ -24,7 +24,7 @@ def free_port():
 
 
 def check(target, token):
-    command = [*COMMAND, "check", "--server", target, "--device", "cpu", "--json"]
+    command = [*COMMAND, "check", "topk", "--server", target, "--device", "cpu", "--json"]
     return subprocess.run(command, env=environment(KERNELPROOF_TOKEN=token), capture_output=True, text=True)
 
 

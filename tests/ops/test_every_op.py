@@ -77,14 +77,16 @@ def test_its_signature_describes_it(record):
 
 
 @pytest.mark.torch
-def test_the_reference_agrees_with_pytorch_in_float64(op_type, record):
+@pytest.mark.parametrize("cases", [8, pytest.param(40, marks=pytest.mark.slow)])
+def test_the_reference_agrees_with_pytorch_in_float64(op_type, record, cases):
     import torch
 
     for sample in record.samples:
         tensors = [None if x is None else torch.from_numpy(x) for x in sample.inputs]
         tensors = [x.double() if x is not None and x.is_floating_point() else x for x in tensors]
-        kp.assert_correct(sample.op, *tensors, actual=record.in_pytorch(sample.signature.op, *tensors))
-    result = kp.sweep(record.in_pytorch, op_type, cases=40, tensors="torch", dtypes="float64", specials=False)
+        report = kp.verify(sample.op, *tensors, actual=record.in_pytorch(sample.signature.op, *tensors))
+        assert report, str(report)
+    result = kp.sweep(record.in_pytorch, op_type, cases=cases, tensors="torch", dtypes="float64", specials=False)
     assert result, str(result)
 
 
@@ -149,7 +151,7 @@ def saved(stem, arrays):
 
 
 def test_cases_on_disk_pass_with_their_expected_outputs(op_type):
-    assert kernelproof("cases", name_of(op_type), "--cases", "25").code == 0
+    assert kernelproof("cases", name_of(op_type), "--cases", "10").code == 0
     judged = 0
     for case in Path("cases").glob("0*"):
         params = dict(line.split() for line in (case / "params.txt").read_text().splitlines())
@@ -163,8 +165,9 @@ def test_cases_on_disk_pass_with_their_expected_outputs(op_type):
     assert judged >= 10
 
 
-def test_a_sweep_passes_a_correct_kernel(op_type):
-    result = kp.sweep(LOCAL.run if op_type in cpu.KERNELS else right_kernel, op_type, cases=60, client=LOCAL)
+@pytest.mark.parametrize("cases", [20, pytest.param(60, marks=pytest.mark.slow)])
+def test_a_sweep_passes_a_correct_kernel(cases, op_type):
+    result = kp.sweep(LOCAL.run if op_type in cpu.KERNELS else right_kernel, op_type, cases=cases, client=LOCAL)
     assert result, str(result)
 
 

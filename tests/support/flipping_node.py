@@ -32,7 +32,14 @@ class PretendGpu(CpuBackend):
         return replace(execution, outputs=(values, *execution.outputs[1:]), device=self.device)
 
 
+def verify_on_the_cpu(self, call, actual, criteria, *rest, verify=engine.Engine.verify):
+    """A pretend GPU cannot run the GPU reference."""
+    return verify(self, call, actual, replace(criteria, reference="cpu"), *rest)
+
+
 if __name__ == "__main__":
     gpus = (PretendGpu("GPU-sound"), PretendGpu("GPU-flawed", int(os.environ["FLIP_CALL"])))
     engine.find_gpus = lambda: (gpus, "")
+    engine.Engine.verify = verify_on_the_cpu
+    engine.Engine.reference_gpu = engine.Engine.backend
     main()

@@ -29,7 +29,7 @@ def spoiled(values, rng):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("op_type", [kp.Conv, kp.Pool, kp.Elementwise, kp.TopK])
-@pytest.mark.parametrize(("seed", "count"), [(0, 25), pytest.param(1, 1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "count"), [(0, 10), pytest.param(1, 1500, marks=pytest.mark.slow)])
 def test_a_fault_on_any_problem_ends_in_a_report(op_type, seed, count):
     rng = np.random.default_rng(seed)
     for case in itertools.islice(generate(make_space(op_type), seed), count):

@@ -30,20 +30,21 @@ def test_no_false_alarm_on_pytorch():
     assert [outcome for outcome in outcomes if outcome.false_alarm] == []
 
 
-def test_planted_faults_are_caught_and_named():
-    outcomes = scored(range(56), [], with_faults=True)
+@pytest.mark.parametrize(("cases", "kinds"), [(20, 18), pytest.param(56, 22, marks=pytest.mark.slow)])
+def test_planted_faults_are_caught_and_named(cases, kinds):
+    outcomes = scored(range(cases), [], with_faults=True)
     faults = [outcome for outcome in outcomes if outcome.group in ("wrong", "imprecise")]
-    assert len({fault.kind for fault in faults}) >= 22
+    assert len({fault.kind for fault in faults}) >= kinds
     assert sum(fault.verdict != "pass" for fault in faults) >= 0.99 * len(faults)
     assert sum(fault.named for fault in faults) >= 0.95 * len(faults)
 
     noise = [outcome for outcome in outcomes if outcome.group == "noise"]
-    assert len(noise) > 30
+    assert len(noise) > cases / 2
     assert [outcome for outcome in noise if outcome.invented] == []
 
     allowing = [outcome for outcome in outcomes if outcome.group == "allow"]
     beside_allowed = [outcome for outcome in allowing if outcome.multiple in (None, 100) or outcome.height > 4]
-    assert len(beside_allowed) > 50
+    assert len(beside_allowed) > 0.9 * cases
     assert [outcome for outcome in beside_allowed if outcome.verdict == "pass"] == []
 
 
