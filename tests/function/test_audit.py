@@ -280,6 +280,22 @@ def test_a_definition_that_cannot_be_used_fails_the_audit_and_the_model_goes_on(
     assert "positional argument" in str(audit)
 
 
+def test_an_extensions_loosely_registered_ops_do_not_pass_in_silence():
+    x = torch.randn(8)
+    with torch.library._scoped_library("kernelproof_loose", "DEF") as library:
+        library.define("composite(Tensor x) -> Tensor")
+        library.impl("composite", lambda x: x.exp() * 1.1, "CompositeImplicitAutograd")
+        library.define("undeclared(Tensor out) -> ()")
+        library.impl("undeclared", lambda out: out.numpy().fill(0), "CPU")
+        ops = torch.ops.kernelproof_loose
+        with kp.audit(definitions={ops.composite: torch.exp}) as split:
+            ops.undeclared(ops.composite(x))
+        with torch.inference_mode(), kp.audit(definitions={ops.composite: torch.exp}) as whole:
+            ops.composite(x)
+    assert split.not_judged == {"kernelproof_loose.composite": 1, "kernelproof_loose.undeclared": 1}
+    assert ([one.name for one in whole.failures], whole.not_judged) == (["kernelproof_loose.composite"], {})
+
+
 @pytest.mark.parametrize("arguments", [{"repeats": 0}, {"allow": "slop"}, {"definitions": {"gate": abs}}])
 def test_bad_arguments_are_refused_by_name(arguments):
     with pytest.raises(kp.InvalidArgument, match=f"^{next(iter(arguments))}: "):

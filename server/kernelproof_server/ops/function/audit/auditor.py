@@ -30,6 +30,10 @@ from .switches import allowed_by_pytorch
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _INCONCLUSIVE = "its bound is so wide that zeros would pass"
+_SPLIT = (
+    "its definition was never used, since PyTorch runs a composite op before an audit can see it; register its kernel "
+    "for a device, or audit under torch.inference_mode()"
+)
 
 
 class Auditor:
@@ -43,6 +47,7 @@ class Auditor:
     ) -> None:
         self._result, self._criteria, self._repeats, self._verify_op = result, criteria, repeats, verify_op
         self._definitions = {_as_op(op): definition for op, definition in definitions.items()}
+        self._unmet = {op for op in self._definitions if _may_be_split(op)}
         self._modules = Modules()
         self._attempts: Counter[Hashable] = Counter()
         self._reasons: dict[Hashable, str | None] = {}  # This is None once a call of that key has been judged.
@@ -68,6 +73,9 @@ class Auditor:
                 yield
             finally:
                 self._stopped, self._compiled_call = True, None
+                for name in sorted({str(getattr(op, "overloadpacket", op)) for op in self._unmet}):
+                    self.refuse(name, _SPLIT)
+                self._unmet.clear()
 
     def definition_of(self, op: Any) -> Definition | None:
         return self._definitions.get(op) or self._definitions.get(op.overloadpacket)
@@ -76,6 +84,7 @@ class Auditor:
         definition = self.definition_of(call.op)
         if not (definition or call.computes):
             return run()
+        self._unmet -= {call.op, call.op.overloadpacket}
         site = Site(str(call.op.overloadpacket), *self._modules.current())
         self._count_if_compiled()
         if reason := why_not_judged(call, is_defined=definition is not None):
@@ -171,6 +180,13 @@ def _is_composite(call: Call) -> bool:
     if any(one.layout != torch.strided or one.is_nested or one.is_quantized for one in call.tensors):
         return False
     return not any(has_kernel(name, torch._C._dispatch_key_for_device(one.device.type)) for one in call.tensors)
+
+
+def _may_be_split(op: Any) -> bool:
+    """Whether it is composite, as an extension's op is if its kernel was registered with no dispatch key."""
+    overloads = [op] if isinstance(op, torch._ops.OpOverload) else [getattr(op, name) for name in op.overloads()]
+    names = filter(torch._C._dispatch_has_kernel, (one.name() for one in overloads))
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE) for name in names)
 
 
 @functools.cache

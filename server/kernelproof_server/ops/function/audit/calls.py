@@ -58,7 +58,9 @@ class Call:
     def computes(self) -> bool:
         """Views, copies and allocations do not, nor does a question about a tensor."""
         returns_tensors = any("Tensor" in str(result.type) for result in self.op._schema.returns)
-        if not (returns_tensors or self.written_names):
+        # An extension's op that returns nothing writes to an argument, even if its schema does not say so.
+        writes = self.written_names or not (self.is_pytorchs or self.op._schema.returns)
+        if not (returns_tensors or writes):
             return False
         if not self.is_pytorchs:
             return bool(self.op.namespace != "profiler")
