@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Collection, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,7 +146,9 @@ def _shared_array(tensor: Any) -> Array:
     array: Array = np.from_dlpack(tensor)
     if array.size and not tensor.untyped_storage().data_ptr():
         raise BufferError("it has no memory of its own; pass a plain tensor")
-    return array
+    # The array's base leads to the storage, so that a kernel that ignores a view's strides can be replayed.
+    base = SimpleNamespace(__array_interface__=array.__array_interface__, untyped_storage=tensor.untyped_storage)
+    return np.asarray(base)
 
 
 def unpacked(pairs: Array, dtype: DType) -> Array:

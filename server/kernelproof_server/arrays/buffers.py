@@ -15,7 +15,7 @@ def _memory(tensor: Array) -> Array | None:
         root = root.base
     if hasattr(root.base, "untyped_storage"):
         torch = sys.modules["torch"]
-        return np.asarray(torch.empty(0, dtype=torch.uint8).set_(root.base.untyped_storage()))
+        return np.from_dlpack(torch.empty(0, dtype=torch.uint8, device="cpu").set_(root.base.untyped_storage()))
     # A received tensor owns no memory, so nothing beyond its own elements is ever read.
     dense = root.flags.owndata and (root.flags.c_contiguous or root.flags.f_contiguous)
     return root.ravel("K").view(np.uint8) if dense else None

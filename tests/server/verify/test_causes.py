@@ -235,11 +235,15 @@ def test_an_unbatched_image_is_told_what_to_do():
         run(CONV, x[0], w)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("reference", ["cpu", "gpu"])
-def test_ignored_strides_are_named_for_views_in_gpu_memory(reference):
-    torch = pytest.importorskip("torch")
-    both = torch.randn(32, 128, device="cuda", dtype=torch.bfloat16)
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("device", "reference"),
+    [("cpu", "cpu"), *(pytest.param("cuda", reference, marks=pytest.mark.gpu) for reference in ("cpu", "gpu"))],
+)
+def test_ignored_strides_are_named_for_pytorchs_views(device, reference):
+    import torch
+
+    both = torch.randn(32, 128, device=device, dtype=torch.bfloat16)
     a, b = both.chunk(2, dim=1)
     seen = [half.as_strided(half.shape, (64, 1)) for half in (a, b)]
     assert kp.verify(SWIGLU, a, b, actual=torch.nn.functional.silu(a) * b, reference=reference)
