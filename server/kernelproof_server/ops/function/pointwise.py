@@ -9,7 +9,8 @@ from kernelproof._ops import Elementwise
 from .graph import Step
 
 _SAME_NAME = (
-    "neg abs sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p sin cos tanh erf relu sigmoid silu hardswish mish"
+    "neg abs sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh "
+    "atanh erf erfc floor ceil trunc relu sigmoid silu hardsigmoid hardswish mish"
 )
 # The numbers are the positions of an operator's arguments. Its _foreach form has them in the same order.
 _EXPRESSIONS = {
