@@ -30,9 +30,13 @@ struct Tally {
     reals[field + 2] += lowered * lowered;
   }
 
+  // The edges ascend, and a right value is beyond few of them.
   DEVICE void count_ulps(double ulps, const double* edges) {
 #pragma unroll
-    for (int edge = 0; edge < EDGES; ++edge) count(BEYOND_EDGE + edge, ulps > edges[edge]);
+    for (int edge = 0; edge < EDGES; ++edge) {
+      if (!(ulps > edges[edge])) return;
+      count(BEYOND_EDGE + edge, true);
+    }
   }
 
   DEVICE void add_bound(double actual, double expected, double bound, bool unlimited) {
