@@ -33,6 +33,10 @@ class Signature(Generic[OpType]):
     scalings: Scalings = ()
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         named = enumerate(zip(self.input_names, self.inputs, strict=False))
         inputs = [" ".join(map(str, (name, spec, *self.levels(slot)))) for slot, (name, spec) in named if spec]
         return f"{describe_op(self.op)} on " + ", ".join(inputs)
@@ -83,7 +87,7 @@ class Signature(Generic[OpType]):
         named = enumerate(zip(self.input_names, self.inputs, strict=True))
         return [spec and assembled(name, self.levels(slot), tensor_named) for slot, (name, spec) in named]
 
-    @property
+    @cached_property
     def output_names(self) -> tuple[str, ...]:
         return tuple(output.name for output in self.named_outputs)
 

@@ -91,12 +91,12 @@ class Judge:
         if isinstance(found.expectation, SumExpectation) and not self.tolerance:
             found = _with_resolution_after_rechecks(found)
             scan = found.scan
-        rank = len(signature.outputs[0].shape)
+        worst = scan.worst if signature.outputs[0].shape else tuple(replace(one, index=()) for one in scan.worst)
         findings = [*malformed, *map(self._with_advice, found.findings)]
         return Judgement(
             findings=self._by_severity(findings) + tuple(notes(self.rules, scan)),
             stats=replace(scan.stats, resolution=0.0) if detects_any_error else scan.stats,
-            worst=tuple(replace(element, index=element.index[:rank]) for element in scan.worst),
+            worst=worst,
             error_map=scan.error_map or error_map(scan.codes, signature.axis_names, bool(scan.stats.mismatches)),
         )
 
@@ -105,7 +105,7 @@ class Judge:
         signature = self.rules.signature
         output = judged_format(values, signature.outputs[0].dtype)
         usual = default_arithmetic(signature, output, self.rules.uses_tf32("tf32" in self.criteria.allow))
-        return replace(usual, ulps=self.criteria.ulps or 0.0)
+        return replace(usual, ulps=self.criteria.ulps) if self.criteria.ulps else usual
 
     @property
     def tolerance(self) -> Tolerance | None:

@@ -10,7 +10,7 @@ from .rules import Rules
 
 
 def notes(rules: Rules, scan: Scan) -> list[Finding]:
-    found = [note("weak_inputs", message) for message in (*_weaknesses(scan), *rules.weak_inputs())]
+    found = [note("weak_inputs", message) for message in (*_weaknesses(scan), *rules.weaknesses)]
     if scan.unlimited:
         message = (
             f"The bound is unlimited for {counted(scan.unlimited, 'element')}, where a step may meet a pole, "

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from kernelproof._arguments import Shape
@@ -62,6 +63,11 @@ class Rules(ABC):
     def wrong_shapes(self) -> Iterator[tuple[str, Shape]]:
         """Yields mistakes in working out the output's shape, each with the shape that it gives."""
         return iter(())
+
+    @cached_property
+    def weaknesses(self) -> tuple[str, ...]:
+        """Keeps what `weak_inputs` yields, so that it can be worked out while a GPU scans."""
+        return tuple(self.weak_inputs())
 
     def weak_inputs(self) -> Iterator[str]:
         """Yields a sentence for each way in which these inputs would hide a fault."""

@@ -69,6 +69,7 @@ def scan(
     if meanwhile:
         with gpu.aside():
             meanwhile()
+            _ = reference.rules.weaknesses  # A pass reports these, and finding them reads the inputs.
     if (readings := report.read()).tally.seen != values.size:
         raise DeviceError("reference: the GPU left part of its scan undone")
     return readings

@@ -66,10 +66,12 @@ class _GpuJudge:
 
     def judgement(self) -> Judgement:
         rules = self.judge.rules
-        if not is_supported(self.reference, self.actual) or not has_range_for(self._expectation, rules.inputs):
+        if not is_supported(self.reference, self.actual):
             raise NeedsCpu
         if isinstance(self.reference, SampledReference):
             return self._under_a_sampled_bound(self.reference)
+        if not has_range_for(self._expectation, rules.inputs):
+            raise NeedsCpu
         if self._expectation.term_count > LONGEST_SUM:
             raise NeedsCpu  # Fetching a sample's terms would take as long as the CPU's scan.
         formula = formula_for(self._expectation, self.judge.tolerance, rules.signature.outputs[0].dtype)
