@@ -1,13 +1,12 @@
 """A sweep's cases as a list, for a test that wants one item for each."""
 
 import itertools
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._arguments import integer
-from .._criteria import Criteria
 from .._dtypes import Array
 from .._errors import InvalidArgument
 from .._function import Function, is_function
@@ -19,12 +18,7 @@ from .convention import Convention
 from .function import as_given
 from .function_space import function_space, function_tensors, usual_device
 from .libraries import library_for
-from .space import make_space, with_schemes_for
-
-_ONLY_FOR_SWEEPS = {
-    *("strided", "out", "inplace", "resolved", "large", "deterministic", "client", "out_dtype"),
-    *(field.name for field in fields(Criteria)),
-}
+from .space import SWEEP_ONLY_KEYWORDS, make_space, with_schemes_for
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +57,7 @@ def cases(
 ) -> list[ListedCase]:
     """Generated problems for `pytest.mark.parametrize`, each with `op` and `inputs`. Narrow them as for a sweep."""
     count, seed = integer("cases", cases, 1), integer("seed", seed, 0, 2**64 - 1)
-    if others := sorted(narrowing.keys() & _ONLY_FOR_SWEEPS):
+    if others := sorted(narrowing.keys() & SWEEP_ONLY_KEYWORDS):
         raise InvalidArgument(f"{others[0]}: it does not narrow the cases; give it to kp.sweep, or to assert_correct")
     if is_function(op):
         convention = Convention(function_tensors(tensors), device or usual_device(op, narrowing))

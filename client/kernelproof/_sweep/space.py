@@ -18,10 +18,14 @@ from .convention import Convention
 from .libraries import has_dtype
 from .schemes import USUAL_SCHEMES, Scheme, as_scheme
 
-_KEYWORDS = (
-    *("cases", "seed", "dtypes", "ndim", "bias", "shapes", "specials", "where", "large", "tensors", "device"),
-    *("strided", "out", "inplace", "resolved", "deterministic", "client", "out_dtype", "quantized"),
+# These say how a sweep runs and judges, so a plain list of cases has no use for them.
+SWEEP_ONLY_KEYWORDS = (
+    *("large", "strided", "out", "inplace", "resolved", "deterministic", "client", "out_dtype"),
     *(field.name for field in dataclasses.fields(Criteria)),
+)
+_KEYWORDS = (
+    *("cases", "seed", "dtypes", "ndim", "bias", "shapes", "specials", "where", "tensors", "device", "quantized"),
+    *SWEEP_ONLY_KEYWORDS,
 )
 
 

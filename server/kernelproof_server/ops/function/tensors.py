@@ -14,7 +14,7 @@ from kernelproof._errors import InvalidArgument
 from kernelproof._fill import Fill
 from kernelproof._overlap import shares_memory
 from kernelproof._report import Device
-from kernelproof._tensors import as_array, outputs_in
+from kernelproof._tensors import as_array, outputs_in, to_torch
 
 from ...backend import host_device
 from .graph import Step, given, in_order
@@ -31,8 +31,7 @@ def as_torch(value: Any) -> Any:
             return part
         if hasattr(part, "__cuda_array_interface__"):
             return torch.from_dlpack(part)
-        array = np.array(as_array("inputs", part), order="C")
-        return torch.from_numpy(array.view(f"u{array.itemsize}")).view(getattr(torch, array.dtype.name))
+        return to_torch(torch, np.array(as_array("inputs", part), order="C"))
 
     return tree_map(convert, value)
 
